@@ -1,0 +1,1 @@
+//! The axum Layer and extractor of tower-sentinel.

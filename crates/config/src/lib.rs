@@ -1,0 +1,1 @@
+//! Rule files and live rule sources for tower-sentinel.

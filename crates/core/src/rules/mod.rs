@@ -1,0 +1,55 @@
+//! Rules as typed values. [`Rules`] holds a whole set, built here or read from Sentinel's JSON.
+
+/// The builder methods that every rule has.
+macro_rules! common_builders {
+    () => {
+        /// Labels the rule in logs and reports.
+        #[must_use]
+        pub fn id(mut self, id: impl Into<String>) -> Self {
+            self.id = Some(id.into());
+            self
+        }
+
+        /// Refuses nothing, and reports what the rule would have refused.
+        #[must_use]
+        pub fn shadow(mut self) -> Self {
+            self.shadow = true;
+            self
+        }
+    };
+    (regex) => {
+        common_builders!();
+
+        /// Reads `resource` as a pattern over whole names. Each matching resource is limited separately.
+        #[must_use]
+        pub fn regex(mut self) -> Self {
+            self.regex = true;
+            self
+        }
+    };
+}
+
+mod authority;
+mod cluster;
+mod degrade;
+mod flow;
+mod gateway;
+mod param_flow;
+mod set;
+mod system;
+mod validate;
+
+pub use authority::{Access, AuthorityRule};
+pub use cluster::{ClusterConfig, ThresholdType};
+pub use degrade::{DegradeRule, Trip};
+pub use flow::{FlowRule, Grade, LimitApp, Strategy};
+pub use gateway::{ApiGroup, GatewayFlowRule, KeySource, ParamItem, PathMatch, ResourceMode, ValueMatch};
+pub use param_flow::{KeyedLimit, ParamFlowRule};
+pub use set::{Rule, RuleKind, Rules};
+pub use system::SystemRule;
+pub use validate::RuleError;
+
+/// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does.
+pub(crate) fn anchored(pattern: &str) -> String {
+    format!("^(?:{pattern})$")
+}

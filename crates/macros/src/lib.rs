@@ -1,0 +1,1 @@
+//! The #[sentinel_resource] attribute of tower-sentinel.

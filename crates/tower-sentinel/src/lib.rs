@@ -1,0 +1,3 @@
+//! Sentinel's rate limits, circuit breakers, hot-key limits and overload protection for tower and axum.
+
+pub use tower_sentinel_core::*;
