@@ -1,7 +1,7 @@
 //! Authority rules: lists of the origins that may or may not call a resource.
 
 /// An allow list or a deny list of origins. Every list of a resource must admit a call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct AuthorityRule {
     /// The resource's name, or a pattern if `regex` is set.

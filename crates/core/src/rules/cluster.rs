@@ -1,7 +1,7 @@
 //! The settings of a limit that a whole fleet shares.
 
 /// How a rule in cluster mode shares its limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ClusterConfig {
     /// Names the shared counter. Without one, the counter is named after the rule.

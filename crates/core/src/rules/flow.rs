@@ -67,6 +67,17 @@ pub enum LimitApp {
     Origin(String),
 }
 
+impl LimitApp {
+    /// Reads Sentinel's `limitApp`, in which two names are reserved.
+    pub(super) fn named(name: &str) -> Self {
+        match name.trim() {
+            "" | "default" => Self::Default,
+            "other" => Self::Other,
+            origin => Self::Origin(origin.to_owned()),
+        }
+    }
+}
+
 /// The traffic that a flow rule measures.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Strategy {
@@ -170,6 +181,10 @@ impl FlowRule {
 
     /// The number of buckets in the window, with the default filled in.
     pub(crate) fn buckets(&self) -> u32 {
-        self.sample_count.unwrap_or(if self.interval <= Duration::from_secs(1) { 2 } else { 20 })
+        self.sample_count.unwrap_or(match self.interval.as_millis() {
+            0..=1 => 1,
+            2..=1000 => 2,
+            _ => 20,
+        })
     }
 }

@@ -13,7 +13,7 @@ use super::KeyedLimit;
 /// let rule = GatewayFlowRule::api_group("public", tiers).key(api_key);
 /// assert!(rule.key.is_some());
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GatewayFlowRule {
     /// The route id or the API group's name.
@@ -61,7 +61,7 @@ impl GatewayFlowRule {
 }
 
 /// The part of a request that keys a gateway rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ParamItem {
     /// Where the value comes from.
@@ -121,8 +121,15 @@ pub enum ValueMatch {
     Contains(String),
 }
 
+impl ValueMatch {
+    pub(super) fn text(&self) -> &str {
+        let (Self::Exact(text) | Self::Prefix(text) | Self::Regex(text) | Self::Contains(text)) = self;
+        text
+    }
+}
+
 /// A named set of paths that gateway rules can limit together.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ApiGroup {
     /// The resource that matching requests enter.
@@ -147,4 +154,11 @@ pub enum PathMatch {
     Ant(String),
     /// This regular expression covers the whole path.
     Regex(String),
+}
+
+impl PathMatch {
+    pub(super) fn text(&self) -> &str {
+        let (Self::Exact(text) | Self::Ant(text) | Self::Regex(text)) = self;
+        text
+    }
 }

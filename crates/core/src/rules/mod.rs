@@ -32,8 +32,13 @@ macro_rules! common_builders {
 mod authority;
 mod cluster;
 mod degrade;
+mod describe;
+mod distinct;
+mod error;
 mod flow;
+pub mod format;
 mod gateway;
+mod lint;
 mod param_flow;
 mod set;
 mod system;
@@ -42,12 +47,12 @@ mod validate;
 pub use authority::{Access, AuthorityRule};
 pub use cluster::{ClusterConfig, ThresholdType};
 pub use degrade::{DegradeRule, Trip};
+pub use error::RuleError;
 pub use flow::{FlowRule, Grade, LimitApp, Strategy};
 pub use gateway::{ApiGroup, GatewayFlowRule, KeySource, ParamItem, PathMatch, ResourceMode, ValueMatch};
 pub use param_flow::{KeyedLimit, ParamFlowRule};
 pub use set::{Rule, RuleKind, Rules};
 pub use system::SystemRule;
-pub use validate::RuleError;
 
 /// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does.
 pub(crate) fn anchored(pattern: &str) -> String {

@@ -14,7 +14,7 @@ use super::{ClusterConfig, Grade};
 /// let rule = ParamFlowRule::new("search", 0, per_user);
 /// assert_eq!(rule.limit.items["gold"], 1000);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ParamFlowRule {
     /// The resource's name, or a pattern if `regex` is set.
@@ -41,7 +41,7 @@ impl ParamFlowRule {
 }
 
 /// The limit that a param flow or gateway rule gives each key. A rate is a token bucket unless it is paced.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct KeyedLimit {
     /// The threshold of a key that has no item.

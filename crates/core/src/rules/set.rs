@@ -1,12 +1,15 @@
 //! A whole rule set, and one rule of any kind.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
-use super::{ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, ParamFlowRule, SystemRule};
+use super::{
+    ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, ParamFlowRule, RuleError, SystemRule,
+    error::Quoted, format::fields::same_name,
+};
 
 /// Declares everything that has one case for each kind of rule.
 macro_rules! kinds {
-    ($($(#[$doc:meta])* $variant:ident($rule:ty) in $field:ident as $name:literal,)*) => {
+    ($($(#[$doc:meta])* $variant:ident($rule:ty) in $field:ident as $name:literal under $key:literal,)*) => {
         /// A set of rules, which is validated whole and loaded atomically.
         #[derive(Clone, Debug, Default, PartialEq)]
         #[non_exhaustive]
@@ -52,6 +55,20 @@ macro_rules! kinds {
                 std::iter::empty()$(.chain(self.$field.iter().cloned().map(Rule::$variant)))*
             }
 
+            /// The number of rules of one kind.
+            pub fn count(&self, kind: RuleKind) -> usize {
+                match kind {
+                    $(RuleKind::$variant => self.$field.len(),)*
+                }
+            }
+
+            /// A copy of each rule of one kind.
+            pub fn of_kind(&self, kind: RuleKind) -> Vec<Rule> {
+                match kind {
+                    $(RuleKind::$variant => self.$field.iter().cloned().map(Rule::$variant).collect(),)*
+                }
+            }
+
             /// Exchanges the rules of one kind with those of `other`.
             pub(crate) fn swap_kind(&mut self, kind: RuleKind, other: &mut Self) {
                 match kind {
@@ -79,25 +96,32 @@ macro_rules! kinds {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            /// The kind's key in a rule document, such as `paramFlow`.
+            pub fn key(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $key,)*
+                }
+            }
         }
     };
 }
 
 kinds! {
     /// Rate and concurrency limits.
-    Flow(FlowRule) in flow as "flow",
+    Flow(FlowRule) in flow as "flow" under "flow",
     /// Circuit breakers.
-    Degrade(DegradeRule) in degrade as "degrade",
+    Degrade(DegradeRule) in degrade as "degrade" under "degrade",
     /// Allow and deny lists.
-    Authority(AuthorityRule) in authority as "authority",
+    Authority(AuthorityRule) in authority as "authority" under "authority",
     /// Limits on all inbound calls.
-    System(SystemRule) in system as "system",
+    System(SystemRule) in system as "system" under "system",
     /// Limits for each value of an argument.
-    ParamFlow(ParamFlowRule) in param_flow as "param-flow",
+    ParamFlow(ParamFlowRule) in param_flow as "param-flow" under "paramFlow",
     /// Limits keyed by a part of the request.
-    GatewayFlow(GatewayFlowRule) in gateway_flow as "gw-flow",
+    GatewayFlow(GatewayFlowRule) in gateway_flow as "gw-flow" under "gatewayFlow",
     /// Named sets of paths.
-    ApiGroup(ApiGroup) in api_groups as "gw-api-group",
+    ApiGroup(ApiGroup) in api_groups as "gw-api-group" under "apiGroups",
 }
 
 impl Rules {
@@ -139,6 +163,19 @@ impl Rule {
         }
     }
 
+    /// The rule's label.
+    pub fn id(&self) -> Option<&str> {
+        match self {
+            Self::Flow(FlowRule { id, .. })
+            | Self::Degrade(DegradeRule { id, .. })
+            | Self::Authority(AuthorityRule { id, .. })
+            | Self::System(SystemRule { id, .. })
+            | Self::ParamFlow(ParamFlowRule { id, .. })
+            | Self::GatewayFlow(GatewayFlowRule { id, .. }) => id.as_deref(),
+            Self::ApiGroup(_) => None,
+        }
+    }
+
     /// Whether [`resource`](Self::resource) is a pattern.
     pub fn is_regex(&self) -> bool {
         matches!(
@@ -164,9 +201,16 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} rule on {:?}", self.kind(), self.resource().unwrap_or("inbound calls"))
+/// Reads a kind's name or its key in a document, in any case.
+impl FromStr for RuleKind {
+    type Err = RuleError;
+
+    fn from_str(name: &str) -> Result<Self, RuleError> {
+        let kinds = || Self::ALL.iter().copied();
+        kinds().find(|kind| same_name(name, kind.as_str()) || same_name(name, kind.key())).ok_or_else(|| {
+            let known = kinds().map(Self::as_str).collect::<Vec<_>>().join(", ");
+            RuleError::new(format!("{} is not a kind of rule; the kinds are {known}", Quoted(name)))
+        })
     }
 }
 

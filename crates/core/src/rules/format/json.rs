@@ -1,0 +1,114 @@
+//! JSON, with comments and trailing commas.
+
+use std::cell::LazyCell;
+
+use jsonc_parser::{
+    CollectOptions, ParseOptions, ast,
+    common::Ranged,
+    errors::{ParseError, ParseErrorKind},
+};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Document, Lines, Reading, Step, check_size, write};
+use crate::rules::{Rule, RuleError, RuleKind, Rules};
+
+/// Reads JSON as [`Rules::from_json`] does, but returns the warnings instead of logging them.
+pub fn read_json(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
+    check_size(text.len() as u64)?;
+    let text = text.trim_start_matches('\u{feff}');
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let document: Document =
+        jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| syntax_error(text, &error))?;
+    let places = LazyCell::new(|| {
+        let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).ok()?.value?;
+        Some((tree, Lines::new(text)))
+    });
+    document.read(kind, |path| places.as_ref().and_then(|(tree, lines)| Some(lines.at(offset(tree, path)?))))
+}
+
+fn offset(value: &ast::Value<'_>, path: &[Step<'_>]) -> Option<usize> {
+    match path {
+        [] => Some(value.start()),
+        [Step::Key(key)] => Some(value.as_object()?.get(key)?.start()),
+        [Step::Key(key), rest @ ..] => offset(&value.as_object()?.get(key)?.value, rest),
+        [Step::Index(index), rest @ ..] => offset(value.as_array()?.elements.get(*index)?, rest),
+    }
+}
+
+fn syntax_error(text: &str, error: &ParseError) -> RuleError {
+    let mut message = match error.kind() {
+        ParseErrorKind::Custom(cause) => cause.clone(),
+        cause => format!("invalid JSON at column {}: {cause}", error.column_display()),
+    };
+    // Full-width commas and curly quotes look like the real thing.
+    if let Some(found) = text.get(error.range().start..).and_then(|rest| rest.chars().next()).filter(|c| !c.is_ascii())
+    {
+        message += &format!(" (found {found:?}, U+{:04X})", u32::from(found));
+    }
+    RuleError::new(message).at_line(error.line_display())
+}
+
+impl Rules {
+    /// Reads and validates a document: an object with the optional lists `flow`, `degrade`, `authority`, `system`,
+    /// `paramFlow`, `gatewayFlow` and `apiGroups`, in Sentinel's fields. Warnings are logged.
+    ///
+    /// ```
+    /// use tower_sentinel_core::rules::{FlowRule, Rules};
+    ///
+    /// let rules = Rules::from_json(r#"{"flow": [{"resource": "orders", "count": 100}]}"#)?;
+    /// assert_eq!(rules, Rules::new().with(FlowRule::qps("orders", 100)));
+    /// assert_eq!(Rules::from_json(&rules.to_json())?, rules);
+    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// ```
+    pub fn from_json(text: &str) -> Result<Self, RuleError> {
+        read_json(text, None).map(Reading::logged)
+    }
+
+    /// Reads and validates rules of one kind: Sentinel's bare list, a single rule, or a document with only that kind.
+    ///
+    /// ```
+    /// use tower_sentinel_core::rules::{RuleKind, Rules};
+    ///
+    /// let rules = Rules::from_json_kind(RuleKind::System, r#"[{"qps": 5000, "avgRt": -1}]"#)?;
+    /// assert_eq!(rules.system[0].qps, Some(5000.0));
+    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// ```
+    pub fn from_json_kind(kind: RuleKind, text: &str) -> Result<Self, RuleError> {
+        read_json(text, Some(kind)).map(Reading::logged)
+    }
+
+    /// Writes the canonical document: Sentinel's fields and numeric codes in a fixed order, without empty kinds.
+    pub fn to_json(&self) -> String {
+        pretty(self)
+    }
+
+    /// Writes the rules of one kind as Sentinel's bare list.
+    pub fn to_json_kind(&self, kind: RuleKind) -> String {
+        pretty(&write::list(self, kind))
+    }
+}
+
+pub(super) fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("every key is text")
+}
+
+/// The canonical document.
+impl Serialize for Rules {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        write::document(self).serialize(serializer)
+    }
+}
+
+/// The rule as it stands in the canonical document.
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        write::rule(self).serialize(serializer)
+    }
+}
+
+/// Reads a document as [`Rules::from_json`] does, so that rules can be part of an application's own configuration.
+impl<'de> Deserialize<'de> for Rules {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Document::deserialize(deserializer)?.read(None, |_| None).map(Reading::logged).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,52 @@
+//! Sentinel's rule format, apart from any one syntax.
+//!
+//! Most programs need only [`Rules::from_json`](super::Rules::from_json) or a rule source. This module is for tools that
+//! want the warnings, and for readers of other syntaxes: deserialize a [`Document`], then [`read`](Document::read) it.
+
+mod document;
+pub(super) mod fields;
+mod json;
+mod object;
+mod read;
+mod schema;
+mod strays;
+mod value;
+mod write;
+
+pub use document::{Document, Reading, Step};
+pub use json::read_json;
+pub use schema::json_schema;
+
+use super::RuleError;
+
+/// The size of the largest document that is read: 64 MiB.
+pub const MAX_BYTES: u64 = 64 << 20;
+/// The deepest nesting that is read.
+pub const MAX_DEPTH: usize = 32;
+/// The most keys and values that are read, which bounds the memory that a document takes.
+pub const MAX_VALUES: usize = 8_000_000;
+pub(super) const MAX_WARNINGS: usize = 100;
+
+/// Refuses a document of more than [`MAX_BYTES`].
+pub fn check_size(bytes: u64) -> Result<(), RuleError> {
+    if bytes > MAX_BYTES {
+        return Err(RuleError::new(format!("the rules are larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+/// Finds the lines of byte offsets in a text.
+#[derive(Clone, Debug)]
+pub struct Lines(Vec<usize>);
+
+impl Lines {
+    /// Notes where the lines of `text` end.
+    pub fn new(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(end, _)| end).collect())
+    }
+
+    /// The line of the byte at `offset`, counted from 1.
+    pub fn at(&self, offset: usize) -> usize {
+        self.0.partition_point(|&end| end < offset) + 1
+    }
+}

@@ -1,0 +1,123 @@
+//! Judges the keys that an object's table does not have: which would change the rule's meaning if they were dropped?
+
+use super::{
+    fields::{Absent, Field, Table, letters, same_name, table},
+    value::{Member, Value},
+};
+use crate::rules::{RuleError, RuleKind};
+
+/// Fields of the Go and Rust ports, with what to write here. Their codes differ too, so nothing is translated.
+const PORTS: &[(&str, &str)] = &[
+    ("threshold", "count"),
+    ("triggerCount", "qps, maxThread, avgRt, highestSystemLoad or highestCpuUsage"),
+    ("metricType", "grade, or a system rule's own field"),
+    ("relationStrategy", "strategy"),
+    ("tokenCalculateStrategy", "controlBehavior"),
+    ("calculateStrategy", "controlBehavior"),
+    ("controlStrategy", "controlBehavior"),
+    ("statIntervalInMs", "statIntervalMs"),
+    ("retryTimeoutMs", "timeWindow, in seconds"),
+    ("maxAllowedRtMs", "count"),
+    ("paramIndex", "paramIdx"),
+    ("paramKey", "paramIdx"),
+    ("specificItems", "paramFlowItemList"),
+    ("warmUpColdFactor", "nothing: it is 3"),
+    ("lowMemUsageThreshold", "a system rule"),
+    ("highMemUsageThreshold", "a system rule"),
+];
+
+/// Other names for a field that are too far from it to be found as a misspelling.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("maxQueueingTimeMs", "maxQueueingTimeoutMs"),
+    ("maxQueueingTimeoutMs", "maxQueueingTimeMs"),
+    ("burst", "burstCount"),
+    ("burstCount", "burst"),
+    ("durationInSec", "intervalSec"),
+    ("intervalSec", "durationInSec"),
+    ("avgLoad", "highestSystemLoad"),
+    ("avgCpu", "highestCpuUsage"),
+    ("origin", "limitApp"),
+];
+
+/// Fields that do nothing until another field switches them on.
+const DEPENDENT: &[&str] = &["clusterConfig", "refResource", "warmUpPeriodSec", "maxQueueingTimeMs"];
+
+/// Refuses the strays that matter. `is_set` tells whether the object has a given field of `own`.
+pub(super) fn refuse_meaningful(
+    strays: &[&Member],
+    own: &Table,
+    is_set: impl Fn(&str) -> bool,
+) -> Result<(), RuleError> {
+    refuse_ports(strays)?;
+    let refusal =
+        |(key, value): &&Member| Some(RuleError::at_field(key.as_str(), objection(key, value, own, &is_set)?));
+    strays.iter().find_map(refusal).map_or(Ok(()), Err)
+}
+
+fn refuse_ports(strays: &[&Member]) -> Result<(), RuleError> {
+    let found = PORTS.iter().filter_map(|(name, ours)| {
+        let (key, _) = strays.iter().find(|(key, value)| same_name(key, name) && !value.is_unset())?;
+        Some((key, format!("for `{name}` write {ours}")))
+    });
+    let (keys, advice): (Vec<_>, Vec<_>) = found.unzip();
+    let Some(key) = keys.first() else { return Ok(()) };
+    let message = "belongs to the format of Sentinel's Go and Rust ports, whose numeric codes differ too";
+    Err(RuleError::at_field(key.as_str(), format!("{message}: {}", advice.join("; "))))
+}
+
+fn objection(key: &str, value: &Value, own: &Table, is_set: impl Fn(&str) -> bool) -> Option<String> {
+    let suggest = |name| format!("unknown field; did you mean `{name}`?");
+    if let Some(field) = SYNONYMS.iter().filter(|(name, _)| same_name(key, name)).find_map(|(_, ours)| own.field(ours))
+    {
+        return (!value.is_unset() && !is_default(field, value)).then(|| suggest(field.name));
+    }
+    let is_switch = |names: [&str; 2]| names.iter().any(|name| same_name(key, name));
+    if is_switch(["enabled", "enable"]) && value.flag() == Some(false)
+        || is_switch(["disabled", "disable"]) && value.flag() == Some(true)
+    {
+        return Some("unknown field, so the rule would be enforced; remove the rule or set `shadow`".into());
+    }
+    let owners: Vec<_> = RuleKind::ALL.iter().filter_map(|&kind| Some((kind, table(kind).field(key)?))).collect();
+    if owners.is_empty() {
+        let names = own.fields.iter().map(|field| field.name);
+        // Beside the real field, a key that is two edits away is more likely another word, such as `resourceId`.
+        return nearest(key, names).filter(|&(name, edits)| edits == 1 || !is_set(name)).map(|(name, _)| suggest(name));
+    }
+    if owners.iter().any(|(_, field)| is_idle(field, value)) {
+        return None;
+    }
+    let kinds = owners.iter().map(|(kind, _)| kind.as_str()).collect::<Vec<_>>().join(" or ");
+    Some(format!("is a field of {kinds} rules, not of {}; remove it, or read the rule as its own kind", own.name))
+}
+
+/// Whether the value would do nothing even in the kind of rule that has the field.
+fn is_idle(field: &Field, value: &Value) -> bool {
+    value.is_unset()
+        || is_default(field, value)
+        || DEPENDENT.contains(&field.name)
+        || matches!(value, Value::List(elements) if elements.is_empty())
+        || matches!(value, Value::Text(text) if field.name == "limitApp" && text == "default")
+}
+
+fn is_default(field: &Field, value: &Value) -> bool {
+    match &field.absent {
+        Absent::Means(Value::Flag(default)) => value.flag() == Some(*default),
+        Absent::Means(default) => value.number() == default.number(),
+        Absent::Refused | Absent::Unset => false,
+    }
+}
+
+/// The name that `key` is likely a misspelling of, and the number of edits between them.
+pub(super) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
+    let key: String = letters(key).take(64).collect();
+    let near = names.filter_map(|name| {
+        let edits = strsim::osa_distance(&key, &letters(name).collect::<String>());
+        let allowed = match name.len() {
+            0..3 => 0,
+            3..8 => 1,
+            _ => 2,
+        };
+        (edits <= allowed).then_some((name, edits))
+    });
+    near.min_by_key(|&(_, edits)| edits)
+}

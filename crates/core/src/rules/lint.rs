@@ -1,0 +1,207 @@
+//! Finds valid rules that cannot do what they seem to.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{
+    ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeyedLimit, LimitApp, ParamFlowRule,
+    PathMatch, ResourceMode, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
+    error::Quoted,
+    format::{
+        MAX_WARNINGS,
+        fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
+    },
+};
+
+/// Takes a field and what is doubtful about it.
+type Warn<'a> = &'a mut dyn FnMut(&str, &str);
+
+/// Adds to `warnings`. It runs before validation, which drops the settings that have no effect.
+pub(super) fn lint(rules: &Rules, warnings: &mut Vec<RuleError>) {
+    let groups = rules.api_groups.iter().map(|group| &*group.name).collect();
+    let mut flow_ids = HashMap::new();
+    each(RuleKind::Flow, &rules.flow, warnings, |rule, warn| {
+        flow(rule, warn);
+        if let Some(id) = rule.cluster.as_ref().and_then(|config| config.flow_id)
+            && *flow_ids.entry(id).or_insert(&rule.resource) != &rule.resource
+        {
+            warn("clusterConfig.flowId", "a rule on another resource has this flowId too");
+        }
+        Some(&rule.resource)
+    });
+    each(RuleKind::Degrade, &rules.degrade, warnings, |rule, warn| {
+        degrade(rule, warn);
+        Some(&rule.resource)
+    });
+    each(RuleKind::Authority, &rules.authority, warnings, |rule, warn| {
+        authority(rule, warn);
+        Some(&rule.resource)
+    });
+    each(RuleKind::System, &rules.system, warnings, |rule, warn| {
+        system(rule, warn);
+        None
+    });
+    each(RuleKind::ParamFlow, &rules.param_flow, warnings, |rule, warn| {
+        param_flow(rule, warn);
+        Some(&rule.resource)
+    });
+    each(RuleKind::GatewayFlow, &rules.gateway_flow, warnings, |rule, warn| {
+        gateway_flow(rule, &groups, warn);
+        Some(&rule.resource)
+    });
+    each(RuleKind::ApiGroup, &rules.api_groups, warnings, |group, warn| {
+        api_group(group, warn);
+        Some(&group.name)
+    });
+}
+
+/// Runs `check`, which returns the rule's resource, on each rule.
+fn each<'a, R>(
+    kind: RuleKind,
+    rules: &'a [R],
+    warnings: &mut Vec<RuleError>,
+    mut check: impl FnMut(&'a R, Warn<'_>) -> Option<&'a str>,
+) {
+    for (index, rule) in rules.iter().enumerate() {
+        if warnings.len() >= MAX_WARNINGS {
+            return;
+        }
+        let mut found = Vec::new();
+        let resource = check(rule, &mut |field, message| found.push(RuleError::at_field(field, message)));
+        warnings.extend(found.into_iter().map(|warning| warning.in_rule(kind, index, resource)));
+    }
+}
+
+const IDLE_FOR_CONCURRENCY: &str = "has no effect on a concurrency limit";
+
+fn flow(rule: &FlowRule, warn: Warn<'_>) {
+    resource("resource", &rule.resource, rule.regex, warn);
+    if let Strategy::Relate(name) | Strategy::Chain(name) = &rule.strategy {
+        resource("refResource", name, false, warn);
+    }
+    let shaped = rule.warm_up.is_some() || rule.pace.is_some();
+    if rule.grade == Grade::Concurrency && shaped {
+        warn("controlBehavior", IDLE_FOR_CONCURRENCY);
+    }
+    if rule.grade == Grade::Concurrency && rule.interval != Duration::from_secs(1) {
+        warn("statIntervalMs", IDLE_FOR_CONCURRENCY);
+    }
+    if rule.count > 0.0 && rule.count < 1.0 && !shaped {
+        warn("count", "is below 1, so every call is refused; for a slow rate, raise statIntervalMs");
+    }
+    if let LimitApp::Origin(origin) = &rule.limit_app {
+        if origin.contains(',') || origin == "*" {
+            warn("limitApp", "is one origin's exact name, not a list or a pattern; `other` limits each origin");
+        } else if ["default", "other"].iter().any(|word| origin.eq_ignore_ascii_case(word)) {
+            warn("limitApp", "names an origin, because `default` and `other` are written in lower case");
+        }
+    }
+}
+
+fn degrade(rule: &DegradeRule, warn: Warn<'_>) {
+    if !rule.is_default() {
+        resource("resource", &rule.resource, rule.regex, warn);
+    }
+    if matches!(rule.trip, Trip::SlowRatio { max_rt, .. } if max_rt <= Duration::from_millis(1)) {
+        warn("count", "is a response time in milliseconds under grade 0; an error ratio is grade 1");
+    }
+    if rule.open_for >= Duration::from_secs(1000) && rule.open_for.as_secs().is_multiple_of(1000) {
+        warn("timeWindow", "is in seconds, not milliseconds");
+    }
+}
+
+fn authority(rule: &AuthorityRule, warn: Warn<'_>) {
+    resource("resource", &rule.resource, rule.regex, warn);
+    if rule.origins.iter().any(|list| list.contains(['，', ';', '、'])) {
+        warn("limitApp", "only a plain comma separates origins");
+    }
+    let is_pattern = |origin: &str| origin.contains('*') || origin.trim() == "default";
+    if rule.origins.iter().flat_map(|list| list.split(',')).any(is_pattern) {
+        warn("limitApp", "origins are exact names: `*` and `default` stand for nothing else");
+    }
+}
+
+fn system(rule: &SystemRule, warn: Warn<'_>) {
+    if *rule == (SystemRule { id: rule.id.clone(), shadow: rule.shadow, ..SystemRule::new() }) {
+        warn("qps", "is off, as is every other limit, so the rule does nothing");
+    }
+}
+
+fn param_flow(rule: &ParamFlowRule, warn: Warn<'_>) {
+    resource("resource", &rule.resource, rule.regex, warn);
+    keyed_limit(&rule.limit, &PARAM_LIMIT, warn);
+    let parameters = rule.resource.matches('{').count() as i64;
+    if !rule.regex && parameters > 0 && !(-parameters..parameters).contains(&rule.index.into()) {
+        warn("paramIdx", "is beyond the route's parameters, which count from 0, so every request passes");
+    }
+}
+
+fn gateway_flow(rule: &GatewayFlowRule, groups: &HashSet<&str>, warn: Warn<'_>) {
+    keyed_limit(&rule.limit, &GATEWAY_LIMIT, warn);
+    // With no group here, they may come from another source.
+    if rule.mode == ResourceMode::ApiGroup && !groups.is_empty() && !groups.contains(&*rule.resource) {
+        warn("resource", "names no API group in this document");
+    }
+    if rule.mode == ResourceMode::Route && !groups.contains(&*rule.resource) {
+        route("resource", &rule.resource, "put the pattern in an API group", warn);
+    }
+}
+
+fn keyed_limit(limit: &KeyedLimit, names: &LimitFields, warn: Warn<'_>) {
+    if limit.grade == Grade::Concurrency {
+        let settings = [
+            (limit.pace.is_some(), "controlBehavior"),
+            (limit.burst > 0, names.burst),
+            (limit.interval != Duration::from_secs(1), names.interval),
+        ];
+        settings.iter().filter(|(set, _)| *set).for_each(|(_, field)| warn(field, IDLE_FOR_CONCURRENCY));
+    } else if limit.pace.is_some() && limit.burst > 0 {
+        warn(names.burst, "has no effect with pacing");
+    }
+}
+
+fn api_group(group: &ApiGroup, warn: Warn<'_>) {
+    if group.paths.is_empty() {
+        warn("predicateItems", "is empty, so no request is in the group");
+    }
+    for path in group.paths.iter() {
+        let problem = match path {
+            PathMatch::Exact(text) if text.contains(['*', '{']) => {
+                "is an exact path; for a pattern set matchStrategy to 1"
+            }
+            PathMatch::Exact(text) | PathMatch::Ant(text) if !text.starts_with(['/', '*']) => {
+                "matches nothing, because a path starts with /"
+            }
+            _ => continue,
+        };
+        warn("predicateItems", &format!("{} {problem}", Quoted(path.text())));
+    }
+}
+
+fn resource(field: &str, name: &str, regex: bool, warn: Warn<'_>) {
+    if !regex {
+        route(field, name, "for a pattern, set `regex` and write .*", warn);
+    } else if name.contains("/*") {
+        warn(field, "in a regular expression /* means any number of slashes; for any text write /.*");
+    }
+}
+
+fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
+    let (method, path) = name.split_once(":/").filter(|(method, _)| !method.contains('/')).unwrap_or(("", name));
+    let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    if name.trim() != name {
+        warn(field, "starts or ends with a space, which is part of the name");
+    } else if path.replace("{*", "").contains('*') {
+        warn(field, &format!("is an exact name, in which * is no wildcard; {for_a_pattern}"));
+    } else if let Some(parameter) = path.split('/').find_map(|segment| segment.strip_prefix(':')) {
+        warn(field, &format!("a route's parameter is written {}", Quoted(&format!("{{{parameter}}}"))));
+    } else if name.starts_with('/') && name.contains('?') {
+        warn(field, "a route's name has no query string; a gateway rule can limit by a query parameter");
+    } else if methods.iter().any(|known| method != *known && method.eq_ignore_ascii_case(known)) {
+        warn(field, "the method is written in upper case, as in GET:/users/{id}");
+    } else if name.split_once(" /").is_some_and(|(method, _)| methods.contains(&method.trim_end_matches(':'))) {
+        warn(field, "a method is joined to its route by a colon alone, as in GET:/users/{id}");
+    }
+}
