@@ -85,15 +85,11 @@ impl Document {
         Ok(Reading { rules, warnings: warnings.into_iter().take(MAX_WARNINGS).map(place).collect() })
     }
 
-    /// Whether the rules are under the keys of their kinds, as opposed to a bare list or one rule.
-    pub fn has_kind_keys(&self) -> bool {
-        self.0.members().iter().any(|(key, _)| key.parse::<RuleKind>().is_ok())
-    }
-
     fn sections(&self, stated: Option<RuleKind>) -> Read<Vec<Section<'_>>> {
         let is_rule_field = |key: &str| RuleKind::ALL.iter().any(|&kind| table(kind).field(key).is_some());
         let is_rule = |members: &[Member]| {
-            !self.has_kind_keys() && members.iter().any(|(key, _)| is_rule_field(key) || same_name(key, NESTED_RULE))
+            members.iter().all(|(key, _)| key.parse::<RuleKind>().is_err())
+                && members.iter().any(|(key, _)| is_rule_field(key) || same_name(key, NESTED_RULE))
         };
         match &self.0 {
             Value::Null => Err(RuleError::new(EMPTY)),
