@@ -7,7 +7,7 @@ use serde_saphyr::path_map::PathKey;
 use toml::de::{DeTable, DeValue};
 use tower_sentinel_core::rules::{
     RuleError, RuleKind, Rules,
-    format::{Document, Lines, MAX_BYTES, MAX_VALUES, Reading, Step, check_size, read_json},
+    format::{Document, Lines, MAX_BYTES, MAX_VALUES, Reading, Step, check_size, read_json, syntax_error},
 };
 
 /// A syntax for rules. All three have the same fields.
@@ -94,7 +94,7 @@ fn read_yaml(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
     let document: Document = serde_saphyr::from_str_with_options(text, yaml_options()).map_err(|error| {
         let line = error.location().map(|place| place.line() as usize);
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        RuleError::new(format!("invalid YAML: {cause}")).at_line(line)
+        syntax_error(text, line, format_args!("invalid YAML: {cause}"))
     })?;
     let places = LazyCell::new(|| {
         serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |yaml| {
@@ -137,7 +137,7 @@ fn read_toml(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
     let lines = LazyCell::new(|| Lines::new(text));
     let invalid = |error: toml::de::Error| {
         let line = error.span().map(|span| lines.at(span.start));
-        RuleError::new(format!("invalid TOML: {}", error.message())).at_line(line)
+        syntax_error(text, line, format_args!("invalid TOML: {}", error.message()))
     };
     let table = DeTable::parse(text).map_err(invalid)?;
     if table.get_ref().is_empty() {

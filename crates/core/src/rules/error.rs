@@ -60,7 +60,7 @@ impl RuleError {
 
     pub(crate) fn in_rule(mut self, kind: RuleKind, index: usize, resource: Option<&str>) -> Self {
         self.0.rule = Some((kind, index));
-        self.0.resource = resource.map(|name| Quoted(name).to_string());
+        self.0.resource = resource.filter(|name| !name.is_empty()).map(|name| Quoted(name).to_string());
         self
     }
 

@@ -71,8 +71,8 @@ impl LimitApp {
     /// Reads Sentinel's `limitApp`, in which two names are reserved.
     pub(super) fn named(name: &str) -> Self {
         match name.trim() {
-            "" | "default" => Self::Default,
-            "other" => Self::Other,
+            word if word.is_empty() || word.eq_ignore_ascii_case("default") => Self::Default,
+            word if word.eq_ignore_ascii_case("other") => Self::Other,
             origin => Self::Origin(origin.to_owned()),
         }
     }

@@ -7,11 +7,13 @@ use std::{
 
 use super::{
     ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeyedLimit, LimitApp, ParamFlowRule,
-    PathMatch, ResourceMode, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
+    PathMatch, ResourceMode, RuleError, RuleKind, Rules, Strategy, SystemRule,
     error::Quoted,
     format::{
         MAX_WARNINGS,
         fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
+        look_alike,
+        strays::nearest,
     },
 };
 
@@ -94,8 +96,10 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
     if let LimitApp::Origin(origin) = &rule.limit_app {
         if origin.contains(',') || origin == "*" {
             warn("limitApp", "is one origin's exact name, not a list or a pattern; `other` limits each origin");
-        } else if ["default", "other"].iter().any(|word| origin.eq_ignore_ascii_case(word)) {
-            warn("limitApp", "names an origin, because `default` and `other` are written in lower case");
+        } else if let Some((word, _)) = nearest(origin, ["default", "other"].into_iter()) {
+            warn("limitApp", &format!("names an origin; did you mean `{word}`?"));
+        } else if let Some(found) = look_alike(origin) {
+            warn("limitApp", &format!("names an origin, and has {found}"));
         }
     }
 }
@@ -103,9 +107,6 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
 fn degrade(rule: &DegradeRule, warn: Warn<'_>) {
     if !rule.is_default() {
         resource("resource", &rule.resource, rule.regex, warn);
-    }
-    if matches!(rule.trip, Trip::SlowRatio { max_rt, .. } if max_rt <= Duration::from_millis(1)) {
-        warn("count", "is a response time in milliseconds under grade 0; an error ratio is grade 1");
     }
     if rule.open_for >= Duration::from_secs(1000) && rule.open_for.as_secs().is_multiple_of(1000) {
         warn("timeWindow", "is in seconds, not milliseconds");
@@ -193,7 +194,9 @@ fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
     let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
     if name.trim() != name {
         warn(field, "starts or ends with a space, which is part of the name");
-    } else if path.replace("{*", "").contains('*') {
+    } else if let Some(found) = look_alike(name) {
+        warn(field, &format!("has {found}"));
+    } else if path.contains('*') && path.replace("{*", "").contains('*') {
         warn(field, &format!("is an exact name, in which * is no wildcard; {for_a_pattern}"));
     } else if let Some(parameter) = path.split('/').find_map(|segment| segment.strip_prefix(':')) {
         warn(field, &format!("a route's parameter is written {}", Quoted(&format!("{{{parameter}}}"))));

@@ -7,7 +7,7 @@ use super::{
     fields::{same_name, table},
     object::{NESTED_RULE, Object, Read},
     read,
-    strays::nearest,
+    strays::{is_rule_field, nearest},
     value::{Member, Value},
 };
 use crate::rules::{RuleError, RuleKind, Rules, lint::lint};
@@ -86,7 +86,6 @@ impl Document {
     }
 
     fn sections(&self, stated: Option<RuleKind>) -> Read<Vec<Section<'_>>> {
-        let is_rule_field = |key: &str| RuleKind::ALL.iter().any(|&kind| table(kind).field(key).is_some());
         let is_rule = |members: &[Member]| {
             members.iter().all(|(key, _)| key.parse::<RuleKind>().is_err())
                 && members.iter().any(|(key, _)| is_rule_field(key) || same_name(key, NESTED_RULE))

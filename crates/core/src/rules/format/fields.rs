@@ -160,7 +160,7 @@ static AUTHORITY: Table = Table { name: "authority", ignored: &[], fields: &[
 ]};
 
 #[rustfmt::skip]
-static SYSTEM: Table = Table { name: "system", ignored: &[], fields: &[
+static SYSTEM: Table = Table { name: "system", ignored: &["regex"], fields: &[
     ID, SHADOW, IDLE_LIMIT_APP,
     optional("resource", Shape::Text, "Has no effect on this kind of rule."),
     number("qps", -1, "The most inbound calls a second."),

@@ -9,7 +9,7 @@ use jsonc_parser::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Document, Lines, Reading, Step, check_size, write};
+use super::{Document, Lines, Reading, Step, check_size, syntax_error, write};
 use crate::rules::{Rule, RuleError, RuleKind, Rules};
 
 /// Reads JSON as [`Rules::from_json`] does, but returns the warnings instead of logging them.
@@ -18,7 +18,7 @@ pub fn read_json(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleErro
     let text = text.trim_start_matches('\u{feff}');
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document: Document =
-        jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| syntax_error(text, &error))?;
+        jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| invalid(text, &error))?;
     let places = LazyCell::new(|| {
         let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).ok()?.value?;
         Some((tree, Lines::new(text)))
@@ -35,17 +35,12 @@ fn offset(value: &ast::Value<'_>, path: &[Step<'_>]) -> Option<usize> {
     }
 }
 
-fn syntax_error(text: &str, error: &ParseError) -> RuleError {
-    let mut message = match error.kind() {
+fn invalid(text: &str, error: &ParseError) -> RuleError {
+    let cause = match error.kind() {
         ParseErrorKind::Custom(cause) => cause.clone(),
         cause => format!("invalid JSON at column {}: {cause}", error.column_display()),
     };
-    // Full-width commas and curly quotes look like the real thing.
-    if let Some(found) = text.get(error.range().start..).and_then(|rest| rest.chars().next()).filter(|c| !c.is_ascii())
-    {
-        message += &format!(" (found {found:?}, U+{:04X})", u32::from(found));
-    }
-    RuleError::new(message).at_line(error.line_display())
+    syntax_error(text, Some(error.line_display()), cause)
 }
 
 impl Rules {

@@ -9,9 +9,11 @@ mod json;
 mod object;
 mod read;
 mod schema;
-mod strays;
+pub(super) mod strays;
 mod value;
 mod write;
+
+use std::fmt::Display;
 
 pub use document::{Document, Reading, Step};
 pub use json::read_json;
@@ -33,6 +35,20 @@ pub fn check_size(bytes: u64) -> Result<(), RuleError> {
         return Err(RuleError::new(format!("the rules are larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
     Ok(())
+}
+
+/// The error for a fault in the syntax of `text`. It names a character on the line that only looks like ASCII.
+pub fn syntax_error(text: &str, line: Option<usize>, cause: impl Display) -> RuleError {
+    let found = line.and_then(|line| look_alike(text.lines().nth(line.checked_sub(1)?)?));
+    let hint = found.map(|found| format!("; the line has {found}")).unwrap_or_default();
+    RuleError::new(format!("{cause}{hint}")).at_line(line)
+}
+
+/// Describes the first odd space, curly quote or full-width form, which word processors and input methods leave behind.
+pub(super) fn look_alike(text: &str) -> Option<String> {
+    let is_odd = |c: char| matches!(c, '\u{200b}' | '\u{feff}' | '‘'..='”' | '！'..='～') || c.is_whitespace();
+    let found = text.chars().find(|&c| !c.is_ascii() && is_odd(c))?;
+    Some(format!("{found:?} (U+{:04X}), which is not ASCII", u32::from(found)))
 }
 
 /// Finds the lines of byte offsets in a text.

@@ -54,6 +54,9 @@ fn flow(fields: &Object<'_>) -> Read<FlowRule> {
 fn degrade(fields: &Object<'_>) -> Read<DegradeRule> {
     idle_limit_app(fields);
     let count = fields.amount("count")?;
+    if fields.code("grade")? == 0 && count < 1.0 {
+        fields.warn("count", "is a response time in milliseconds under grade 0; an error ratio is grade 1");
+    }
     let millis = |millis: f64| Duration::from_millis(millis.round() as u64);
     Ok(DegradeRule {
         resource: fields.text("resource")?,

@@ -42,6 +42,12 @@ const SYNONYMS: &[(&str, &str)] = &[
 /// Fields that do nothing until another field switches them on.
 const DEPENDENT: &[&str] = &["clusterConfig", "refResource", "warmUpPeriodSec", "maxQueueingTimeMs"];
 
+/// Whether any kind of rule has this field, here or in a port.
+pub(super) fn is_rule_field(key: &str) -> bool {
+    RuleKind::ALL.iter().any(|&kind| table(kind).field(key).is_some())
+        || PORTS.iter().any(|(name, _)| same_name(key, name))
+}
+
 /// Refuses the strays that matter. `is_set` tells whether the object has a given field of `own`.
 pub(super) fn refuse_meaningful(
     strays: &[&Member],
@@ -108,7 +114,7 @@ fn is_default(field: &Field, value: &Value) -> bool {
 }
 
 /// The name that `key` is likely a misspelling of, and the number of edits between them.
-pub(super) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
+pub(in crate::rules) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
     let key: String = letters(key).take(64).collect();
     let near = names.filter_map(|name| {
         let edits = strsim::osa_distance(&key, &letters(name).collect::<String>());
