@@ -1,5 +1,47 @@
 //! The engine of tower-sentinel: statistics, rules and the slot chain.
+//!
+//! Applications depend on `tower-sentinel`, which re-exports all of this. Start at [`Sentinel`].
 
+mod arg;
+mod blocked;
+mod builder;
+mod call;
+mod clock;
+mod context;
+mod engine;
+mod key;
+mod leap_array;
+mod limit;
+mod listener;
+mod origin;
+mod resource;
 pub mod rules;
+mod sentinel;
+mod site;
+mod slots;
+mod snapshot;
+mod stats;
+mod striped;
 
-pub use rules::Rules;
+pub use crate::{
+    arg::{Arg, ToArg},
+    blocked::{BlockKind, Blocked, Refusal},
+    builder::{AlreadyInstalled, Builder},
+    call::{Admission, Call, CallInfo, Entry, Exit, Guarded, Outcome, RunError, Waiting},
+    clock::{Clock, ManualClock, Sleep, TimedOut, Timeout},
+    context::{Context, Scoped},
+    listener::Listener,
+    origin::Origin,
+    resource::{Resource, ResourceType},
+    rules::Rules,
+    sentinel::Sentinel,
+    slots::{BreakerEvent, BreakerState, CircuitBreaker, GatewayRequest, Slot, Stage, SystemSample},
+    snapshot::{Health, HotKeys, ResourceSnapshot, RuleStatus, TreeNode},
+    stats::{Counts, Latency, NodeStats},
+};
+
+/// What the code that `#[sentinel_resource]` writes needs. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::site::Site;
+}

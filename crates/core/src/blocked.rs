@@ -1,0 +1,159 @@
+//! The refusal of a call.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{
+    clock::{Nanos, nanos},
+    engine::Lane,
+    limit::Denial,
+    rules::Rule,
+    slots::Step,
+};
+
+/// A call was refused. It is cheap to make: nothing is allocated or formatted.
+#[derive(Clone)]
+pub struct Blocked {
+    pub(crate) lane: Arc<Lane>,
+    step: usize,
+    refusal: Refusal,
+}
+
+/// The sort of rule that refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum BlockKind {
+    /// A flow rule.
+    Flow,
+    /// An open circuit breaker.
+    Degrade,
+    /// An allow or deny list.
+    Authority,
+    /// A system rule, or adaptive overload protection.
+    System,
+    /// A param flow rule.
+    ParamFlow,
+    /// A gateway rule.
+    Gateway,
+    /// A [`Slot`](crate::Slot) of the application's own.
+    Custom,
+}
+
+impl BlockKind {
+    /// Every kind.
+    pub const ALL: &[Self] =
+        &[Self::Flow, Self::Degrade, Self::Authority, Self::System, Self::ParamFlow, Self::Gateway, Self::Custom];
+    pub(crate) const COUNT: usize = Self::ALL.len();
+
+    /// The kind's name, spelled as that of its rules.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Flow => "flow",
+            Self::Degrade => "degrade",
+            Self::Authority => "authority",
+            Self::System => "system",
+            Self::ParamFlow => "param-flow",
+            Self::Gateway => "gw-flow",
+            Self::Custom => "custom",
+        }
+    }
+}
+
+impl fmt::Display for BlockKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A [`Slot`](crate::Slot)'s answer to a call that it will not admit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Refusal {
+    reason: Option<&'static str>,
+    /// Zero if unknown.
+    retry_after: Nanos,
+}
+
+impl Refusal {
+    /// A refusal whose [`Blocked::reason`] is `reason`.
+    pub fn new(reason: &'static str) -> Self {
+        Self { reason: Some(reason), retry_after: 0 }
+    }
+
+    /// Tells the caller when to try again.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.retry_after = nanos(delay);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn until(retry_at: Option<Nanos>, now: Nanos) -> Self {
+        Self { reason: None, retry_after: retry_at.map_or(0, |retry_at| retry_at.saturating_sub(now).max(1)) }
+    }
+
+    #[inline]
+    pub(crate) fn denied(denial: Denial, now: Nanos) -> Self {
+        Self::until(denial.retry_at, now)
+    }
+}
+
+impl Blocked {
+    #[inline]
+    pub(crate) fn new(lane: Arc<Lane>, step: usize, refusal: Refusal) -> Self {
+        Self { lane, step, refusal }
+    }
+
+    #[inline]
+    pub(crate) fn step(&self) -> &Step {
+        &self.lane.chain.steps[self.step]
+    }
+
+    /// The resource that refused the call.
+    pub fn resource(&self) -> &str {
+        &self.lane.node.name
+    }
+
+    /// The sort of rule that refused it.
+    #[inline]
+    pub fn kind(&self) -> BlockKind {
+        self.step().kind
+    }
+
+    /// The rule that refused it. A [`Slot`](crate::Slot) of the application's own has none.
+    pub fn rule(&self) -> Option<&Rule> {
+        self.step().rule.as_ref().map(|loaded| &loaded.rule)
+    }
+
+    /// The reason that a [`Slot`](crate::Slot) gave.
+    pub fn reason(&self) -> Option<&'static str> {
+        self.refusal.reason
+    }
+
+    /// How long until the rule would admit the same call, if no other takes its place.
+    ///
+    /// It is `None` where time alone does not decide, as with a concurrency limit, a list, or a threshold of zero.
+    pub fn retry_after(&self) -> Option<Duration> {
+        (self.refusal.retry_after > 0).then(|| Duration::from_nanos(self.refusal.retry_after))
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason() {
+            Some(reason) => write!(f, "{:?} is blocked: {reason}", self.resource()),
+            None => write!(f, "{:?} is blocked by its {} rule", self.resource(), self.kind()),
+        }
+    }
+}
+
+impl fmt::Debug for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Blocked")
+            .field("resource", &self.resource())
+            .field("kind", &self.kind())
+            .field("reason", &self.reason())
+            .field("retry_after", &self.retry_after())
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for Blocked {}

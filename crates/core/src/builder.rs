@@ -1,0 +1,111 @@
+//! The settings that are fixed when a [`Sentinel`] is made.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    Clock, Listener, Sentinel, Slot, Stage, SystemSample,
+    engine::Engine,
+    listener::Listeners,
+    slots::{Layout, Sampler},
+};
+
+/// Makes a [`Sentinel`] with its own clock, slots, listeners or caps.
+#[must_use = "a builder does nothing until `build` or `install_global`"]
+pub struct Builder {
+    pub(crate) clock: Option<Clock>,
+    pub(crate) layout: Layout,
+    pub(crate) listeners: Listeners,
+    pub(crate) sampler: Sampler,
+    pub(crate) max_resources: usize,
+    pub(crate) max_origins: usize,
+    pub(crate) max_keys: usize,
+}
+
+/// [`Builder::install_global`] came too late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the global Sentinel already exists: install it once, before anything uses it")]
+#[non_exhaustive]
+pub struct AlreadyInstalled;
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        let (layout, listeners, sampler) = Default::default();
+        Self { clock: None, layout, listeners, sampler, max_resources: 10_000, max_origins: 256, max_keys: 1_000_000 }
+    }
+
+    /// Sets the clock, usually to a [`ManualClock`](crate::ManualClock).
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = Some(clock.into());
+        self
+    }
+
+    /// Adds a slot at `order`, which places it among the [built-in ones](Stage::order). Lower runs first.
+    pub fn slot(mut self, order: i32, slot: impl Slot) -> Self {
+        self.layout.add(order, slot);
+        self
+    }
+
+    /// Removes a built-in slot. Its rules still load, and do nothing.
+    pub fn remove_slot(mut self, stage: Stage) -> Self {
+        self.layout.remove(stage);
+        self
+    }
+
+    /// Puts `slot` in place of a built-in one.
+    pub fn replace_slot(self, stage: Stage, slot: impl Slot) -> Self {
+        self.remove_slot(stage).slot(stage.order(), slot)
+    }
+
+    /// Adds a listener.
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Replaces the source of load and CPU usage. It is called at most once a second, and only for rules that need it.
+    pub fn system_sampler(mut self, mut sample: impl FnMut() -> SystemSample + Send + 'static) -> Self {
+        self.sampler = Sampler::new(move |_| sample());
+        self
+    }
+
+    /// Caps the resources that no rule names. The default is 10,000.
+    ///
+    /// Names beyond the cap are counted together as `__overflow__`, and stay under system and regex rules.
+    pub fn max_resources(mut self, cap: usize) -> Self {
+        self.max_resources = cap;
+        self
+    }
+
+    /// Caps the origins that have statistics of their own on one resource. The default is 256.
+    ///
+    /// The others are counted together as `__overflow__`. Limits for each origin hold all the same.
+    pub fn max_origins(mut self, cap: usize) -> Self {
+        self.max_origins = cap;
+        self
+    }
+
+    /// Caps the origins or values for which one rule keeps state. The default is a million, which takes about 42 MiB.
+    ///
+    /// At the cap, the keys that have used least of their limit are forgotten first.
+    pub fn max_keys(mut self, cap: usize) -> Self {
+        self.max_keys = cap;
+        self
+    }
+
+    /// Makes the `Sentinel`.
+    pub fn build(self) -> Sentinel {
+        Sentinel::from_engine(Arc::new(Engine::new(self)))
+    }
+
+    /// Makes the `Sentinel`, as the one that [`Sentinel::global`] returns.
+    pub fn install_global(self) -> Result<Sentinel, AlreadyInstalled> {
+        let sentinel = self.build();
+        crate::sentinel::GLOBAL.set(sentinel.clone()).map(|()| sentinel).map_err(|_| AlreadyInstalled)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("clock", &self.clock).finish_non_exhaustive()
+    }
+}

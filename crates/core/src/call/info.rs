@@ -1,0 +1,103 @@
+//! What slots and listeners are told of a call.
+
+use std::{fmt, time::Duration};
+
+use crate::{Arg, GatewayRequest, Origin, clock::Nanos, engine::Node, key::Key};
+
+/// A call, as a [`Slot`](crate::Slot) or a [`Listener`](crate::Listener) sees it.
+#[derive(Clone, Copy)]
+pub struct CallInfo<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) entrance: Key,
+    /// This may be the anonymous caller.
+    pub(crate) origin: Option<&'a Origin>,
+    pub(crate) args: &'a [Arg<'a>],
+    pub(crate) request: Option<&'a dyn GatewayRequest>,
+    pub(crate) units: u32,
+    pub(crate) inbound: bool,
+    pub(crate) prioritized: bool,
+}
+
+impl<'a> CallInfo<'a> {
+    /// The resource's name.
+    pub fn resource(&self) -> &'a str {
+        &self.node.name
+    }
+
+    /// The caller, if it is known.
+    pub fn origin(&self) -> Option<&'a Origin> {
+        self.origin?.named()
+    }
+
+    /// The arguments. They are borrowed from the caller, so only [`Slot::check`](crate::Slot::check) sees any.
+    pub fn args(&self) -> &'a [Arg<'a>] {
+        self.args
+    }
+
+    /// The request that gateway rules read. Only [`Slot::check`](crate::Slot::check) sees it.
+    pub fn request(&self) -> Option<&'a dyn GatewayRequest> {
+        self.request
+    }
+
+    /// The size of the batch.
+    pub fn count(&self) -> u32 {
+        self.units
+    }
+
+    /// Whether system rules apply.
+    pub fn is_inbound(&self) -> bool {
+        self.inbound
+    }
+
+    /// Whether the call has priority.
+    pub fn is_prioritized(&self) -> bool {
+        self.prioritized
+    }
+}
+
+impl fmt::Debug for CallInfo<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallInfo")
+            .field("resource", &self.resource())
+            .field("origin", &self.origin())
+            .field("count", &self.units)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How an admitted call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// It did its work.
+    Success,
+    /// It failed, timed out or panicked. Error breakers count it.
+    Failure,
+    /// It was dropped before it ended. That is no error, but it counts as slow if it had already run too long.
+    Cancelled,
+}
+
+impl Outcome {
+    /// Success for `Ok`, and failure for `Err`.
+    pub fn of<T, E>(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Success } else { Self::Failure }
+    }
+}
+
+/// The end of an admitted call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub(crate) outcome: Outcome,
+    pub(crate) rt: Nanos,
+}
+
+impl Exit {
+    /// How it ended.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// Its response time, which excludes any wait.
+    pub fn rt(&self) -> Duration {
+        Duration::from_nanos(self.rt)
+    }
+}

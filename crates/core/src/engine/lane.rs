@@ -1,0 +1,175 @@
+//! Each thread's own way into a resource.
+//!
+//! A call must keep its chain alive and write its statistics, and neither may touch a cache line that other threads
+//! write. So each thread has a table with a [`Lane`] and a [`Stripe`] for each resource that it has used lately.
+
+use std::{
+    cell::RefCell,
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use super::{Engine, Node};
+use crate::{
+    Origin,
+    clock::Nanos,
+    slots::Chain,
+    stats::{Event, Label, RowKeys, Stripe},
+};
+
+/// A thread drops what it has not used for between one and two of these.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+thread_local! {
+    static TABLE: RefCell<Table> = const { RefCell::new(Table::new()) };
+}
+
+/// A resource with its current chain. The reference count is on one thread's cache line.
+pub(crate) struct Lane {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) node: Arc<Node>,
+    pub(crate) chain: Arc<Chain>,
+    generation: u64,
+}
+
+struct Table {
+    /// By node number.
+    locals: Vec<Option<Box<Local>>>,
+    swept: Option<Instant>,
+}
+
+struct Local {
+    lane: Arc<Lane>,
+    /// The clone that the last call returned. Passing it to the next saves two locked instructions.
+    spare: Option<Arc<Lane>>,
+    stripe: Stripe,
+    /// Whether a bucket has turned over since the last sweep.
+    used: bool,
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.stripe.close(&self.lane.node.stats);
+    }
+}
+
+impl Table {
+    const fn new() -> Self {
+        Self { locals: Vec::new(), swept: None }
+    }
+
+    /// Runs a fast path, which gives up if the thread has nothing for the node or is shutting down.
+    #[inline(always)]
+    fn try_local<R>(number: u32, visit: impl FnOnce(&mut Local) -> Option<R>) -> Option<R> {
+        let visit = |table: &RefCell<Self>| visit(table.try_borrow_mut().ok()?.locals.get_mut(number as usize)?.as_mut()?);
+        TABLE.try_with(visit).ok()?
+    }
+
+    /// Visits the thread's state for the node of `lane`, making it if need be.
+    ///
+    /// The state is taken out of the table meanwhile, and dropped outside it, so that `visit` and destructors are free
+    /// to use the table. On a thread that is shutting down it is simply made and dropped.
+    fn with_local(lane: &Lane, visit: impl FnOnce(&mut Local)) {
+        let index = lane.node.number as usize;
+        let taken = TABLE.try_with(|table| table.borrow_mut().locals.get_mut(index)?.take()).ok().flatten();
+        let mut local = taken.unwrap_or_else(|| {
+            let (engine, node, chain) = (lane.engine.clone(), lane.node.clone(), lane.chain.clone());
+            let lane = Arc::new(Lane { engine, node, chain, generation: lane.generation });
+            Box::new(Local { lane, spare: None, stripe: Stripe::default(), used: true })
+        });
+        local.used = true;
+        visit(&mut local);
+        let _dropped = TABLE.try_with(|table| table.borrow_mut().put(index, local));
+    }
+
+    /// Returns what is to be dropped.
+    fn put(&mut self, index: usize, local: Box<Local>) -> Vec<Option<Box<Local>>> {
+        if self.locals.len() <= index {
+            self.locals.resize_with(index + 1, || None);
+        }
+        let mut dropped = Vec::new();
+        dropped.extend(self.locals[index].replace(local).map(Some));
+        if self.swept.get_or_insert_with(Instant::now).elapsed() >= SWEEP_INTERVAL {
+            self.swept = None;
+            dropped.extend(self.remove(|local| !std::mem::take(&mut local.used)));
+        }
+        dropped
+    }
+
+    fn remove(&mut self, unwanted: impl Fn(&mut Local) -> bool) -> Vec<Option<Box<Local>>> {
+        self.locals.iter_mut().map(|local| local.take_if(|local| unwanted(local))).filter(Option::is_some).collect()
+    }
+}
+
+impl Lane {
+    /// This thread's lane for `node`. It may predate a reload: see [`is_current`](Self::is_current).
+    #[inline(always)]
+    pub(crate) fn get(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
+        Self::cached(engine, node.number).unwrap_or_else(|| Self::open(engine, node))
+    }
+
+    /// This thread's lane for the node of this number, if it has one and the node is `engine`'s.
+    #[inline(always)]
+    pub(crate) fn cached(engine: &Engine, number: u32) -> Option<Arc<Self>> {
+        Table::try_local(number, |local| {
+            std::ptr::eq(&*local.lane.engine, engine).then(|| local.spare.take().unwrap_or_else(|| local.lane.clone()))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_current(&self) -> bool {
+        self.generation >= self.engine.generation.load(Ordering::Acquire)
+    }
+
+    /// Makes this thread a lane with the newest chain.
+    #[cold]
+    pub(crate) fn open(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
+        let book = engine.book.load_full();
+        let chain = node.chain(engine, &book);
+        let lane = Arc::new(Self { engine: engine.clone(), node: node.clone(), chain, generation: book.generation });
+        Table::with_local(&lane, |local| (local.lane, local.spare) = (lane.clone(), None));
+        lane
+    }
+
+    /// Counts an event on this thread's stripe, and says whether it could without a lock.
+    #[inline(always)]
+    pub(crate) fn try_record(&self, now: Nanos, rows: &mut RowKeys, event: Event, units: u32) -> bool {
+        Table::try_local(self.node.number, |local| local.stripe.try_record(now, rows, event, units).then_some(()))
+            .is_some()
+    }
+
+    /// Counts an event, turning the bucket over and making the nodes as needed.
+    #[cold]
+    pub(crate) fn record(
+        &self,
+        now: Nanos,
+        rows: &mut RowKeys,
+        event: Event,
+        units: u32,
+        entrance: &dyn Fn() -> Option<Label>,
+        origin: Option<&Origin>,
+    ) {
+        Table::with_local(self, |local| {
+            local.stripe.prepare(&self.node.stats, now, rows, entrance, origin);
+            local.stripe.try_record(now, rows, event, units);
+        });
+    }
+
+    /// Ends a call's use of the lane.
+    #[inline(always)]
+    pub(crate) fn give_back(self: Arc<Self>) {
+        let (number, mut lane) = (self.node.number, Some(self));
+        Table::try_local(number, |local| {
+            if local.spare.is_none() {
+                local.spare = lane.take_if(|lane| Arc::ptr_eq(lane, &local.lane));
+            }
+            Some(())
+        });
+    }
+
+    /// Drops this thread's lanes into `engine`. Other threads drop theirs in their next sweeps, or when they end.
+    pub(crate) fn close_all(engine: &Arc<Engine>) {
+        let remove = |table: &mut Table| table.remove(|local| Arc::ptr_eq(&local.lane.engine, engine));
+        let _dropped = TABLE.try_with(|table| table.try_borrow_mut().map(|mut table| remove(&mut table)));
+    }
+}

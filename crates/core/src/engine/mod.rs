@@ -1,0 +1,88 @@
+//! What is behind a [`Sentinel`](crate::Sentinel): its rules, its resources, and each thread's way into them.
+
+mod book;
+mod lane;
+mod node;
+mod registry;
+mod succession;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::ReentrantMutex;
+
+pub(crate) use book::{Loaded, RuleBook};
+pub(crate) use lane::Lane;
+pub(crate) use node::Node;
+pub(crate) use registry::Registry;
+pub(crate) use succession::Predecessors;
+
+use crate::{
+    Builder, Clock, Rules,
+    limit::KeyedCap,
+    listener::Listeners,
+    rules::RuleError,
+    slots::{Layout, Sampler},
+};
+
+pub(crate) struct Engine {
+    /// Never reused, unlike the engine's address.
+    pub(crate) id: u32,
+    pub(crate) clock: Clock,
+    pub(crate) enabled: AtomicBool,
+    /// That of the newest rule book. A call compares it with its lane's, which is all that a reload costs it.
+    pub(crate) generation: AtomicU64,
+    pub(crate) book: ArcSwap<RuleBook>,
+    pub(crate) registry: Registry,
+    pub(crate) layout: Layout,
+    pub(crate) listeners: Listeners,
+    pub(crate) keyed_cap: Arc<KeyedCap>,
+    pub(crate) sampler: Arc<Sampler>,
+    pub(crate) reload_failures: AtomicU64,
+    /// The `Sentinel` values alive. Threads' lanes keep the engine itself alive a little longer.
+    pub(crate) handles: AtomicUsize,
+    /// Reentrant, since a listener that hears of a reload's effect may load rules in turn.
+    loading: ReentrantMutex<()>,
+}
+
+impl Engine {
+    pub(crate) fn new(builder: Builder) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed) as u32,
+            clock: builder.clock.unwrap_or_else(Clock::real),
+            enabled: AtomicBool::new(true),
+            generation: AtomicU64::new(0),
+            book: ArcSwap::default(),
+            registry: Registry::new(builder.max_resources, builder.max_origins),
+            layout: builder.layout,
+            listeners: builder.listeners,
+            keyed_cap: Arc::new(KeyedCap { max_keys: builder.max_keys, evictions: AtomicU64::new(0) }),
+            sampler: Arc::new(builder.sampler),
+            reload_failures: AtomicU64::new(0),
+            handles: AtomicUsize::new(0),
+            loading: ReentrantMutex::new(()),
+        }
+    }
+
+    /// Replaces the rules by those that `change` makes of them.
+    pub(crate) fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {
+        let _loading = self.loading.lock();
+        let old = self.book.load_full();
+        let rules = change(&old.rules).validated()?;
+        if rules == *old.rules {
+            return Ok(());
+        }
+        let book = Arc::new(RuleBook::new(self, rules, &old)?);
+        self.book.store(book.clone());
+        self.generation.store(book.generation, Ordering::Release);
+        // A call would do this for its own resource. Doing it now frees the state of rules that are gone.
+        for node in self.registry.nodes() {
+            node.chain(self, &book);
+        }
+        Ok(())
+    }
+}

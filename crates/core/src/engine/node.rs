@@ -1,0 +1,79 @@
+//! The cluster builder slot: the one node of a resource, whatever the entrance or origin.
+
+use std::sync::{Arc, atomic::AtomicU8};
+
+use parking_lot::Mutex;
+use smol_str::SmolStr;
+
+use super::{Engine, Loaded, RuleBook};
+use crate::{key::Key, slots::Chain, stats::Stats};
+
+/// The numbers of nodes that have been dropped, and the next new one.
+static NUMBERS: Mutex<(Vec<u32>, u32)> = Mutex::new((Vec::new(), 0));
+
+pub(crate) struct Node {
+    /// Small, and unique among the live nodes of all engines: the node's place in each thread's table of lanes.
+    pub(crate) number: u32,
+    pub(crate) name: SmolStr,
+    /// The key of the entrance that has this resource's name.
+    pub(crate) entrance: Key,
+    pub(crate) resource_type: AtomicU8,
+    pub(crate) stats: Arc<Stats>,
+    /// Set on a node that stands for names beyond the cap: the patterns that all of them match.
+    overflow: Option<Box<[SmolStr]>>,
+    /// With the generation of the rules that it was compiled from.
+    chain: Mutex<Option<(u64, Arc<Chain>)>>,
+}
+
+impl Node {
+    pub(super) fn new(name: SmolStr, max_origins: usize, overflow: Option<Box<[SmolStr]>>) -> Arc<Self> {
+        let (free, next) = &mut *NUMBERS.lock();
+        Arc::new(Self {
+            number: free.pop().unwrap_or_else(|| std::mem::replace(next, *next + 1)),
+            entrance: Key::entrance(&name),
+            name,
+            resource_type: AtomicU8::new(0),
+            stats: Arc::new(Stats::new(max_origins)),
+            overflow,
+            chain: Mutex::new(None),
+        })
+    }
+
+    pub(crate) fn is_overflow(&self) -> bool {
+        self.overflow.is_some()
+    }
+
+    /// The regex rules that apply to this resource.
+    pub(crate) fn patterns<'a>(&self, book: &'a RuleBook) -> Vec<&'a Arc<Loaded>> {
+        match &self.overflow {
+            None => book.matching(&self.name).collect(),
+            Some(patterns) => {
+                let listed = |pattern: &str| patterns.iter().any(|listed| listed == pattern);
+                book.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(listed)).collect()
+            }
+        }
+    }
+
+    /// The chain for `book`, or for a later one if another thread has got there first.
+    pub(crate) fn chain(&self, engine: &Engine, book: &RuleBook) -> Arc<Chain> {
+        let mut current = self.chain.lock();
+        let old = match &*current {
+            Some((generation, chain)) if *generation >= book.generation => return chain.clone(),
+            old => old.as_ref().map(|(_, chain)| chain.clone()),
+        };
+        let chain = Chain::compile(engine, book, self, old.as_ref());
+        *current = Some((book.generation, chain.clone()));
+        drop(current);
+        // Listeners hear of this, so no lock may be held.
+        if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, &chain)) {
+            old.retire(engine, self, &chain);
+        }
+        chain
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        NUMBERS.lock().0.push(self.number);
+    }
+}

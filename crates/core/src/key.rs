@@ -1,0 +1,94 @@
+//! The fixed-size stand-in for a text that a caller chose.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{BuildHasher, Hasher, RandomState},
+    net::{IpAddr, Ipv6Addr},
+    num::NonZeroU64,
+    sync::LazyLock,
+};
+
+use smol_str::{SmolStr, format_smolstr};
+
+/// A keyed hash of a text. The secret is random for each process, so a caller cannot make two texts collide, and among
+/// a million texts a chance collision has odds of about one in twenty million.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key(NonZeroU64);
+
+pub(crate) type KeyMap<V> = HashMap<Key, V, foldhash::fast::RandomState>;
+pub(crate) type KeySet = HashSet<Key, foldhash::fast::RandomState>;
+
+impl Key {
+    /// Set in every hash, so that small numbers are free to be the constants below.
+    const HASHED: NonZeroU64 = NonZeroU64::new(1 << 48).unwrap();
+
+    pub(crate) const DEFAULT_ENTRANCE: Self = Self(NonZeroU64::new(2).unwrap());
+    /// The bucket of the requests that a gateway rule does not tell apart.
+    pub(crate) const NO_VALUE: Self = Self(NonZeroU64::new(6).unwrap());
+    /// The row for whatever is beyond a cap.
+    pub(crate) const OVERFLOW: Self = Self(NonZeroU64::new(4).unwrap());
+
+    #[inline]
+    pub(crate) fn of(text: &str) -> Self {
+        static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let mut hasher = SECRET.build_hasher();
+        hasher.write(text.as_bytes());
+        Self(Self::HASHED | hasher.finish())
+    }
+
+    pub(crate) fn entrance(name: &str) -> Self {
+        if name == crate::stats::DEFAULT_ENTRANCE { Self::DEFAULT_ENTRANCE } else { Self::of(name) }
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// The text by which an address is limited.
+pub(crate) fn address_text(address: IpAddr) -> SmolStr {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            // This is on the path of every request with an address for its origin, where `Display` takes 40 ns.
+            let (mut text, mut length) = ([b'.'; 16], 0);
+            for octet in address.octets() {
+                for (least, digit) in [(100, octet / 100), (10, octet / 10 % 10), (0, octet % 10)] {
+                    if octet >= least {
+                        text[length] = b'0' + digit;
+                        length += 1;
+                    }
+                }
+                length += 1;
+            }
+            SmolStr::new_inline(str::from_utf8(&text[..length - 1]).unwrap_or_default())
+        }
+        IpAddr::V6(address) if address.is_loopback() => SmolStr::new_static("::1"),
+        IpAddr::V6(address) => format_smolstr!("{}/64", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64)),
+    }
+}
+
+/// The key of an origin or value that a rule names. An IPv6 address stands for its /64, as it does in a call.
+pub(crate) fn named_keys(text: &str) -> impl Iterator<Item = Key> {
+    let network = text.parse::<Ipv6Addr>().ok().map(|address| Key::of(&address_text(address.into())));
+    std::iter::once(Key::of(text)).chain(network)
+}
+
+/// As much of a caller's text as is kept for display.
+pub(crate) fn label(text: &str) -> &str {
+    &text[..text.floor_char_boundary(200)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv4_address_reads_as_it_displays() {
+        for octet in 0..=255 {
+            let address = IpAddr::from([octet, 255 - octet, 0, octet]);
+            assert_eq!(address_text(address), address.to_string());
+        }
+        assert_eq!(address_text("::ffff:192.0.2.1".parse().unwrap()), "192.0.2.1");
+    }
+}

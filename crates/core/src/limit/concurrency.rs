@@ -1,0 +1,107 @@
+//! A limit on the calls that run at once.
+
+use std::sync::Arc;
+
+use super::{Ask, Control, Denial, Grant, KeyedControl, Leases, Loan, Role, Standing};
+use crate::{clock::Nanos, stats::Stats};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Concurrency {
+    limit: u64,
+    /// Whether a batch needs room for its whole size. Either way it takes one place.
+    batches: bool,
+}
+
+impl Concurrency {
+    pub(crate) fn new(limit: u64) -> Self {
+        Self { limit, batches: true }
+    }
+
+    pub(crate) fn ignoring_batches(limit: u64) -> Self {
+        Self { limit, batches: false }
+    }
+}
+
+impl Control for Concurrency {
+    /// The calls running.
+    type State = u64;
+
+    fn take(&self, running: &mut u64, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        let need = if self.batches { ask.units.max(1).into() } else { 1 };
+        if role != Role::Count && *running + need > self.limit {
+            return Err(Denial { retry_at: None, until: Nanos::MAX });
+        }
+        *running += u64::from(role != Role::Peek);
+        Ok(Grant::at_once(ask))
+    }
+
+    #[inline]
+    fn amount(_units: u32) -> u64 {
+        1
+    }
+
+    fn give_back(&self, running: &mut u64, amount: u64, _stamp: Nanos, role: Role) {
+        if role != Role::Peek {
+            *running = running.saturating_sub(amount);
+        }
+    }
+}
+
+impl KeyedControl for Concurrency {
+    fn standing(&self, running: &u64, _now: Nanos) -> Standing {
+        if *running == 0 { Standing::Idle } else { Standing::Running }
+    }
+}
+
+/// A shared concurrency limit, which also counts the calls that were running before it was loaded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Inheriting(pub(crate) Concurrency);
+
+#[derive(Default)]
+pub(crate) struct Running {
+    own: u64,
+    /// The resource's statistics, for as long as they show calls that this limit did not admit.
+    older: Option<Arc<Stats>>,
+}
+
+impl Running {
+    pub(crate) fn after(stats: &Arc<Stats>) -> Self {
+        Self { own: 0, older: Some(stats.clone()) }
+    }
+}
+
+impl Control for Inheriting {
+    type State = Running;
+
+    fn take(&self, running: &mut Running, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        let older = running.older.as_ref().map_or(0, |stats| stats.in_flight().saturating_sub(running.own));
+        if older == 0 {
+            running.older = None;
+            return self.0.take(&mut running.own, ask, role);
+        }
+        // An older call hands nothing back when it ends, so this refusal must not be remembered.
+        let left = Concurrency { limit: self.0.limit.saturating_sub(older), ..self.0 };
+        left.take(&mut running.own, ask, role).map_err(|denial| Denial { until: 0, ..denial })
+    }
+
+    fn give_back(&self, running: &mut Running, amount: u64, stamp: Nanos, role: Role) {
+        self.0.give_back(&mut running.own, amount, stamp, role);
+    }
+
+    #[inline]
+    fn amount(_units: u32) -> u64 {
+        1
+    }
+
+    fn lend(&self, running: &mut Running, parts: u64, most: u64) -> Option<Loan> {
+        let amount = (self.0.limit.saturating_sub(running.own) / parts).min(most);
+        (amount > 0 && running.older.is_none()).then(|| {
+            running.own += amount;
+            Loan { until: Leases::FOREVER, amount }
+        })
+    }
+
+    fn loan_length(&self) -> Nanos {
+        Nanos::MAX
+    }
+}

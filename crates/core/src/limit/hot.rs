@@ -1,0 +1,54 @@
+//! The values that a keyed limit refuses most, in constant space: the Space-Saving algorithm, halved each minute.
+
+use crate::{
+    clock::{Nanos, SECOND},
+    key::{Key, label},
+};
+
+#[derive(Debug, Default)]
+pub(super) struct MostRefused {
+    candidates: Vec<Candidate>,
+    minute: u64,
+}
+
+#[derive(Debug)]
+struct Candidate {
+    key: Key,
+    text: String,
+    /// The refusals since it became a candidate.
+    seen: u64,
+    /// The score of the candidate that it replaced, which is the most that it can have had before.
+    inherited: u64,
+}
+
+impl MostRefused {
+    pub(super) fn record(&mut self, key: Key, text: &str, now: Nanos, room: usize) {
+        self.fade(now);
+        if let Some(candidate) = self.candidates.iter_mut().find(|candidate| candidate.key == key) {
+            candidate.seen += 1;
+        } else if self.candidates.len() < room {
+            self.candidates.push(Candidate { key, text: label(text).into(), seen: 1, inherited: 0 });
+        } else if let Some(least) = self.candidates.iter_mut().min_by_key(|least| least.seen + least.inherited) {
+            (least.key, least.inherited, least.seen) = (key, least.seen + least.inherited, 1);
+            label(text).clone_into(&mut least.text);
+        }
+    }
+
+    pub(super) fn read(&mut self, now: Nanos) -> impl Iterator<Item = (String, u64)> {
+        self.fade(now);
+        self.candidates.iter().map(|candidate| (candidate.text.clone(), candidate.seen))
+    }
+
+    fn fade(&mut self, now: Nanos) {
+        let minute = now / (60 * SECOND);
+        if minute > self.minute {
+            let halvings = (minute - self.minute).min(63);
+            self.minute = minute;
+            self.candidates.retain_mut(|candidate| {
+                candidate.seen >>= halvings;
+                candidate.inherited >>= halvings;
+                candidate.seen > 0
+            });
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! One limit for each origin or value, in a table of bounded size that needs no clean-up task.
+//!
+//! Idle keys are dropped whenever a shard would grow. A shard that is still full forgets the keys that matter least.
+//! Seven eighths of it are residents, which are never forgotten while throttled, so a flood cannot free them. The rest
+//! is where newcomers compete, by how often they have been refused, so a flood cannot lock newcomers out either.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU64, Ordering},
+};
+
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+
+use super::{
+    Ask, CompactRate, Concurrency, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket, hot::MostRefused,
+};
+use crate::{
+    clock::Nanos,
+    key::{Key, KeyMap},
+};
+
+/// With this many, a million keys fill their shards' tables well.
+const MAX_SHARDS: usize = 40;
+
+/// The cap on the keys of each rule, and the count of those forgotten because of it.
+#[derive(Debug)]
+pub(crate) struct KeyedCap {
+    pub(crate) max_keys: usize,
+    pub(crate) evictions: AtomicU64,
+}
+
+pub(crate) struct Keyed<C: KeyedControl> {
+    control: C,
+    /// The keys with a threshold of their own.
+    items: KeyMap<C>,
+    store: Arc<Store<C::State>>,
+}
+
+struct Store<S> {
+    cap: Arc<KeyedCap>,
+    shards: OnceLock<Box<[Padded<S>]>>,
+}
+
+#[repr(align(64))]
+struct Padded<S>(Mutex<Shard<S>>);
+
+struct Shard<S> {
+    slots: HashTable<Slot<S>>,
+    /// The size at which the shard is next swept.
+    room: usize,
+    hot: Option<Box<MostRefused>>,
+}
+
+struct Slot<S> {
+    key: Key,
+    state: S,
+    refusals: u32,
+    resident: bool,
+}
+
+impl<S> Store<S> {
+    fn shard_count(&self) -> usize {
+        (self.cap.max_keys / 1000).clamp(1, MAX_SHARDS)
+    }
+
+    /// Keys do not spread quite evenly, so each of several shards gets a tenth more than its share.
+    fn shard_cap(&self) -> usize {
+        match self.shard_count() {
+            1 => self.cap.max_keys.max(16),
+            shards => self.cap.max_keys / shards / 10 * 11,
+        }
+    }
+
+    fn max_residents(&self) -> usize {
+        self.shard_cap() / 8 * 7
+    }
+
+    #[inline]
+    fn shard(&self, key: Key) -> &Mutex<Shard<S>> {
+        let new = |_| Padded(Mutex::new(Shard { slots: HashTable::new(), room: 0, hot: None }));
+        let shards = self.shards.get_or_init(|| (0..self.shard_count()).map(new).collect());
+        // The table within a shard uses the hash's lowest and highest bits.
+        &shards[(usize::from((key.get() >> 32) as u16) * shards.len()) >> 16].0
+    }
+}
+
+impl<C: KeyedControl> Keyed<C> {
+    /// A limit that goes on from the state of `previous`, if there is one.
+    pub(crate) fn new(control: C, items: KeyMap<C>, previous: Option<&Arc<Self>>, cap: &Arc<KeyedCap>) -> Arc<Self> {
+        let fresh = || Arc::new(Store { cap: cap.clone(), shards: OnceLock::new() });
+        Arc::new(Self { control, items, store: previous.map_or_else(fresh, |previous| previous.store.clone()) })
+    }
+
+    #[inline]
+    fn control(&self, key: Key) -> &C {
+        self.items.get(&key).unwrap_or(&self.control)
+    }
+
+    fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
+        let control = self.control(key);
+        let shard = &mut *self.store.shard(key).lock();
+        let result = match shard.slots.find_mut(key.get(), |slot| slot.key == key) {
+            Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| {
+                slot.refusals = slot.refusals.saturating_add(1);
+            }),
+            None => {
+                let mut state = C::State::default();
+                control.take(&mut state, ask, Role::Take).inspect(|_| self.insert(shard, key, state, ask.now))
+            }
+        };
+        if result.is_err() {
+            let room = (64 / self.store.shard_count()).max(4);
+            shard.hot.get_or_insert_default().record(key, text, ask.now, room);
+        }
+        result
+    }
+
+    fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
+        if let Some(slot) = self.store.shard(key).lock().slots.find_mut(key.get(), |slot| slot.key == key) {
+            self.control(key).give_back(&mut slot.state, C::amount(units), stamp, Role::Take);
+        }
+    }
+
+    fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
+        if shard.slots.len() >= shard.room {
+            self.sweep(shard, now);
+        }
+        let resident = shard.slots.len() < self.store.max_residents();
+        shard.slots.insert_unique(key.get(), Slot { key, state, refusals: 0, resident }, |slot| slot.key.get());
+    }
+
+    /// Moves the keys that are worth keeping to a table of the right size. The room made pays for the next sweep.
+    #[cold]
+    fn sweep(&self, shard: &mut Shard<C::State>, now: Nanos) {
+        let cap = self.store.shard_cap();
+        let mut kept: Vec<_> = std::mem::take(&mut shard.slots)
+            .into_iter()
+            .map(|slot| (self.control(slot.key).standing(&slot.state, now), slot))
+            .filter(|(standing, _)| *standing != Standing::Idle)
+            .collect();
+
+        let most = cap - cap / 16;
+        if kept.len() > most {
+            let running = kept.iter().filter(|(standing, _)| *standing == Standing::Running).count();
+            let surplus = kept.len() - most.max(running);
+            if surplus > 0 {
+                kept.select_nth_unstable_by_key(surplus - 1, |(standing, slot)| {
+                    (*standing, slot.resident && *standing == Standing::Throttled, slot.refusals)
+                });
+                kept.drain(..surplus);
+                self.store.cap.evictions.fetch_add(surplus as u64, Ordering::Relaxed);
+            }
+        }
+
+        let mut vacant = self.store.max_residents().saturating_sub(kept.iter().filter(|kept| kept.1.resident).count());
+        shard.room = (2 * kept.len()).max(14).min(cap).max(kept.len() + kept.len() / 16 + 1);
+        shard.slots = HashTable::with_capacity(shard.room);
+        for (standing, mut slot) in kept {
+            if !slot.resident && standing == Standing::Throttled && vacant > 0 {
+                slot.resident = true;
+                vacant -= 1;
+            }
+            shard.slots.insert_unique(slot.key.get(), slot, |slot| slot.key.get());
+        }
+    }
+
+    fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+        let mut values = Vec::new();
+        for Padded(shard) in self.store.shards.get().into_iter().flatten() {
+            values.extend(shard.lock().hot.iter_mut().flat_map(|hot| hot.read(now)));
+        }
+        values.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        values
+    }
+}
+
+/// A keyed limit of any sort.
+#[derive(Clone)]
+pub(crate) enum KeyedLimiter {
+    Rate(Arc<Keyed<CompactRate>>),
+    Concurrency(Arc<Keyed<Concurrency>>),
+    Pace(Arc<Keyed<Pace>>),
+    TokenBucket(Arc<Keyed<TokenBucket>>),
+}
+
+macro_rules! dispatch {
+    ($limiter:expr, $limit:ident => $call:expr) => {
+        match $limiter {
+            KeyedLimiter::Rate($limit) => $call,
+            KeyedLimiter::Concurrency($limit) => $call,
+            KeyedLimiter::Pace($limit) => $call,
+            KeyedLimiter::TokenBucket($limit) => $call,
+        }
+    };
+}
+
+impl KeyedLimiter {
+    /// `text` is what `key` stands for, and is kept only if it is among the most refused.
+    pub(crate) fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
+        dispatch!(self, limit => limit.take(key, text, ask))
+    }
+
+    pub(crate) fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
+        dispatch!(self, limit => limit.give_back(key, units, stamp));
+    }
+
+    /// The values refused most lately, most first.
+    pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+        dispatch!(self, limit => limit.most_refused(now))
+    }
+
+    /// Whether a call gives back what it took when it ends.
+    pub(crate) fn is_concurrency(&self) -> bool {
+        matches!(self, Self::Concurrency(_))
+    }
+}

@@ -1,0 +1,130 @@
+//! A limit that spaces calls evenly, by making each wait for its turn.
+
+use std::time::Duration;
+
+use super::{
+    Ask, Control, Denial, Grant, KeyedControl, Role, Standing,
+    warm_up::{WarmUp, Warmth},
+};
+use crate::clock::{MILLISECOND, Nanos, SECOND, nanos};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    count: f64,
+    interval: Nanos,
+    /// A wait must be shorter than this.
+    wait_bound: Nanos,
+    cost: Cost,
+}
+
+/// Java Sentinel rounds the gap between calls in three ways. Each is kept where it is harmless.
+#[derive(Clone, Copy, Debug)]
+enum Cost {
+    Flow,
+    WarmUp(WarmUp),
+    Param,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    /// The turn of the last call admitted; zero before the first.
+    last: Nanos,
+    warmth: Option<Box<Warmth>>,
+}
+
+impl Pace {
+    /// A flow rule's pacing, which allows a wait of exactly `max_wait`.
+    pub(crate) fn flow(count: f64, interval: Duration, max_wait: Duration, warm_up: Option<WarmUp>) -> Self {
+        let cost = warm_up.map_or(Cost::Flow, Cost::WarmUp);
+        Self { count, interval: nanos(interval), wait_bound: nanos(max_wait).saturating_add(1), cost }
+    }
+
+    /// A param rule's pacing, which does not.
+    pub(crate) fn param(count: u64, interval: Duration, max_wait: Duration) -> Self {
+        Self { count: count as f64, interval: nanos(interval), wait_bound: nanos(max_wait).max(1), cost: Cost::Param }
+    }
+
+    fn cost(&self, queue: &Queue, units: u64) -> Nanos {
+        let units = units as f64;
+        let exact_millis = (self.interval / MILLISECOND) as f64 * units / self.count;
+        // Rounding a short gap to whole milliseconds would change the rate greatly, or remove the limit.
+        let (millis, whole) = match (&self.cost, &queue.warmth) {
+            (Cost::Flow, _) => {
+                let divides = self.count <= 1000.0 && 1000_u64.checked_rem(self.count.round() as u64) == Some(0);
+                if !(divides && self.interval == SECOND) {
+                    return (self.interval as f64 * units / self.count).round() as Nanos;
+                }
+                (exact_millis, true)
+            }
+            (Cost::WarmUp(curve), Some(warmth)) => {
+                let millis = units / curve.rate(warmth) * 1000.0;
+                (millis, millis >= 10.0)
+            }
+            _ => (exact_millis, exact_millis >= 10.0),
+        };
+        if whole {
+            (millis.round() as Nanos).saturating_mul(MILLISECOND)
+        } else {
+            (millis * MILLISECOND as f64).round() as Nanos
+        }
+    }
+
+    /// Gives the call the next turn, and returns its time.
+    fn next_turn(&self, queue: &mut Queue, ask: &Ask) -> Result<Nanos, Denial> {
+        if self.count == 0.0 {
+            return Err(Denial { retry_at: None, until: Nanos::MAX });
+        }
+        let ready = ask.now + ask.wait;
+        // Idle time earns no credit, and the first call is free whatever its size.
+        let turn = match queue.last {
+            0 => ready,
+            last => last.saturating_add(self.cost(queue, ask.units.into())).max(ready),
+        };
+        let bound = if ask.can_wait { self.wait_bound } else { 1 };
+        if turn - ready >= bound {
+            // What is remembered must hold for callers who can wait and for those who cannot.
+            let for_all = bound == self.wait_bound && !matches!(self.cost, Cost::WarmUp(_));
+            let retry_at = turn - (bound - 1) - ask.wait;
+            return Err(Denial { retry_at: Some(turn), until: if for_all { retry_at } else { 0 } });
+        }
+        queue.last = turn;
+        Ok(turn)
+    }
+}
+
+impl Control for Pace {
+    type State = Queue;
+
+    fn take(&self, queue: &mut Queue, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        if let Cost::WarmUp(curve) = &self.cost {
+            curve.sync(queue.warmth.get_or_insert_default(), ask.now);
+        }
+        let turn = if role == Role::Count || ask.units == 0 { ask.now + ask.wait } else { self.next_turn(queue, ask)? };
+        if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
+            warmth.add(turn, ask.units.into());
+        }
+        Ok(Grant { wait: turn - ask.now, stamp: turn })
+    }
+
+    fn give_back(&self, queue: &mut Queue, amount: u64, stamp: Nanos, role: Role) {
+        // A turn that another caller has queued behind stays empty.
+        if role != Role::Count && queue.last == stamp {
+            queue.last = stamp.saturating_sub(self.cost(queue, amount));
+        }
+        if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
+            warmth.subtract(stamp, amount);
+        }
+    }
+}
+
+impl KeyedControl for Pace {
+    fn standing(&self, queue: &Queue, now: Nanos) -> Standing {
+        let since = now.saturating_sub(queue.last);
+        match &self.cost {
+            _ if since < self.cost(queue, 1) => Standing::Throttled,
+            _ if since < self.interval => Standing::Partial(0),
+            Cost::WarmUp(curve) => WarmUp::standing(Some(curve), queue.warmth.as_deref(), now),
+            Cost::Flow | Cost::Param => Standing::Idle,
+        }
+    }
+}

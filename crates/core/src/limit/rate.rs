@@ -1,0 +1,191 @@
+//! A limit on the calls in a sliding window, with warm-up and with booking of the next bucket.
+
+use super::{
+    Ask, Control, Denial, Grant, KeyedControl, Loan, Role, Standing,
+    warm_up::{WarmUp, Warmth},
+};
+use crate::{
+    clock::{MILLISECOND, Nanos, SECOND},
+    leap_array::{LeapArray, Span},
+};
+
+/// A prioritized call waits less than this for the next bucket.
+const MAX_OCCUPY_WAIT: Nanos = 500 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rate {
+    pub(crate) count: f64,
+    pub(crate) span: Span,
+    pub(crate) warm_up: Option<WarmUp>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Window {
+    /// The bucket after `newest` holds what prioritized calls have booked.
+    passed: LeapArray<u64>,
+    newest: u64,
+    warmth: Option<Box<Warmth>>,
+}
+
+impl Window {
+    /// A window in which `passed` has already been used.
+    pub(crate) fn after(passed: LeapArray<u64>) -> Self {
+        Self { passed, ..Self::default() }
+    }
+
+    fn add(&mut self, bucket: u64, time: Nanos, amount: u64) {
+        *self.passed.at(bucket) += amount;
+        if let Some(warmth) = &mut self.warmth {
+            warmth.add(time, amount);
+        }
+    }
+}
+
+impl Rate {
+    fn limit(&self, window: &Window) -> u64 {
+        match (&self.warm_up, &window.warmth) {
+            // A cold rate below one would admit nothing, and so never warm up.
+            (Some(curve), Some(warmth)) => curve.rate(warmth).max(self.count.min(1.0)) as u64,
+            _ => self.count as u64,
+        }
+    }
+
+    fn used(&self, window: &Window, bucket: u64) -> u64 {
+        window.passed.within(self.span.window(bucket)).sum()
+    }
+
+    fn denial(&self, window: &Window, now: Nanos, units: u64, limit: u64) -> Denial {
+        let mut used: u64 = window.passed.iter().map(|(_, passed)| passed).sum();
+        let freed = window.passed.iter().find_map(|(bucket, passed)| {
+            used -= passed;
+            (used + units <= limit).then(|| self.span.expiry(bucket))
+        });
+        // A warming rate changes each second.
+        let next_second = (now / SECOND + 1) * SECOND;
+        let until = freed.unwrap_or(next_second);
+        Denial { retry_at: freed, until: if self.warm_up.is_some() { until.min(next_second) } else { until } }
+    }
+}
+
+impl Control for Rate {
+    type State = Window;
+
+    fn take(&self, window: &mut Window, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        // A thread that read the clock just before another turned the bucket over joins the new bucket.
+        let (bucket, now) = match self.span.bucket(ask.now) {
+            bucket if bucket >= window.newest => (bucket, ask.now),
+            _ => (window.newest, self.span.start(window.newest)),
+        };
+        window.newest = bucket;
+        window.passed.expire(*self.span.window(bucket).start());
+        if let Some(curve) = &self.warm_up {
+            curve.sync(window.warmth.get_or_insert_default(), now);
+        }
+
+        let (units, limit) = (u64::from(ask.units), self.limit(window));
+        if role == Role::Count || self.used(window, bucket) + units <= limit {
+            if role != Role::Peek {
+                window.add(bucket, now, units);
+            }
+            return Ok(Grant { wait: ask.wait, stamp: now });
+        }
+        if ask.prioritized && ask.can_wait && role == Role::Take && self.warm_up.is_none() {
+            let next = self.span.start(bucket + 1);
+            if next - now < MAX_OCCUPY_WAIT && self.used(window, bucket + 1) + units <= limit {
+                window.add(bucket + 1, next, units);
+                return Ok(Grant { wait: ask.wait.max(next - ask.now), stamp: next });
+            }
+        }
+        Err(self.denial(window, now, units, limit))
+    }
+
+    fn give_back(&self, window: &mut Window, amount: u64, stamp: Nanos, role: Role) {
+        if role != Role::Peek {
+            window.passed.subtract(self.span.bucket(stamp), amount);
+            if let Some(warmth) = &mut window.warmth {
+                warmth.subtract(stamp, amount);
+            }
+        }
+    }
+
+    fn lend(&self, window: &mut Window, parts: u64, most: u64) -> Option<Loan> {
+        let bucket = window.newest;
+        let amount = (self.limit(window).saturating_sub(self.used(window, bucket)) / parts).min(most);
+        (amount > 0).then(|| {
+            let until = self.span.start(bucket + 1);
+            window.add(bucket, until - 1, amount);
+            Loan { until, amount }
+        })
+    }
+
+    fn loan_length(&self) -> Nanos {
+        self.span.bucket_length()
+    }
+}
+
+/// A [`Rate`] whose state is two words for a key that was seen in one bucket only, as most keys of a flood are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CompactRate(pub(crate) Rate);
+
+#[derive(Debug)]
+pub(crate) enum CompactWindow {
+    Single { bucket: u64, passed: u32 },
+    Full(Box<Window>),
+}
+
+impl Default for CompactWindow {
+    fn default() -> Self {
+        Self::Single { bucket: 0, passed: 0 }
+    }
+}
+
+impl CompactWindow {
+    fn expand(bucket: u64, passed: u32) -> Window {
+        let mut window = Window { newest: bucket, ..Window::default() };
+        window.add(bucket, 0, passed.into());
+        window
+    }
+
+    fn update<R>(&mut self, change: impl FnOnce(&mut Window) -> R) -> R {
+        let mut window = match self {
+            Self::Full(window) => return change(window),
+            Self::Single { bucket, passed } => Self::expand(*bucket, *passed),
+        };
+        let result = change(&mut window);
+        let single = {
+            let mut used = window.passed.iter().filter(|(_, passed)| **passed > 0);
+            let (bucket, passed) = used.next().unwrap_or((window.newest, &0));
+            let fits = used.next().is_none() && bucket <= window.newest && window.warmth.is_none();
+            u32::try_from(*passed).ok().filter(|_| fits).map(|passed| Self::Single { bucket, passed })
+        };
+        *self = single.unwrap_or_else(|| Self::Full(Box::new(window)));
+        result
+    }
+}
+
+impl Control for CompactRate {
+    type State = CompactWindow;
+
+    fn take(&self, state: &mut CompactWindow, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        state.update(|window| self.0.take(window, ask, role))
+    }
+
+    fn give_back(&self, state: &mut CompactWindow, amount: u64, stamp: Nanos, role: Role) {
+        state.update(|window| self.0.give_back(window, amount, stamp, role));
+    }
+}
+
+impl KeyedControl for CompactRate {
+    fn standing(&self, state: &CompactWindow, now: Nanos) -> Standing {
+        let Self(rate) = self;
+        let oldest = *rate.span.window(rate.span.bucket(now)).start();
+        match state {
+            CompactWindow::Single { bucket, .. } if *bucket < oldest => Standing::Idle,
+            CompactWindow::Single { passed, .. } => Standing::of((*passed).into(), rate.count as u64),
+            CompactWindow::Full(window) => {
+                let used = Standing::of(window.passed.within(oldest..=u64::MAX).sum(), rate.limit(window));
+                used.max(WarmUp::standing(rate.warm_up.as_ref(), window.warmth.as_deref(), now))
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The rate of a resource that is warming up.
+//!
+//! Idle time fills a store of tokens and passes drain it. Above the `warn` level, the fuller the store, the lower the
+//! rate. The expressions are evaluated in Java Sentinel's order, so that they round as its do.
+
+use std::time::Duration;
+
+use super::Standing;
+use crate::{
+    clock::{Nanos, SECOND},
+    leap_array::LeapArray,
+};
+
+const COLD_FACTOR: u64 = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WarmUp {
+    count: f64,
+    warn: u64,
+    max: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Warmth {
+    tokens: u64,
+    /// The second of the last sync.
+    synced: u64,
+    /// By the second in which the call's wait ends.
+    passed: LeapArray<u64>,
+}
+
+impl Warmth {
+    pub(super) fn add(&mut self, time: Nanos, amount: u64) {
+        *self.passed.at(time / SECOND) += amount;
+    }
+
+    pub(super) fn subtract(&mut self, time: Nanos, amount: u64) {
+        self.passed.subtract(time / SECOND, amount);
+    }
+}
+
+impl WarmUp {
+    pub(crate) fn new(count: f64, period: Duration) -> Self {
+        let period = period.as_secs() as f64;
+        let warn = (period * count) as u64 / (COLD_FACTOR - 1);
+        let max = warn.saturating_add((2.0 * period * count / (COLD_FACTOR + 1) as f64) as u64);
+        Self { count, warn, max }
+    }
+
+    /// Refills and drains the store, once a second.
+    pub(super) fn sync(&self, warmth: &mut Warmth, now: Nanos) {
+        let second = now / SECOND;
+        if second <= warmth.synced {
+            return;
+        }
+        let passed: u64 = warmth.passed.within(second - 1..=second - 1).sum();
+        // Java stops refilling at exactly `warn`, where a resource then stays warm however long it is idle.
+        if warmth.tokens < self.warn || passed < self.count as u64 / COLD_FACTOR {
+            let idle_millis = ((second - warmth.synced) * 1000) as f64;
+            warmth.tokens = (warmth.tokens as f64 + idle_millis * self.count / 1000.0) as u64;
+        }
+        warmth.tokens = warmth.tokens.min(self.max).saturating_sub(passed);
+        warmth.synced = second;
+        warmth.passed.expire(second);
+    }
+
+    pub(super) fn rate(&self, warmth: &Warmth) -> f64 {
+        // With no room between the two levels there is no slope to warm along.
+        if warmth.tokens < self.warn || self.max == self.warn {
+            return self.count;
+        }
+        let slope = (COLD_FACTOR - 1) as f64 / self.count / (self.max - self.warn) as f64;
+        let above = (warmth.tokens.min(self.max) - self.warn) as f64;
+        (1.0 / (above * slope + 1.0 / self.count)).next_up()
+    }
+
+    /// A key that has been away long enough to fill its store is as cold as a new one.
+    pub(super) fn standing(curve: Option<&Self>, warmth: Option<&Warmth>, now: Nanos) -> Standing {
+        let cooling = curve.zip(warmth).is_some_and(|(curve, warmth)| {
+            let away = (now / SECOND).saturating_sub(warmth.synced + 1);
+            (away as f64 * curve.count) < curve.max as f64
+        });
+        if cooling { Standing::Partial(0) } else { Standing::Idle }
+    }
+}

@@ -1,0 +1,179 @@
+//! The engine's handle.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use crate::{
+    Builder, Call, Clock, Context, Resource, Rules,
+    engine::{Engine, Lane},
+    rules::{RuleError, RuleKind},
+};
+
+pub(crate) static GLOBAL: OnceLock<Sentinel> = OnceLock::new();
+/// Whether any `Sentinel` in the process has been given rules.
+pub(crate) static ANY_RULES: AtomicBool = AtomicBool::new(false);
+
+/// A set of rules, and the resources that they protect. Clones share everything.
+///
+/// Making one starts no thread, opens no port and writes no file.
+///
+/// ```
+/// use tower_sentinel_core::{Rules, Sentinel, rules::FlowRule};
+///
+/// let sentinel = Sentinel::new();
+/// sentinel.load_rules(Rules::new().with(FlowRule::concurrency("reports", 1)))?;
+///
+/// let reports = sentinel.resource("reports");
+/// let first = reports.try_enter()?;
+/// assert!(reports.try_enter().is_err());
+/// drop(first);
+/// assert!(reports.try_enter().is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Sentinel {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Sentinel {
+    /// One with no rules, the real clock and the default caps.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts making one with its own clock, slots, listeners or caps.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// The process's own, which `#[sentinel_resource]` uses outside any context. It is made at first use.
+    pub fn global() -> Self {
+        Self::global_ref().clone()
+    }
+
+    /// Replaces all the rules at once. If any is invalid, the old ones stay.
+    ///
+    /// An unchanged rule keeps its state, and a changed threshold meets what has already been used.
+    pub fn load_rules(&self, rules: Rules) -> Result<(), RuleError> {
+        self.load(|_| rules)
+    }
+
+    /// Replaces the rules of `kinds` by those in `rules`, and keeps the rest.
+    ///
+    /// It is an error for `rules` to have any of another kind, since they would be lost.
+    pub fn load_kinds(&self, kinds: &[RuleKind], mut rules: Rules) -> Result<(), RuleError> {
+        let mut wanted = Rules::new();
+        let kinds = || RuleKind::ALL.iter().filter(|kind| kinds.contains(kind));
+        kinds().for_each(|kind| wanted.swap_kind(*kind, &mut rules));
+        if let Some(kind) = rules.iter().next().map(|rule| rule.kind()) {
+            return Err(RuleError::new(format!("there are {kind} rules, which is not a kind being replaced")));
+        }
+        self.load(|old| {
+            let mut new = old.clone();
+            kinds().for_each(|kind| new.swap_kind(*kind, &mut wanted));
+            new
+        })
+    }
+
+    fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {
+        self.engine.load(change)?;
+        ANY_RULES.fetch_or(self.rules_version() > 0, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Counts a failed attempt to reload rules from a source, for [`health`](Self::health).
+    pub fn report_reload_failure(&self) {
+        self.engine.reload_failures.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The rules in force.
+    pub fn rules(&self) -> Arc<Rules> {
+        self.engine.book.load().rules.clone()
+    }
+
+    /// A number that grows whenever the rules change. It is zero until they first do, and cheap to read.
+    #[inline]
+    pub fn rules_version(&self) -> u64 {
+        self.engine.generation.load(Ordering::Acquire)
+    }
+
+    /// Whether a rule in force has `name` as its resource or its `refResource`. Patterns do not count.
+    pub fn has_rules_for(&self, name: &str) -> bool {
+        self.engine.book.load().mentions(name)
+    }
+
+    /// The handle of the resource `name`.
+    pub fn resource(&self, name: &str) -> Resource {
+        Resource::new(self, self.engine.registry.resolve(&self.engine, name, Arc::clone), name)
+    }
+
+    /// Starts describing a call of the resource `name`. A [`Resource`] that is kept saves the look-up.
+    #[inline]
+    pub fn call<'a>(&self, name: &str) -> Call<'a> {
+        Call::new(self.lane(name))
+    }
+
+    /// A new context, for work that starts outside a Layer, such as a job or a message.
+    pub fn context(&self, entrance: &str) -> Context {
+        Context::new(self.engine.clone(), entrance)
+    }
+
+    /// The switch. While it is off, every call passes unchecked, and is still counted in the statistics.
+    pub fn set_enabled(&self, enabled: bool) {
+        self.engine.enabled.store(enabled, Ordering::Relaxed);
+    }
+
+    /// Whether the switch is on, as it is at first.
+    pub fn is_enabled(&self) -> bool {
+        self.engine.enabled.load(Ordering::Relaxed)
+    }
+
+    /// The clock that decisions follow.
+    pub fn clock(&self) -> &Clock {
+        &self.engine.clock
+    }
+
+    pub(crate) fn from_engine(engine: Arc<Engine>) -> Self {
+        engine.handles.fetch_add(1, Ordering::Relaxed);
+        Self { engine }
+    }
+
+    #[inline]
+    pub(crate) fn global_ref() -> &'static Self {
+        GLOBAL.get_or_init(Self::new)
+    }
+
+    pub(crate) fn lane(&self, name: &str) -> Arc<Lane> {
+        self.engine.registry.resolve(&self.engine, name, |node| Lane::get(&self.engine, node))
+    }
+}
+
+impl Clone for Sentinel {
+    fn clone(&self) -> Self {
+        Self::from_engine(self.engine.clone())
+    }
+}
+
+impl Drop for Sentinel {
+    fn drop(&mut self) {
+        if self.engine.handles.fetch_sub(1, Ordering::Relaxed) == 1 {
+            Lane::close_all(&self.engine);
+        }
+    }
+}
+
+impl Default for Sentinel {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Sentinel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sentinel").field("rules", &self.rules().len()).finish_non_exhaustive()
+    }
+}

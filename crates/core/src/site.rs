@@ -1,0 +1,80 @@
+//! A place in the code that always calls the same resource, as an annotated function does.
+
+use std::sync::{
+    Arc, Once,
+    atomic::{AtomicU64, Ordering},
+};
+
+use crate::{
+    Call, Context, Sentinel,
+    engine::{Engine, Lane},
+    sentinel::ANY_RULES,
+};
+
+/// Finds a resource without a look-up by name, and without keeping any `Sentinel` alive. Keep it in a `static`.
+#[derive(Debug)]
+pub struct Site {
+    /// The id of the engine that was used last, then the number of its node.
+    last: AtomicU64,
+}
+
+impl Site {
+    /// A site that has not been used.
+    #[expect(clippy::new_without_default, reason = "it is only made in statics")]
+    pub const fn new() -> Self {
+        Self { last: AtomicU64::new(0) }
+    }
+
+    /// A call on the `Sentinel` of the enclosing context, or else the global one. `name` must always give one name.
+    #[inline]
+    pub fn call<'a>(&self, name: impl Fn() -> &'static str) -> Call<'a> {
+        let cached = Context::with(|context| context.engine().map(|engine| self.cached(engine).ok_or_else(|| engine.clone())));
+        Call::new(match cached {
+            Some(Ok(lane)) => lane,
+            Some(Err(engine)) => self.resolve(&engine, name()),
+            None => {
+                let global = Sentinel::global_ref();
+                if global.rules_version() == 0 && ANY_RULES.load(Ordering::Relaxed) {
+                    warn_of_empty_global(name());
+                }
+                self.cached(&global.engine).unwrap_or_else(|| self.resolve(&global.engine, name()))
+            }
+        })
+    }
+
+    /// A call on `sentinel`.
+    #[inline]
+    pub fn call_on<'a>(&self, sentinel: &Sentinel, name: impl Fn() -> &'static str) -> Call<'a> {
+        Call::new(self.cached(&sentinel.engine).unwrap_or_else(|| self.resolve(&sentinel.engine, name())))
+    }
+
+    #[inline(always)]
+    fn cached(&self, engine: &Engine) -> Option<Arc<Lane>> {
+        let last = self.last.load(Ordering::Relaxed);
+        if last >> 32 == u64::from(engine.id) { Lane::cached(engine, last as u32) } else { None }
+    }
+
+    #[cold]
+    fn resolve(&self, engine: &Arc<Engine>, name: &str) -> Arc<Lane> {
+        engine.registry.resolve(engine, name, |node| {
+            // A name beyond the cap may yet get a node of its own.
+            if !node.is_overflow() {
+                self.last.store(u64::from(engine.id) << 32 | u64::from(node.number), Ordering::Relaxed);
+            }
+            Lane::get(engine, node)
+        })
+    }
+}
+
+#[cold]
+fn warn_of_empty_global(resource: &str) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        tracing::warn!(
+            target: "tower_sentinel",
+            ?resource,
+            "an annotated function ran outside any context, so it used the global Sentinel, which has no rules; load \
+             them into `Sentinel::global()`, pass `sentinel = ..`, or hand the context over with `Context::scope`"
+        );
+    });
+}

@@ -1,0 +1,117 @@
+//! Compiles the rules that are on one resource into its steps.
+
+use std::sync::Arc;
+
+use super::{Check, Stage, Step, authority, degrade, flow, gateway, param_flow};
+use crate::{
+    CircuitBreaker,
+    engine::{Engine, Loaded, Node, Predecessors, RuleBook},
+    rules::Rule,
+};
+
+pub(crate) struct Chain {
+    pub(crate) steps: Box<[Step]>,
+    /// A bit for each of the first 64 steps that needs to hear of a call's end.
+    pub(crate) exit_mask: u64,
+    /// Every rule that went into it. While they stay the same, a reload keeps the chain.
+    sources: Box<[Arc<Loaded>]>,
+}
+
+/// A rule, and the step of the old chain whose state it goes on from.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub(super) loaded: &'a Arc<Loaded>,
+    pub(super) previous: Option<&'a Check>,
+    pub(super) unchanged: bool,
+}
+
+impl Chain {
+    pub(crate) fn compile(engine: &Engine, book: &RuleBook, node: &Node, old: Option<&Arc<Self>>) -> Arc<Self> {
+        let (own, readers) = rules_of(book, node);
+        let sources = own.iter().chain(&readers).copied().chain(book.system.iter().filter_map(|step| step.rule.as_ref()));
+        if let Some(old) = old.filter(|old| old.sources.iter().map(Arc::as_ptr).eq(sources.clone().map(Arc::as_ptr))) {
+            return old.clone();
+        }
+        let sources = sources.cloned().collect();
+
+        let (own, covered) = flow::drop_covered(own);
+        let old_steps = old.into_iter().flat_map(|old| &old.steps).filter(|step| step.check.owns_state());
+        let old_steps = old_steps.filter_map(|step| Some((&step.rule.as_ref()?.rule, &step.check)));
+        let predecessors = Predecessors::pair(old_steps, own.iter().map(|loaded| &loaded.rule));
+        let flows = flow::Flows::new(engine, node, &own, &covered);
+
+        let mut steps = book.system.clone();
+        for (loaded, predecessor) in own.iter().zip(predecessors) {
+            let (previous, unchanged) = (predecessor.map(|(check, _)| check), predecessor.is_some_and(|pair| pair.1));
+            let source = Source { loaded, previous, unchanged };
+            match &loaded.rule {
+                Rule::Authority(rule) => steps.push(authority::step(rule, source)),
+                Rule::GatewayFlow(rule) => steps.push(gateway::step(engine, rule, source)),
+                Rule::ParamFlow(rule) => steps.push(param_flow::step(engine, rule, source)),
+                Rule::Flow(rule) => steps.extend(flows.steps(rule, source)),
+                Rule::Degrade(rule) => steps.push(degrade::step(rule, source)),
+                Rule::System(_) | Rule::ApiGroup(_) => {}
+            }
+        }
+        steps.retain(|step| !engine.layout.is_removed(step.order));
+        steps.extend(engine.layout.steps());
+        // Shadow rules go first in their slot, so that they see the calls that a real rule then refuses.
+        steps.sort_by_key(|step| (step.order, !step.shadow, step.check.rank()));
+        if !engine.layout.is_removed(Stage::Flow.order()) {
+            steps.extend(readers.into_iter().filter_map(flow::feed));
+        }
+
+        let exit_mask = steps.iter().take(64).enumerate().map(|(index, step)| u64::from(step.exits()) << index).sum();
+        Arc::new(Self { steps: steps.into(), exit_mask, sources })
+    }
+
+    pub(crate) fn exits(&self, step: usize) -> bool {
+        self.steps[step].exits()
+    }
+
+    /// Whether any step looks at a call's arguments.
+    pub(crate) fn reads_args(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.check, Check::ParamFlow(_) | Check::Custom(_)))
+    }
+
+    fn breakers(&self) -> impl Iterator<Item = &Arc<degrade::Breaker>> {
+        self.steps.iter().filter_map(|step| if let Check::Degrade(breaker) = &step.check { Some(breaker) } else { None })
+    }
+
+    pub(crate) fn circuit_breakers(&self, engine: &Arc<Engine>, node: &Arc<Node>) -> Vec<CircuitBreaker> {
+        self.breakers().map(|breaker| CircuitBreaker::new(engine, node, breaker)).collect()
+    }
+
+    /// Tells listeners what a reload did to the resource's breakers.
+    pub(crate) fn retire(&self, engine: &Engine, node: &Node, successor: &Self) {
+        for breaker in self.breakers().filter(|old| !successor.breakers().any(|new| Arc::ptr_eq(old, new))) {
+            breaker.retire(engine, node);
+        }
+        successor.breakers().for_each(|breaker| breaker.announce(engine, node));
+    }
+}
+
+impl Check {
+    /// The order among the steps of one slot, before list order.
+    fn rank(&self) -> u8 {
+        if let Self::Flow(check) = self { check.rank() } else { 0 }
+    }
+
+    fn owns_state(&self) -> bool {
+        if let Self::Flow(check) = self { check.owns_state() } else { true }
+    }
+}
+
+/// The rules on a resource, by name and then by pattern, and the relate rules that read its traffic.
+fn rules_of<'a>(book: &'a RuleBook, node: &Node) -> (Vec<&'a Arc<Loaded>>, Vec<&'a Arc<Loaded>>) {
+    let named = book.named(&node.name);
+    let is_on = |loaded: &&Arc<Loaded>| !loaded.rule.is_regex() && loaded.rule.resource() == Some(&node.name);
+    let mut own: Vec<_> = named.iter().filter(is_on).chain(node.patterns(book)).collect();
+    // A shadow breaker is on trial, so it does not displace the default one. Names beyond the cap share no breaker,
+    // or one's failures would shut out the rest.
+    let has_breaker = own.iter().any(|loaded| matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow));
+    if !has_breaker && !node.is_overflow() {
+        own.extend(&book.default_breakers);
+    }
+    (own, named.iter().filter(|loaded| flow::reads(&loaded.rule, &node.name)).collect())
+}

@@ -1,0 +1,282 @@
+//! The flow slot: which calls a flow rule applies to, and which traffic it measures them against.
+
+use std::{collections::HashMap, sync::Arc};
+
+use foldhash::fast::RandomState;
+
+use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source};
+use crate::{
+    BlockKind, CallInfo, Refusal,
+    engine::{Engine, Loaded, Node},
+    key::{Key, KeyMap, KeySet, named_keys},
+    leap_array::Span,
+    limit::{
+        CompactRate, Concurrency, Inheriting, Keyed, KeyedLimiter, Limiter, Pace, Rate, Role, Running, Shared, WarmUp,
+        Window,
+    },
+    rules::{FlowRule, Grade, LimitApp, Rule, Strategy},
+    stats::Stats,
+};
+
+#[derive(Clone)]
+pub(super) struct FlowCheck {
+    meter: Meter,
+    /// `None` for the usual rule, which is about every call.
+    scope: Option<Arc<Scope>>,
+}
+
+#[derive(Clone)]
+enum Meter {
+    Shared(Limiter, Role),
+    PerOrigin(KeyedLimiter),
+}
+
+#[derive(Default)]
+struct Scope {
+    callers: Callers,
+    /// Selects the callers that `callers` does not.
+    inverted: bool,
+    entrance: Option<Key>,
+    /// The looser rules that this one makes redundant.
+    covered: Vec<Arc<Loaded>>,
+}
+
+#[derive(Clone, Default)]
+enum Callers {
+    #[default]
+    All,
+    One(Key),
+    AllBut(Arc<KeySet>),
+}
+
+impl Scope {
+    fn includes(&self, call: &CallInfo<'_>) -> bool {
+        let called = match (&self.callers, call.origin) {
+            (Callers::All, _) => true,
+            (_, None) => false,
+            (Callers::One(key), Some(origin)) => origin.key == *key,
+            (Callers::AllBut(named), Some(origin)) => !named.contains(&origin.key),
+        };
+        called != self.inverted && self.entrance.is_none_or(|entrance| entrance == call.entrance)
+    }
+}
+
+impl FlowCheck {
+    #[inline(always)]
+    pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        if self.scope.as_ref().is_some_and(|scope| !scope.includes(call)) {
+            return Ok(Verdict::Skipped);
+        }
+        match (&self.meter, call.origin) {
+            (Meter::Shared(limiter, role), _) => seat.take(limiter, *role)?,
+            (Meter::PerOrigin(limiter), Some(origin)) => seat.take_keyed(limiter, origin.key, origin.label())?,
+            (Meter::PerOrigin(_), None) => return Ok(Verdict::Skipped),
+        }
+        Ok(Verdict::Admitted)
+    }
+
+    #[inline]
+    pub(super) fn give_back(&self, hold: Hold, units: u32) {
+        match &self.meter {
+            Meter::Shared(limiter, role) => limiter.give_back(units, hold.stamp, *role),
+            Meter::PerOrigin(limiter) => hold.give_back(limiter, units),
+        }
+    }
+
+    pub(super) fn is_concurrency(&self) -> bool {
+        match &self.meter {
+            Meter::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
+            Meter::PerOrigin(limiter) => limiter.is_concurrency(),
+        }
+    }
+
+    pub(super) fn per_origin(&self) -> Option<&KeyedLimiter> {
+        if let Meter::PerOrigin(limiter) = &self.meter { Some(limiter) } else { None }
+    }
+
+    pub(super) fn covered(&self) -> &[Arc<Loaded>] {
+        self.scope.as_ref().map_or(&[], |scope| &scope.covered)
+    }
+
+    /// Rules for particular callers go before those for all.
+    pub(super) fn rank(&self) -> u8 {
+        self.scope.as_ref().is_none_or(|scope| matches!(scope.callers, Callers::All)).into()
+    }
+
+    pub(super) fn owns_state(&self) -> bool {
+        !matches!(self.meter, Meter::Shared(_, Role::Peek | Role::Count))
+    }
+}
+
+fn as_flow(loaded: &Loaded) -> Option<&FlowRule> {
+    if let Rule::Flow(rule) = &loaded.rule { Some(rule) } else { None }
+}
+
+/// The looser rules, by the address of the tightest one that measures the same calls.
+pub(super) type Covered = HashMap<*const Loaded, Vec<Arc<Loaded>>, RandomState>;
+
+/// Of the rejecting rules that differ only in their threshold, keeps the lowest, so that they share one reservation.
+pub(super) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, Covered) {
+    fn measure(loaded: &Loaded) -> Option<(impl Eq + std::hash::Hash, f64)> {
+        let rule = as_flow(loaded)?;
+        let plain = !rule.shadow && rule.pace.is_none() && rule.warm_up.is_none() && rule.cluster.is_none();
+        let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, rule.interval, rule.buckets());
+        plain.then_some((measure, rule.count))
+    }
+    let mut tightest = HashMap::<_, (f64, *const Loaded), RandomState>::default();
+    for (loaded, (measure, count)) in rules.iter().filter_map(|loaded| Some((*loaded, measure(loaded)?))) {
+        let least = tightest.entry(measure).or_insert((count, Arc::as_ptr(loaded)));
+        if count < least.0 {
+            *least = (count, Arc::as_ptr(loaded));
+        }
+    }
+    let mut covered = Covered::default();
+    rules.retain(|loaded| match measure(loaded).map(|(measure, _)| tightest[&measure].1) {
+        Some(least) if least != Arc::as_ptr(loaded) => {
+            covered.entry(least).or_default().push(Arc::clone(loaded));
+            false
+        }
+        _ => true,
+    });
+    (rules, covered)
+}
+
+/// What the flow rules of one resource need to know of each other.
+pub(super) struct Flows<'a> {
+    engine: &'a Engine,
+    node: &'a Node,
+    covered: &'a Covered,
+    /// The origins that real rules name, which a real `other` rule leaves alone.
+    named: Arc<KeySet>,
+    /// The same with those that shadow rules name, for a shadow `other` rule.
+    named_in_shadow: Arc<KeySet>,
+}
+
+impl<'a> Flows<'a> {
+    pub(super) fn new(engine: &'a Engine, node: &'a Node, rules: &[&Arc<Loaded>], covered: &'a Covered) -> Self {
+        let named = |shadow: bool| {
+            let flows = rules.iter().filter_map(|loaded| as_flow(loaded)).filter(|rule| shadow || !rule.shadow);
+            Arc::new(flows.filter_map(origin_key).collect())
+        };
+        Self { engine, node, covered, named: named(false), named_in_shadow: named(true) }
+    }
+
+    pub(super) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
+        let callers = match (&rule.limit_app, origin_key(rule)) {
+            (_, Some(key)) => Callers::One(key),
+            (LimitApp::Other, _) if rule.shadow => Callers::AllBut(self.named_in_shadow.clone()),
+            (LimitApp::Other, _) => Callers::AllBut(self.named.clone()),
+            _ => Callers::All,
+        };
+        let entrance = if let Strategy::Chain(name) = &rule.strategy { Some(Key::entrance(name)) } else { None };
+        let meter = self.meter(rule, source);
+
+        // A chain rule reads the entrance's traffic from all origins, also those that it does not apply to.
+        let others = match (&meter, &callers, entrance) {
+            (Meter::Shared(limiter, _), Callers::One(_) | Callers::AllBut(_), Some(_)) => {
+                let scope = Scope { callers: callers.clone(), inverted: true, entrance, covered: Vec::new() };
+                Some(counting_step(source.loaded, limiter, Some(Arc::new(scope))))
+            }
+            _ => None,
+        };
+        let covered = self.covered.get(&Arc::as_ptr(source.loaded)).cloned().unwrap_or_default();
+        if source.loaded.is_met() {
+            covered.iter().for_each(|rule| rule.meet());
+        }
+        let usual = matches!(callers, Callers::All) && entrance.is_none() && covered.is_empty();
+        let scope = (!usual).then(|| Arc::new(Scope { callers, inverted: false, entrance, covered }));
+        let step = Step::new(Stage::Flow, BlockKind::Flow, source.loaded, Check::Flow(FlowCheck { meter, scope }));
+        std::iter::once(step).chain(others)
+    }
+
+    fn meter(&self, rule: &FlowRule, source: Source<'_>) -> Meter {
+        let previous = if let Some(Check::Flow(check)) = source.previous { Some(&check.meter) } else { None };
+        if let Some(related) = &source.loaded.related {
+            return Meter::Shared(related.clone(), Role::Peek);
+        }
+        if rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Other {
+            let previous = if let Some(Meter::PerOrigin(previous)) = previous { Some(previous) } else { None };
+            return Meter::PerOrigin(per_origin_limiter(self.engine, rule, previous));
+        }
+        let previous = if let Some(Meter::Shared(previous, _)) = previous { Some(previous) } else { None };
+        // A new rule on a whole resource starts from the calls that its statistics already show.
+        let whole = rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Default && !rule.shadow;
+        Meter::Shared(shared_limiter(rule, previous, whole.then_some(&self.node.stats)), Role::Take)
+    }
+}
+
+fn origin_key(rule: &FlowRule) -> Option<Key> {
+    if let LimitApp::Origin(name) = &rule.limit_app { named_keys(name).last() } else { None }
+}
+
+/// Whether `rule` is a relate rule that reads the traffic of `resource`.
+pub(super) fn reads(rule: &Rule, resource: &str) -> bool {
+    matches!(rule, Rule::Flow(FlowRule { strategy: Strategy::Relate(other), .. }) if other == resource)
+}
+
+/// The step that counts a resource's calls for a relate rule.
+pub(super) fn feed(loaded: &Arc<Loaded>) -> Option<Step> {
+    Some(Step { needs: 0, ..counting_step(loaded, loaded.related.as_ref()?, None) })
+}
+
+/// A step that never refuses, and that does not count as the rule meeting a call.
+fn counting_step(loaded: &Arc<Loaded>, limiter: &Limiter, scope: Option<Arc<Scope>>) -> Step {
+    let check = Check::Flow(FlowCheck { meter: Meter::Shared(limiter.clone(), Role::Count), scope });
+    Step { rule: None, ..Step::new(Stage::Flow, BlockKind::Flow, loaded, check) }
+}
+
+pub(crate) fn related_limiter(rule: &Rule, previous: Option<&Limiter>) -> Option<Limiter> {
+    match rule {
+        Rule::Flow(rule @ FlowRule { strategy: Strategy::Relate(_), .. }) => Some(shared_limiter(rule, previous, None)),
+        _ => None,
+    }
+}
+
+enum Algorithm {
+    Concurrency(Concurrency),
+    Pace(Pace),
+    Rate(Rate),
+}
+
+fn algorithm(rule: &FlowRule) -> Algorithm {
+    let warm_up = rule.warm_up.map(|period| WarmUp::new(rule.count, period));
+    match (rule.grade, rule.pace) {
+        (Grade::Concurrency, _) => Algorithm::Concurrency(Concurrency::new(rule.count as u64)),
+        (Grade::Qps, Some(max_wait)) => Algorithm::Pace(Pace::flow(rule.count, rule.interval, max_wait, warm_up)),
+        (Grade::Qps, None) => {
+            Algorithm::Rate(Rate { count: rule.count, span: Span::new(rule.interval, rule.buckets()), warm_up })
+        }
+    }
+}
+
+fn shared_limiter(rule: &FlowRule, previous: Option<&Limiter>, stats: Option<&Arc<Stats>>) -> Limiter {
+    match (algorithm(rule), previous) {
+        (Algorithm::Concurrency(new), Some(Limiter::Concurrency(old))) => {
+            Limiter::Concurrency(old.retuned(Inheriting(new)))
+        }
+        (Algorithm::Pace(new), Some(Limiter::Pace(old))) => Limiter::Pace(old.retuned(new)),
+        (Algorithm::Rate(new), Some(Limiter::Rate(old))) => Limiter::Rate(old.retuned(new)),
+        (Algorithm::Concurrency(new), _) => {
+            Limiter::Concurrency(Shared::new(Inheriting(new), stats.map(Running::after).unwrap_or_default()))
+        }
+        (Algorithm::Pace(new), _) => Limiter::Pace(Shared::new(new, Default::default())),
+        (Algorithm::Rate(new), _) => {
+            let used = stats.filter(|_| new.span == Span::SECOND).map(|stats| stats.passed());
+            Limiter::Rate(Shared::new(new, Window::after(used.unwrap_or_default())))
+        }
+    }
+}
+
+fn per_origin_limiter(engine: &Engine, rule: &FlowRule, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
+    macro_rules! keyed {
+        ($sort:ident, $control:expr) => {{
+            let previous = if let Some(KeyedLimiter::$sort(previous)) = previous { Some(previous) } else { None };
+            KeyedLimiter::$sort(Keyed::new($control, KeyMap::default(), previous, &engine.keyed_cap))
+        }};
+    }
+    match algorithm(rule) {
+        Algorithm::Concurrency(control) => keyed!(Concurrency, control),
+        Algorithm::Pace(control) => keyed!(Pace, control),
+        Algorithm::Rate(control) => keyed!(Rate, CompactRate(control)),
+    }
+}

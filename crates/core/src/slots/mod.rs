@@ -1,0 +1,183 @@
+//! The slot chain: the checks that a call must pass, in order.
+//!
+//! Each resource has its own [`Chain`], compiled from the rules that are on it, so a slot with no rule costs nothing.
+//! A [`Step`] checks and reserves in one go, and notes what it reserved on the call's [`Seat`].
+//!
+//! Sentinel's node selector and cluster builder slots are in `engine`, and its statistic slot is `stats`.
+
+mod authority;
+mod chain;
+mod custom;
+mod degrade;
+mod flow;
+mod gateway;
+mod log;
+mod param_flow;
+mod seat;
+mod system;
+
+use std::sync::Arc;
+
+pub(crate) use chain::Chain;
+pub(crate) use custom::Layout;
+pub use custom::{Slot, Stage};
+pub use degrade::{BreakerEvent, BreakerState, CircuitBreaker};
+pub(crate) use flow::related_limiter;
+pub use gateway::GatewayRequest;
+pub(crate) use seat::{Gate, Held, Hold, Holds, Seat};
+pub use system::SystemSample;
+pub(crate) use system::{Sampler, system_steps};
+
+use crate::{
+    BlockKind, CallInfo, Exit, Refusal,
+    clock::Nanos,
+    engine::{Lane, Loaded},
+};
+
+/// One check of one resource.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub(crate) kind: BlockKind,
+    pub(crate) shadow: bool,
+    /// The step is skipped for a call that lacks any of these [`traits`].
+    needs: u8,
+    order: i32,
+    pub(crate) rule: Option<Arc<Loaded>>,
+    check: Check,
+    pub(crate) log: log::BlockLog,
+}
+
+/// What a call must be for some steps to apply.
+pub(crate) mod traits {
+    pub(crate) const INBOUND: u8 = 1;
+    /// The resource is the call's own name, not a further one.
+    pub(crate) const PRIMARY: u8 = 2;
+}
+
+#[derive(Clone)]
+enum Check {
+    Authority(authority::AuthorityCheck),
+    System(system::SystemCheck),
+    Gateway(gateway::GatewayCheck),
+    ParamFlow(param_flow::ParamCheck),
+    Flow(flow::FlowCheck),
+    Degrade(Arc<degrade::Breaker>),
+    Custom(Arc<dyn custom::AnySlot>),
+}
+
+/// What a step makes of a call that it does not refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Admitted,
+    /// The rule is not about this call.
+    Skipped,
+}
+
+impl Step {
+    fn new(stage: Stage, kind: BlockKind, rule: &Arc<Loaded>, check: Check) -> Self {
+        // Patterns see only a call's own name.
+        let needs = if rule.rule.is_regex() { traits::PRIMARY } else { 0 };
+        let (shadow, log) = (rule.rule.is_shadow(), log::BlockLog::default());
+        Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), check, log }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> Result<(), Refusal> {
+        if self.needs & !traits != 0 {
+            return Ok(());
+        }
+        let result = match &self.check {
+            Check::Flow(check) => check.check(call, seat),
+            Check::Degrade(breaker) => breaker.check(seat),
+            _ => self.check_other(call, seat),
+        };
+        if self.rule.as_ref().is_some_and(|rule| !rule.is_met()) && result != Ok(Verdict::Skipped) {
+            self.meet();
+        }
+        result.map(drop)
+    }
+
+    /// Apart, so that the commonest checks stay small enough to inline.
+    #[inline(never)]
+    fn check_other(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        match &self.check {
+            Check::Authority(check) => check.check(call),
+            Check::System(check) => check.check(seat),
+            Check::Gateway(check) => check.check(call, seat),
+            Check::ParamFlow(check) => check.check(call, seat),
+            Check::Flow(check) => check.check(call, seat),
+            Check::Degrade(breaker) => breaker.check(seat),
+            Check::Custom(slot) => slot.clone().check(call, seat),
+        }
+    }
+
+    #[cold]
+    fn meet(&self) {
+        self.rule.iter().for_each(|rule| rule.meet());
+        if let Check::Flow(check) = &self.check {
+            check.covered().iter().for_each(|rule| rule.meet());
+        }
+    }
+
+    /// Whether the step needs to hear of the end of a call for which it holds something.
+    fn exits(&self) -> bool {
+        match &self.check {
+            Check::System(check) => check.exits(),
+            Check::Gateway(check) => check.limiter.is_concurrency(),
+            Check::ParamFlow(check) => check.limiter.is_concurrency(),
+            Check::Flow(check) => check.is_concurrency(),
+            Check::Degrade(_) => true,
+            Check::Authority(_) | Check::Custom(_) => false,
+        }
+    }
+
+    /// Hands back what was reserved for a call that will not run.
+    pub(crate) fn undo(&self, lane: &Lane, hold: Hold, units: u32) {
+        match &self.check {
+            Check::System(check) => check.give_back(hold, units),
+            Check::Gateway(check) => hold.give_back(&check.limiter, units),
+            Check::ParamFlow(check) => hold.give_back(&check.limiter, units),
+            Check::Flow(check) => check.give_back(hold, units),
+            Check::Degrade(breaker) => breaker.undo(lane, hold),
+            Check::Authority(_) | Check::Custom(_) => {}
+        }
+    }
+
+    /// The call for which something of its own is held has started.
+    pub(crate) fn start(&self, lane: &Lane) {
+        if let Check::Degrade(breaker) = &self.check {
+            breaker.announce(&lane.engine, &lane.node);
+        }
+    }
+
+    /// The call's outcome is known.
+    #[inline]
+    pub(crate) fn complete(&self, lane: &Lane, hold: Hold, now: Nanos, exit: &Exit, units: u32) {
+        match &self.check {
+            Check::Degrade(breaker) => breaker.complete(lane, hold, now, exit),
+            Check::System(check) => check.complete(now, exit, units),
+            _ => {}
+        }
+    }
+
+    /// The call is over. Only concurrency is held this long, and it goes back the same way as for a call that never ran.
+    #[inline]
+    pub(crate) fn release(&self, lane: &Lane, hold: Hold, units: u32) {
+        match &self.check {
+            Check::Flow(check) => check.give_back(hold, units),
+            Check::Degrade(_) => {}
+            _ => self.undo(lane, hold, units),
+        }
+    }
+
+    /// The values that a keyed step has refused most lately.
+    pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+        let limiter = match &self.check {
+            Check::Gateway(check) => Some(&check.limiter),
+            Check::ParamFlow(check) => Some(&check.limiter),
+            Check::Flow(check) => check.per_origin(),
+            _ => None,
+        };
+        limiter.map(|limiter| limiter.most_refused(now)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,50 @@
+//! The param flow slot: a limit for each value of an argument.
+
+use super::{Check, Seat, Stage, Step, Verdict, chain::Source};
+use crate::{
+    BlockKind, CallInfo, Refusal,
+    engine::Engine,
+    key::{Key, KeyMap, named_keys},
+    limit::{Concurrency, Keyed, KeyedLimiter, Pace, TokenBucket},
+    rules::{Grade, KeyedLimit, ParamFlowRule},
+};
+
+#[derive(Clone)]
+pub(super) struct ParamCheck {
+    index: isize,
+    pub(super) limiter: KeyedLimiter,
+}
+
+pub(super) fn step(engine: &Engine, rule: &ParamFlowRule, source: Source<'_>) -> Step {
+    let previous = if let Some(Check::ParamFlow(check)) = source.previous { Some(&check.limiter) } else { None };
+    let check = ParamCheck { index: rule.index as isize, limiter: limiter(engine, &rule.limit, previous) };
+    Step::new(Stage::ParamFlow, BlockKind::ParamFlow, source.loaded, Check::ParamFlow(check))
+}
+
+pub(super) fn limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
+    fn items<C>(limit: &KeyedLimit, control: impl Fn(u64) -> C) -> KeyMap<C> {
+        let keys = limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)));
+        keys.map(|(key, count)| (key, control(count))).collect()
+    }
+    macro_rules! keyed {
+        ($sort:ident, $control:expr) => {{
+            let previous = if let Some(KeyedLimiter::$sort(previous)) = previous { Some(previous) } else { None };
+            KeyedLimiter::$sort(Keyed::new($control(limit.count), items(limit, $control), previous, &engine.keyed_cap))
+        }};
+    }
+    match (limit.grade, limit.pace) {
+        (Grade::Concurrency, _) => keyed!(Concurrency, Concurrency::ignoring_batches),
+        (Grade::Qps, Some(max_wait)) => keyed!(Pace, |count| Pace::param(count, limit.interval, max_wait)),
+        (Grade::Qps, None) => keyed!(TokenBucket, |count| TokenBucket::new(count, limit.burst, limit.interval)),
+    }
+}
+
+impl ParamCheck {
+    pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        let args = call.args();
+        let index = usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index));
+        let Some(arg) = index.and_then(|index| args.get(index)) else { return Ok(Verdict::Skipped) };
+        arg.try_for_each(&mut |value| seat.take_keyed(&self.limiter, Key::of(value), value))?;
+        Ok(Verdict::Admitted)
+    }
+}

@@ -1,0 +1,243 @@
+//! Reading the node tree. A reading takes one resource's lock at a time, which calls need twice a second at most.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::atomic::Ordering,
+    time::Duration,
+};
+
+use smol_str::SmolStr;
+
+use crate::{
+    BlockKind, Counts, Latency, NodeStats, Resource, Sentinel,
+    clock::SECOND,
+    engine::Node,
+    rules::Rule,
+    stats::{Label, Totals},
+};
+
+/// All the statistics of one resource, from [`Resource::snapshot`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ResourceSnapshot {
+    /// All its calls.
+    pub stats: NodeStats,
+    /// Those that were inbound.
+    pub inbound: NodeStats,
+    /// The calls whose origin was beyond the cap, and so has no statistics of its own.
+    pub origin_overflows: u64,
+    totals: Totals,
+}
+
+impl ResourceSnapshot {
+    /// The calls that rules of `kind` have ever refused.
+    pub fn blocked_by(&self, kind: BlockKind) -> u64 {
+        self.totals.blocked[kind as usize]
+    }
+
+    /// The calls that shadow rules of `kind` would have refused.
+    pub fn would_block(&self, kind: BlockKind) -> u64 {
+        self.totals.would_block[kind as usize]
+    }
+
+    /// The response times of all its completed calls.
+    pub fn latency(&self) -> &Latency {
+        &self.totals.latency
+    }
+}
+
+/// A node of the call tree, from [`Sentinel::call_tree`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TreeNode {
+    /// `machine-root` at the top, an entrance below it, and resources below that.
+    pub name: String,
+    /// A resource's calls through this entrance. For the root and an entrance, the sum of the children.
+    pub stats: NodeStats,
+    /// By name. A resource is shown under the one from which it was first entered.
+    pub children: Vec<TreeNode>,
+}
+
+/// A rule in force, and what it has seen.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RuleStatus {
+    /// The rule.
+    pub rule: Rule,
+    /// Whether it has applied to any call since it was loaded.
+    pub met: bool,
+    /// The calls that it would have refused, if it is a shadow rule.
+    pub would_block: u64,
+}
+
+/// The values or origins that one rule has refused most, from [`Resource::hot_keys`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HotKeys {
+    /// The rule.
+    pub rule: Rule,
+    /// Each value with its refusals, most first. A count is halved each minute, and may be too low in a flood.
+    pub keys: Vec<(String, u64)>,
+}
+
+/// Signs that a [`Sentinel`] needs attention. Each is a count since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Rule reloads that failed, and so left the old rules in force.
+    pub reload_failures: u64,
+    /// Look-ups of a resource name that was beyond the cap.
+    pub resource_overflows: u64,
+    /// Origins or values whose state was forgotten because a rule had too many.
+    pub key_evictions: u64,
+}
+
+impl Resource {
+    /// The statistics of all its calls.
+    pub fn stats(&self) -> NodeStats {
+        self.snapshot().stats
+    }
+
+    /// Its statistics in full.
+    pub fn snapshot(&self) -> ResourceSnapshot {
+        let summary = self.current_node().stats.summary(self.sentinel.clock().nanos());
+        let (stats, inbound, totals) = (summary.all, summary.inbound, summary.totals);
+        ResourceSnapshot { stats, inbound, origin_overflows: summary.unlisted_origins, totals }
+    }
+
+    /// The statistics of each origin. Those beyond the cap are `__overflow__`.
+    pub fn origins(&self) -> BTreeMap<String, NodeStats> {
+        by_name(self.current_node().stats.origins(self.sentinel.clock().nanos()))
+    }
+
+    /// The statistics of its calls through each entrance.
+    pub fn entrances(&self) -> BTreeMap<String, NodeStats> {
+        by_name(self.current_node().stats.entrances(self.sentinel.clock().nanos()))
+    }
+
+    /// Each second of the last minute, with its start since the Unix epoch. The last is still in progress.
+    pub fn history(&self) -> Vec<(Duration, Counts)> {
+        self.sentinel.history_of(&[self.current_node()], false)
+    }
+
+    /// The most-refused values of each of its keyed rules that has refused any lately.
+    pub fn hot_keys(&self) -> Vec<HotKeys> {
+        let (chain, now) = (self.chain(), self.sentinel.clock().nanos());
+        let steps = chain.steps.iter().map(|step| (step, step.most_refused(now))).filter(|(_, keys)| !keys.is_empty());
+        steps.filter_map(|(step, keys)| Some(HotKeys { rule: step.rule.as_ref()?.rule.clone(), keys })).collect()
+    }
+}
+
+fn by_name(nodes: Vec<(Label, NodeStats)>) -> BTreeMap<String, NodeStats> {
+    let mut merged = BTreeMap::<String, NodeStats>::new();
+    nodes.into_iter().for_each(|(label, stats)| *merged.entry(label.name.into()).or_default() += stats);
+    merged
+}
+
+impl Sentinel {
+    /// Every resource that has been looked up, by name.
+    pub fn resources(&self) -> Vec<Resource> {
+        let mut nodes = self.engine.registry.nodes();
+        nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        nodes.into_iter().map(|node| Resource::new(self, node.clone(), &node.name)).collect()
+    }
+
+    /// The resource `name`, if it has been looked up. Unlike [`resource`](Self::resource), this makes nothing.
+    pub fn find_resource(&self, name: &str) -> Option<Resource> {
+        Some(Resource::new(self, self.engine.registry.find(name)?, name))
+    }
+
+    /// The statistics of all inbound calls.
+    pub fn inbound_stats(&self) -> NodeStats {
+        let now = self.clock().nanos();
+        self.engine.registry.nodes().iter().map(|node| node.stats.summary(now).inbound).sum()
+    }
+
+    /// Each second of the last minute for all inbound calls, as in [`Resource::history`].
+    pub fn inbound_history(&self) -> Vec<(Duration, Counts)> {
+        self.history_of(&self.engine.registry.nodes(), true)
+    }
+
+    fn history_of(&self, nodes: &[std::sync::Arc<Node>], inbound_only: bool) -> Vec<(Duration, Counts)> {
+        let mut seconds = [Counts::default(); 60];
+        let first = (self.clock().nanos() / SECOND).saturating_sub(59);
+        nodes.iter().for_each(|node| node.stats.add_history(first, inbound_only, &mut seconds));
+        (first..).map(Duration::from_secs).zip(seconds).collect()
+    }
+
+    /// The root, its entrances, and the resources that were called through each.
+    pub fn call_tree(&self) -> TreeNode {
+        let now = self.clock().nanos();
+        let mut entrances = BTreeMap::<SmolStr, Called>::new();
+        for node in self.engine.registry.nodes() {
+            for (label, stats) in node.stats.entrances(now) {
+                let called = entrances.entry(label.name).or_default();
+                called.entry(node.name.clone()).or_insert((label.parent, NodeStats::default())).1 += stats;
+            }
+        }
+        let entrances = entrances.into_iter().map(|(name, called)| TreeNode::sum(&name, nest(called)));
+        TreeNode::sum("machine-root", entrances.collect())
+    }
+
+    /// Every rule in force, with what it has seen.
+    pub fn rule_statuses(&self) -> Vec<RuleStatus> {
+        let book = self.engine.book.load_full();
+        let called = |name| self.engine.registry.find(name).is_some_and(|node| node.stats.has_been_called());
+        let any_inbound = book.system.iter().filter_map(|step| step.rule.as_ref()).any(|rule| rule.is_met());
+        let statuses = book.all.iter().map(|loaded| {
+            let met = match &loaded.rule {
+                Rule::ApiGroup(group) => called(&group.name),
+                Rule::System(_) => any_inbound,
+                _ => loaded.is_met(),
+            };
+            RuleStatus { rule: loaded.rule.clone(), met, would_block: loaded.would_block.get() }
+        });
+        statuses.collect()
+    }
+
+    /// The rules that have not applied to any call since they were loaded. A mistyped resource protects nothing.
+    pub fn unmet_rules(&self) -> Vec<Rule> {
+        self.rule_statuses().into_iter().filter(|status| !status.met).map(|status| status.rule).collect()
+    }
+
+    /// Counts of failed reloads and of caps that were reached.
+    pub fn health(&self) -> Health {
+        Health {
+            reload_failures: self.engine.reload_failures.load(Ordering::Relaxed),
+            resource_overflows: self.engine.registry.overflows.get(),
+            key_evictions: self.engine.keyed_cap.evictions.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// The resources of one entrance, each with its parent.
+type Called = BTreeMap<SmolStr, (Option<SmolStr>, NodeStats)>;
+
+impl TreeNode {
+    fn sum(name: &str, children: Vec<Self>) -> Self {
+        Self { name: name.into(), stats: children.iter().map(|child| child.stats).sum(), children }
+    }
+}
+
+/// Puts each resource under its parent. One whose parent is missing, or is also its descendant, goes at the top.
+fn nest(mut called: Called) -> Vec<TreeNode> {
+    /// Anything deeper starts again at the top, so that neither this nor a reader overflows its stack.
+    const MAX_DEPTH: usize = 64;
+
+    fn take(name: &SmolStr, depth: usize, called: &mut Called, under: &HashMap<SmolStr, Vec<SmolStr>>) -> Option<TreeNode> {
+        let (_, stats) = called.remove(name)?;
+        let children = under.get(name).into_iter().flatten().filter(|_| depth < MAX_DEPTH);
+        let children = children.filter_map(|child| take(child, depth + 1, called, under)).collect();
+        Some(TreeNode { name: name.to_string(), stats, children })
+    }
+
+    let (mut tops, mut under) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for (name, (parent, _)) in &called {
+        match parent.as_ref().filter(|parent| called.contains_key(*parent)) {
+            Some(parent) => under.entry(parent.clone()).or_default().push(name.clone()),
+            None => tops.push(name.clone()),
+        }
+    }
+    tops.extend(called.keys().cloned());
+    tops.iter().filter_map(|name| take(name, 0, &mut called, &under)).collect()
+}

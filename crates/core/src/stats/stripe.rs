@@ -1,0 +1,158 @@
+//! One thread's side of a resource's statistics.
+
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use super::{
+    Event, Label, Stats,
+    node::{Axis, Joined, RowSet},
+    tally::Tally,
+};
+use crate::{Origin, clock::Nanos, key::Key, leap_array::Span};
+
+/// The nodes that a call counts on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RowKeys {
+    /// The entrance's key, with the lowest bit set for an inbound call.
+    entrance: u64,
+    /// Zero without an origin.
+    origin: u64,
+}
+
+impl RowKeys {
+    #[inline]
+    pub(crate) fn new(entrance: Key, inbound: bool, origin: Option<&Origin>) -> Self {
+        Self { entrance: entrance.get() & !1 | u64::from(inbound), origin: origin.map_or(0, |origin| origin.key.get()) }
+    }
+
+    pub(crate) fn is_inbound(self) -> bool {
+        self.entrance & 1 == 1
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Stripe {
+    bucket: u64,
+    bucket_end: Nanos,
+    entrances: Rows,
+    origins: Rows,
+}
+
+#[derive(Debug, Default)]
+struct Rows {
+    /// Most resources have one entrance, which is found here without a look-up.
+    first: Option<Row>,
+    rest: HashTable<Row>,
+    /// The keys that have a node, once there is room for no more. A flood of others then takes no lock.
+    listed: Option<Arc<RowSet>>,
+}
+
+#[derive(Debug)]
+struct Row {
+    key: u64,
+    tally: Arc<Tally>,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn get(&self, key: u64) -> Option<&Tally> {
+        match &self.first {
+            Some(row) if row.key == key => Some(&row.tally),
+            _ => self.rest.find(key, |row| row.key == key).map(|row| &*row.tally),
+        }
+    }
+
+    /// Makes sure of a row for `key`, or else for the overflow, and returns the key of that row.
+    fn open(&mut self, stats: &Stats, axis: Axis, key: u64, bucket: u64, label: &dyn Fn() -> Option<Label>) -> u64 {
+        if self.get(key).is_some() {
+            return key;
+        }
+        match stats.join(axis, key, bucket, label) {
+            Joined::Row(tally) if self.first.is_none() => self.first = Some(Row { key, tally }),
+            Joined::Row(tally) => drop(self.rest.insert_unique(key, Row { key, tally }, |row| row.key)),
+            Joined::Full(listed) => {
+                self.listed = listed.or(self.listed.take());
+                return self.open(stats, axis, axis.overflow(key), bucket, label);
+            }
+        }
+        key
+    }
+
+    /// `key`, or that of the overflow row if it is already known to have no node.
+    #[inline]
+    fn listed_key(&self, axis: Axis, key: u64) -> u64 {
+        match &self.listed {
+            Some(listed) if !listed.contains(&key) => axis.overflow(key),
+            _ => key,
+        }
+    }
+
+    /// Folds every row. Without a `next` bucket, or if it has been quiet, a row is closed.
+    fn fold(&mut self, stats: &Stats, axis: Axis, next: Option<u64>) {
+        if self.first.is_some() || !self.rest.is_empty() {
+            let mut nodes = stats.lock();
+            self.first.take_if(|row| !nodes.fold(axis, row.key, &row.tally, next));
+            self.rest.retain(|row| nodes.fold(axis, row.key, &row.tally, next));
+        }
+        if self.rest.is_empty() {
+            self.rest = HashTable::new();
+        }
+        self.listed = None;
+    }
+}
+
+impl Stripe {
+    /// Records an event if that needs no lock, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn try_record(&self, now: Nanos, keys: &mut RowKeys, event: Event, units: u32) -> bool {
+        let Some(entrance) = self.entrances.get(keys.entrance).filter(|_| now < self.bucket_end) else { return false };
+        if keys.origin != 0 {
+            let Some(origin) = self.origin(&mut keys.origin, event) else { return false };
+            origin.record(event, units.into());
+        }
+        entrance.record(event, units.into());
+        true
+    }
+
+    fn origin(&self, key: &mut u64, event: Event) -> Option<&Tally> {
+        self.origins.get(*key).or_else(|| {
+            // A call must end on the node that it started on.
+            if !matches!(event, Event::Complete { .. } | Event::Release) {
+                *key = self.origins.listed_key(Axis::Origin, *key);
+            }
+            self.origins.get(*key)
+        })
+    }
+
+    /// Turns the bucket over and opens rows as needed, after which [`try_record`](Self::try_record) succeeds.
+    pub(crate) fn prepare(
+        &mut self,
+        stats: &Stats,
+        now: Nanos,
+        keys: &mut RowKeys,
+        entrance: &dyn Fn() -> Option<Label>,
+        origin: Option<&Origin>,
+    ) {
+        if now >= self.bucket_end {
+            self.bucket = Span::SECOND.bucket(now);
+            self.bucket_end = Span::SECOND.start(self.bucket + 1);
+            self.fold(stats, Some(self.bucket));
+        }
+        keys.entrance = self.entrances.open(stats, Axis::Entrance, keys.entrance, self.bucket, entrance);
+        if let Some(origin) = origin {
+            let label = || Some(Label::new(origin.label(), None));
+            keys.origin = self.origins.open(stats, Axis::Origin, keys.origin, self.bucket, &label);
+        }
+    }
+
+    /// Folds what is left, before the stripe is dropped.
+    pub(crate) fn close(&mut self, stats: &Stats) {
+        self.fold(stats, None);
+    }
+
+    fn fold(&mut self, stats: &Stats, next: Option<u64>) {
+        self.entrances.fold(stats, Axis::Entrance, next);
+        self.origins.fold(stats, Axis::Origin, next);
+    }
+}
