@@ -144,7 +144,8 @@ macro_rules! copied {
 
 copied!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |n| itoa::Buffer::new().format(n).into());
 copied!(bool, char, f32, f64 => |value| value.to_smolstr());
-copied!(IpAddr, Ipv4Addr, Ipv6Addr => |address| address_text(IpAddr::from(address)));
+copied!(IpAddr => |address| address_text(address));
+copied!(Ipv4Addr, Ipv6Addr => |address| address_text(address.into()));
 
 macro_rules! forwarded {
     ($(impl$(<$param:ident>)? for $ty:ty;)*) => {$(

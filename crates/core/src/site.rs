@@ -28,7 +28,8 @@ impl Site {
     /// A call on the `Sentinel` of the enclosing context, or else the global one. `name` must always give one name.
     #[inline]
     pub fn call<'a>(&self, name: impl Fn() -> &'static str) -> Call<'a> {
-        let cached = Context::with(|context| context.engine().map(|engine| self.cached(engine).ok_or_else(|| engine.clone())));
+        let cached =
+            Context::with(|context| context.engine().map(|engine| self.cached(engine).ok_or_else(|| engine.clone())));
         Call::new(match cached {
             Some(Ok(lane)) => lane,
             Some(Err(engine)) => self.resolve(&engine, name()),

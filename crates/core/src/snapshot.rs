@@ -224,7 +224,12 @@ fn nest(mut called: Called) -> Vec<TreeNode> {
     /// Anything deeper starts again at the top, so that neither this nor a reader overflows its stack.
     const MAX_DEPTH: usize = 64;
 
-    fn take(name: &SmolStr, depth: usize, called: &mut Called, under: &HashMap<SmolStr, Vec<SmolStr>>) -> Option<TreeNode> {
+    fn take(
+        name: &SmolStr,
+        depth: usize,
+        called: &mut Called,
+        under: &HashMap<SmolStr, Vec<SmolStr>>,
+    ) -> Option<TreeNode> {
         let (_, stats) = called.remove(name)?;
         let children = under.get(name).into_iter().flatten().filter(|_| depth < MAX_DEPTH);
         let children = children.filter_map(|child| take(child, depth + 1, called, under)).collect();

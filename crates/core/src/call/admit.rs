@@ -129,7 +129,12 @@ impl Entry {
     }
 
     #[inline(never)]
-    fn reserve_also(&mut self, details: &Details<'_>, progress: &mut Progress, whence: &Whence<'_>) -> Result<(), Blocked> {
+    fn reserve_also(
+        &mut self,
+        details: &Details<'_>,
+        progress: &mut Progress,
+        whence: &Whence<'_>,
+    ) -> Result<(), Blocked> {
         let Ask { now, units, prioritized, .. } = progress.ask;
         let primary = self.lane().clone();
         let beside = Whence::Beside(&primary, whence);
@@ -232,7 +237,13 @@ impl Entry {
 
 /// Reports that a shadow rule would have refused a call.
 #[inline(never)]
-pub(super) fn report_shadow(blocked: &Blocked, call: &CallInfo<'_>, now: Nanos, mut rows: RowKeys, whence: &Whence<'_>) {
+pub(super) fn report_shadow(
+    blocked: &Blocked,
+    call: &CallInfo<'_>,
+    now: Nanos,
+    mut rows: RowKeys,
+    whence: &Whence<'_>,
+) {
     let (lane, step, event) = (&blocked.lane, blocked.step(), Event::WouldBlock(blocked.kind()));
     if !lane.try_record(now, &mut rows, event, call.units) {
         lane.record(now, &mut rows, event, call.units, &|| whence.label(lane), call.origin);

@@ -220,7 +220,8 @@ impl Entry {
     fn end(&mut self, now: Nanos, outcome: Outcome, release: bool) {
         self.respond(now);
         let (completes, exit) = (self.phase == Phase::Responded, Exit { outcome, rt: self.since });
-        let event = if completes { Event::Complete { outcome, rt: exit.rt, released: release } } else { Event::Release };
+        let event =
+            if completes { Event::Complete { outcome, rt: exit.rt, released: release } } else { Event::Release };
         self.record(now, event, &Whence::Known(None));
         self.phase = if release { Phase::Over } else { Phase::Completed };
         if !self.holds.is_empty() {
@@ -295,6 +296,9 @@ impl Drop for Entry {
 
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Entry").field("resource", &self.resource()).field("origin", &self.origin()).finish_non_exhaustive()
+        f.debug_struct("Entry")
+            .field("resource", &self.resource())
+            .field("origin", &self.origin())
+            .finish_non_exhaustive()
     }
 }

@@ -88,7 +88,13 @@ impl Future for Waiting {
             let refuser = entry.members().nth(member).expect("a gate belongs to one of the call's names");
             let lane = refuser.lane();
             if lane.chain.steps[step].shadow {
-                report_shadow(&Blocked::new(lane.clone(), step, refusal), &refuser.info(lane), now, refuser.rows, whence);
+                report_shadow(
+                    &Blocked::new(lane.clone(), step, refusal),
+                    &refuser.info(lane),
+                    now,
+                    refuser.rows,
+                    whence,
+                );
                 continue;
             }
             let blocked = entry.refuse_at(now, member, step, refusal, whence);

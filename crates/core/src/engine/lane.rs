@@ -61,7 +61,8 @@ impl Table {
     /// Runs a fast path, which gives up if the thread has nothing for the node or is shutting down.
     #[inline(always)]
     fn try_local<R>(number: u32, visit: impl FnOnce(&mut Local) -> Option<R>) -> Option<R> {
-        let visit = |table: &RefCell<Self>| visit(table.try_borrow_mut().ok()?.locals.get_mut(number as usize)?.as_mut()?);
+        let visit =
+            |table: &RefCell<Self>| visit(table.try_borrow_mut().ok()?.locals.get_mut(number as usize)?.as_mut()?);
         TABLE.try_with(visit).ok()?
     }
 

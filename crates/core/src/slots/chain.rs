@@ -28,7 +28,8 @@ pub(super) struct Source<'a> {
 impl Chain {
     pub(crate) fn compile(engine: &Engine, book: &RuleBook, node: &Node, old: Option<&Arc<Self>>) -> Arc<Self> {
         let (own, readers) = rules_of(book, node);
-        let sources = own.iter().chain(&readers).copied().chain(book.system.iter().filter_map(|step| step.rule.as_ref()));
+        let sources =
+            own.iter().chain(&readers).copied().chain(book.system.iter().filter_map(|step| step.rule.as_ref()));
         if let Some(old) = old.filter(|old| old.sources.iter().map(Arc::as_ptr).eq(sources.clone().map(Arc::as_ptr))) {
             return old.clone();
         }
@@ -75,7 +76,9 @@ impl Chain {
     }
 
     fn breakers(&self) -> impl Iterator<Item = &Arc<degrade::Breaker>> {
-        self.steps.iter().filter_map(|step| if let Check::Degrade(breaker) = &step.check { Some(breaker) } else { None })
+        self.steps
+            .iter()
+            .filter_map(|step| if let Check::Degrade(breaker) = &step.check { Some(breaker) } else { None })
     }
 
     pub(crate) fn circuit_breakers(&self, engine: &Arc<Engine>, node: &Arc<Node>) -> Vec<CircuitBreaker> {

@@ -81,7 +81,22 @@ impl Sum for NodeStats {
 
 const BOUNDS: [Nanos; 14] = {
     const MS: Nanos = MILLISECOND;
-    [MS / 2, MS, 5 * MS / 2, 5 * MS, 10 * MS, 25 * MS, 50 * MS, 100 * MS, 250 * MS, 500 * MS, 1000 * MS, 2500 * MS, 5000 * MS, 10_000 * MS]
+    [
+        MS / 2,
+        MS,
+        5 * MS / 2,
+        5 * MS,
+        10 * MS,
+        25 * MS,
+        50 * MS,
+        100 * MS,
+        250 * MS,
+        500 * MS,
+        1000 * MS,
+        2500 * MS,
+        5000 * MS,
+        10_000 * MS,
+    ]
 };
 
 /// A histogram of the response times of all the completed calls of a resource.

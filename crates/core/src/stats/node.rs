@@ -163,7 +163,8 @@ impl Table {
     /// The table's keys, if it is full. Origins that have been idle for a minute make way, at most once a bucket.
     fn full(&mut self, axis: Axis, cap: usize, bucket: u64) -> Option<Arc<RowSet>> {
         if self.nodes.len() >= cap && self.full.as_ref().is_none_or(|(checked, _)| *checked < bucket) {
-            self.nodes.retain(|node| axis == Axis::Entrance || node.key == Key::OVERFLOW.get() || !node.is_idle(bucket));
+            self.nodes
+                .retain(|node| axis == Axis::Entrance || node.key == Key::OVERFLOW.get() || !node.is_idle(bucket));
             self.full = Some((bucket, Arc::new(self.nodes.iter().map(|node| node.key).collect())));
         }
         if self.nodes.len() < cap {

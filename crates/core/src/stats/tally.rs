@@ -13,7 +13,11 @@ pub(crate) enum Event {
     /// A shadow rule would have refused it.
     WouldBlock(BlockKind),
     /// Its outcome is known. It may stay in flight, as a streamed response does.
-    Complete { outcome: Outcome, rt: Nanos, released: bool },
+    Complete {
+        outcome: Outcome,
+        rt: Nanos,
+        released: bool,
+    },
     Release,
 }
 

@@ -69,9 +69,15 @@ impl Settings {
 pub(super) enum Phase {
     #[default]
     Closed,
-    Open { retry_at: Nanos },
+    Open {
+        retry_at: Nanos,
+    },
     /// `running` holds each probe's number and deadline.
-    HalfOpen { retry_at: Nanos, running: Vec<(u64, Nanos)>, succeeded: usize },
+    HalfOpen {
+        retry_at: Nanos,
+        running: Vec<(u64, Nanos)>,
+        succeeded: usize,
+    },
     ForcedOpen,
     ForcedClosed,
 }
@@ -104,7 +110,10 @@ pub(super) enum Door {
     /// The next call may be a probe.
     Ajar,
     /// No call passes before `until`. Unless that is `certain`, one may not pass then either, or may sooner.
-    Shut { until: Nanos, certain: bool },
+    Shut {
+        until: Nanos,
+        certain: bool,
+    },
 }
 
 #[derive(Debug, Default)]

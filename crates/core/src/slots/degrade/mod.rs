@@ -54,7 +54,11 @@ pub(super) fn step(rule: &DegradeRule, source: Source<'_>) -> Step {
         Arc::new(breaker)
     });
     let step = |stage| Step::new(stage, BlockKind::Degrade, source.loaded, Check::Degrade(breaker));
-    if rule.is_default() { Step { needs: traits::PRIMARY, ..step(Stage::DefaultDegrade) } } else { step(Stage::Degrade) }
+    if rule.is_default() {
+        Step { needs: traits::PRIMARY, ..step(Stage::DefaultDegrade) }
+    } else {
+        step(Stage::Degrade)
+    }
 }
 
 impl Breaker {
@@ -62,7 +66,9 @@ impl Breaker {
     pub(super) fn check(&self, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
         match self.door.load(Ordering::Acquire) {
             0 => seat.hold_plain(),
-            door if seat.ask.now < door & !1 => return Err(Refusal::until((door & 1 == 0).then_some(door), seat.ask.now)),
+            door if seat.ask.now < door & !1 => {
+                return Err(Refusal::until((door & 1 == 0).then_some(door), seat.ask.now));
+            }
             _ => self.probe(seat)?,
         }
         Ok(Verdict::Admitted)
@@ -155,8 +161,14 @@ impl Breaker {
         }
         while let Some(change) = inner.circuit.changes.pop_front() {
             drop(inner);
-            BreakerEvent { resource: &node.name, rule: &self.rule, from: change.from, to: change.to, forced: change.forced }
-                .publish(engine);
+            BreakerEvent {
+                resource: &node.name,
+                rule: &self.rule,
+                from: change.from,
+                to: change.to,
+                forced: change.forced,
+            }
+            .publish(engine);
             inner = self.inner.lock();
         }
         inner.announcing = false;
