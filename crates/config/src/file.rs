@@ -15,6 +15,16 @@ use tower_sentinel_core::rules::{
 use crate::{Format, sole};
 
 /// A JSON, YAML or TOML file of rules, to read once or to watch.
+///
+/// ```no_run
+/// use tower_sentinel_config::RuleFile;
+/// use tower_sentinel_core::{Sentinel, rules::{RuleError, RuleKind}};
+///
+/// async fn watch_rules(sentinel: &Sentinel) -> Result<(), RuleError> {
+///     RuleFile::new("flow-rules.json").kind(RuleKind::Flow).watch(sentinel).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RuleFile {
     pub(crate) path: PathBuf,

@@ -134,6 +134,10 @@ fn yaml_options() -> serde_saphyr::Options {
 }
 
 fn read_toml(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
+    // This parser builds its whole tree before the cap on values can apply. Each separator stands for one or more.
+    if text.bytes().filter(|byte| b",=.[".contains(byte)).count() > MAX_VALUES {
+        return Err(RuleError::new(format!("more than {MAX_VALUES} keys and values")));
+    }
     let lines = LazyCell::new(|| Lines::new(text));
     let invalid = |error: toml::de::Error| {
         let line = error.span().map(|span| lines.at(span.start));

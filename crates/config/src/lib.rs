@@ -7,6 +7,7 @@
 //! Sources run on tokio, and keep tokio's time.
 
 mod file;
+mod follow;
 mod format;
 mod sink;
 #[cfg(feature = "http")]
@@ -14,6 +15,7 @@ mod url;
 mod watch;
 
 pub use file::RuleFile;
+pub use follow::{Following, follow};
 pub use format::Format;
 pub use sink::{RuleSink, WritableFile};
 #[cfg(feature = "http")]

@@ -7,12 +7,13 @@ use reqwest::{
     Client, Response, StatusCode, Url,
     header::{CONTENT_TYPE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_NONE_MATCH},
 };
+use tower_sentinel_core::Sentinel;
 use tower_sentinel_core::rules::{
     RuleError, RuleKind, Rules,
     format::{Reading, check_size},
 };
 
-use crate::{Format, read_from, sole, unblocked};
+use crate::{Following, Format, follow, read_from, sole, unblocked};
 
 /// A URL that answers `GET` with rules. `https` needs the `https` feature.
 #[derive(Clone)]
@@ -78,8 +79,13 @@ impl RuleUrl {
         Ok(self)
     }
 
+    /// Loads the rules now, and again after each change. See [`follow`] for how failures are handled.
+    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Following, RuleError> {
+        follow(sentinel, &self.kinds, self.changes()).await
+    }
+
     /// The URL as a source: its rules now, and again each time that the answer changes.
-    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + 'static {
+    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
         // A redirect would carry the headers to another host.
         let client = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(self.timeout).build();
         let poller = Poller { source: self.clone(), client: client.map_err(failed), last: None };

@@ -8,17 +8,23 @@ use std::{
 
 use futures::{Stream, stream};
 use tokio::time::{Instant, sleep};
+use tower_sentinel_core::Sentinel;
 use tower_sentinel_core::rules::{RuleError, Rules, format::Reading};
 
-use crate::{RuleFile, unblocked};
+use crate::{Following, RuleFile, follow, unblocked};
 
 const POLL: Duration = Duration::from_millis(200);
 /// The coarsest step of file times. Within it, a file can change again and keep its stamp.
 const STAMP_STEP: Duration = Duration::from_secs(3);
 
 impl RuleFile {
+    /// Loads the rules now, and again after each change. See [`follow`] for how failures are handled.
+    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Following, RuleError> {
+        follow(sentinel, &self.kinds, self.changes()).await
+    }
+
     /// The file as a source: its rules now, and again each time that it has changed and then settled.
-    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + 'static {
+    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
         let watcher = Watcher { file: Arc::new(self.clone()), seen: None };
         stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
     }
