@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::Deref,
     sync::atomic::Ordering,
     time::Duration,
 };
@@ -11,7 +12,7 @@ use smol_str::SmolStr;
 use crate::{
     BlockKind, Counts, Latency, NodeStats, Resource, Sentinel,
     clock::SECOND,
-    engine::Node,
+    engine::{Loaded, Node},
     rules::Rule,
     stats::{Label, Totals},
 };
@@ -120,11 +121,26 @@ impl Resource {
         self.sentinel.history_of(&[self.current_node()], false)
     }
 
+    /// The rules that apply to it: by name, by pattern, as the default breaker, and the system's. None is copied.
+    pub fn rules(&self) -> Vec<impl Deref<Target = Rule> + use<>> {
+        self.chain().rules(self.name()).cloned().map(InForce).collect()
+    }
+
     /// The most-refused values of each of its keyed rules that has refused any lately.
     pub fn hot_keys(&self) -> Vec<HotKeys> {
         let (chain, now) = (self.chain(), self.sentinel.clock().nanos());
         let steps = chain.steps.iter().map(|step| (step, step.most_refused(now))).filter(|(_, keys)| !keys.is_empty());
         steps.filter_map(|(step, keys)| Some(HotKeys { rule: step.rule.as_ref()?.rule.clone(), keys })).collect()
+    }
+}
+
+struct InForce(std::sync::Arc<Loaded>);
+
+impl Deref for InForce {
+    type Target = Rule;
+
+    fn deref(&self) -> &Rule {
+        &self.0.rule
     }
 }
 

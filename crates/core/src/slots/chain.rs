@@ -75,6 +75,12 @@ impl Chain {
         self.steps.iter().any(|step| matches!(step.check, Check::ParamFlow(_) | Check::Custom(_)))
     }
 
+    /// The rules that can refuse calls of the resource `name`, which leaves out those that only measure it.
+    pub(crate) fn rules(&self, name: &str) -> impl Iterator<Item = &Arc<Loaded>> {
+        let only_reads = move |rule: &Rule| flow::reads(rule, name) && rule.resource() != Some(name);
+        self.sources.iter().filter(move |loaded| !only_reads(&loaded.rule))
+    }
+
     fn breakers(&self) -> impl Iterator<Item = &Arc<degrade::Breaker>> {
         self.steps
             .iter()

@@ -53,6 +53,8 @@ impl AddAssign for Counts {
 pub struct NodeStats {
     /// The current 500 ms bucket and the one before: the window that a QPS rule reads.
     pub second: Counts,
+    /// The last whole second of the clock, which makes its counts rates.
+    pub last_second: Counts,
     /// The current second and the 59 before.
     pub minute: Counts,
     /// Everything since the node was made.
@@ -64,6 +66,7 @@ pub struct NodeStats {
 impl AddAssign for NodeStats {
     fn add_assign(&mut self, other: Self) {
         self.second += other.second;
+        self.last_second += other.last_second;
         self.minute += other.minute;
         self.total += other.total;
         self.in_flight += other.in_flight;

@@ -133,8 +133,13 @@ impl StatNode {
         let mut stats = NodeStats { total: self.total, in_flight: self.in_flight(), ..NodeStats::default() };
         self.second.within(second.clone()).for_each(|counts| stats.second += *counts);
         self.minute.within(minute.clone()).for_each(|counts| stats.minute += *counts);
+        let is_last = |second| second + 1 == Span::MINUTE.bucket(now);
+        self.minute.iter().filter(|(second, _)| is_last(*second)).for_each(|(_, counts)| stats.last_second += *counts);
         for (bucket, counts) in self.unfolded() {
             stats.total += counts;
+            if is_last(second_of(bucket)) {
+                stats.last_second += counts;
+            }
             if second.contains(&bucket) {
                 stats.second += counts;
             }
