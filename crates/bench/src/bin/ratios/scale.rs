@@ -1,0 +1,143 @@
+//! How the cost of a call and the memory of a resource grow with the number of rules, resources, keys and threads.
+
+use std::{hint::black_box, time::Duration};
+
+use tower_sentinel::{
+    CallInfo, Listener, ManualClock, Refusal, Rules, Sentinel, Slot,
+    rules::{AuthorityRule, DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, SystemRule},
+};
+
+use crate::{
+    calls::{RESOURCE, keys, pick, sentinel},
+    peers::PLENTY,
+    table::verdict,
+    timing::{Work, compare},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) fn header() {
+    println!("\n| Nanoseconds of one core per call | 1 thread | 2 threads | 16 threads |\n|---|--:|--:|--:|");
+}
+
+pub(crate) fn line(name: &str, work: &Work) {
+    let [one, two, many] = [1, 2, 16].map(|threads| compare(threads, [work])[0]);
+    println!("| {name} | {one:.0} | {two:.0} | {many:.0} |");
+}
+
+fn inbound_call(sentinel: &Sentinel) -> Work {
+    let resource = sentinel.resource(RESOURCE);
+    Work::new(move |_| assert!(resource.call().inbound().try_enter().is_ok()))
+}
+
+pub(crate) fn resources() {
+    for count in [1, 100, 5000] {
+        let names = keys(count);
+        let sentinel = sentinel(names.iter().map(|name| FlowRule::qps(name, PLENTY)));
+        let handles: Vec<_> = names.iter().map(|name| sentinel.resource(name)).collect();
+        line(
+            &format!("{count} resources, by handle"),
+            &Work::new(move |i| assert!(pick(&handles, i).try_enter().is_ok())),
+        );
+        let by_name = Work::new(move |index| assert!(sentinel.call(pick::<String>(&names, index)).try_enter().is_ok()));
+        line(&format!("{count} resources, by name"), &by_name);
+    }
+    let patterns = sentinel((0..1000).map(|number| FlowRule::qps(format!("/v{number}/[a-z]+/\\d+"), PLENTY).regex()));
+    let names: Vec<_> = (0..1000).map(|number| format!("/v{number}/items/7")).collect();
+    line(
+        "1000 regex rules, by name",
+        &Work::new(move |i| assert!(patterns.call(pick::<String>(&names, i)).try_enter().is_ok())),
+    );
+}
+
+pub(crate) fn rules() {
+    for count in [0, 5, 20] {
+        let rule = |number: u32| match number % 4 {
+            0 | 1 => Rule::from(FlowRule::qps(RESOURCE, PLENTY).per(SECOND * (number + 1))),
+            2 => FlowRule::concurrency(RESOURCE, 1000 + number).into(),
+            _ => DegradeRule::error_count(RESOURCE, number, SECOND).into(),
+        };
+        line(&format!("{count} mixed rules on one resource"), &inbound_call(&sentinel((0..count).map(rule))));
+    }
+    let plain = || FlowRule::qps(RESOURCE, PLENTY);
+    let single: [(&str, Rule); 8] = [
+        ("Warm-up", plain().warm_up(10 * SECOND).into()),
+        ("Relate", plain().relate("other").into()),
+        ("Shadow rule that would refuse", FlowRule::qps(RESOURCE, 1).shadow().into()),
+        ("Deny list", AuthorityRule::deny(RESOURCE, ["bot"]).into()),
+        ("System QPS and concurrency", SystemRule::new().qps(PLENTY).max_thread(1000).into()),
+        ("System response time", SystemRule::new().avg_rt(SECOND).into()),
+        ("System load", SystemRule::new().load(1000).into()),
+        ("System CPU", SystemRule::new().cpu(1.0).into()),
+    ];
+    for (name, rule) in single {
+        line(name, &inbound_call(&sentinel([rule])));
+    }
+    let paced = sentinel([plain().pace(SECOND)]).resource(RESOURCE);
+    line("Pacing", &Work::new(move |_| drop(black_box(paced.call().admit()))));
+}
+
+struct Nothing;
+
+impl Listener for Nothing {}
+
+impl Slot for Nothing {
+    type Hold = ();
+
+    fn check(&self, _call: &CallInfo<'_>) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+pub(crate) fn extensions() {
+    line("A slot of one's own", &inbound_call(&Sentinel::builder().slot(0, Nothing).build()));
+    line("A listener", &inbound_call(&Sentinel::builder().listener(Nothing).build()));
+    let names = ["route", "service", "database"];
+    let sentinel = sentinel(names.map(|name| FlowRule::qps(name, PLENTY)));
+    let [route, service, database] = names.map(|name| sentinel.resource(name));
+    let nested = Work::new(move |_| {
+        let innermost = || assert!(database.try_enter().is_ok());
+        let inner = || service.try_enter().expect("it is admitted").in_scope(innermost);
+        route.call().own_entrance().origin("web").try_enter().expect("it is admitted").in_scope(inner);
+    });
+    line("Three nested entries with an origin", &nested);
+}
+
+pub(crate) fn keyed() {
+    for count in [1, 1000, 1_000_000] {
+        let (args, origins) = (keys(count), keys(count));
+        let limit = KeyedLimit::qps(PLENTY.into()).per(60 * SECOND);
+        let by_arg = sentinel([ParamFlowRule::new(RESOURCE, 0, limit)]).resource(RESOURCE);
+        let work = Work::new(move |index| assert!(by_arg.call().arg(pick::<String>(&args, index)).try_enter().is_ok()));
+        line(&format!("Per key, {count} arguments"), &work);
+        let by_origin = sentinel([FlowRule::qps(RESOURCE, PLENTY).per(60 * SECOND).per_origin()]).resource(RESOURCE);
+        let work = Work::new(move |index| {
+            assert!(by_origin.call().origin(pick::<String>(&origins, index)).try_enter().is_ok())
+        });
+        line(&format!("Per key, {count} origins"), &work);
+    }
+}
+
+/// The memory of a resource with one rule: after one call, and after a call in each bucket of two minutes.
+pub(crate) fn resource_memory() {
+    const RESOURCES: usize = 1000;
+    let (clock, names) = (ManualClock::new(), keys(RESOURCES));
+    let sentinel = Sentinel::builder().clock(clock.clone()).build();
+    let call_all = || names.iter().for_each(|name| assert!(sentinel.call(name).try_enter().is_ok()));
+    let kib = |change: &dyn Fn()| allocation_counter::measure(change).bytes_current as f64 / 1024.0 / RESOURCES as f64;
+    let quiet = kib(&|| {
+        sentinel
+            .load_rules(Rules::from_iter(names.iter().map(|name| FlowRule::qps(name, 100))))
+            .expect("they are valid");
+        call_all();
+    });
+    let more = kib(&|| {
+        for _ in 0..240 {
+            clock.advance(SECOND / 2);
+            call_all();
+        }
+    });
+    println!("\n| A resource with a rule | KiB | Goal |\n|---|--:|---|");
+    println!("| Quiet | {quiet:.2} | {} |", verdict(quiet, Some(2.0)));
+    println!("| Under traffic | {:.2} | {} |", quiet + more, verdict(quiet + more, Some(8.0)));
+}
