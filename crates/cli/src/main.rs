@@ -1,6 +1,7 @@
 //! The `sentinel` command.
 
 mod check;
+mod replay;
 
 use std::{
     error::Error,
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Validate a rule file, and warn of rules that cannot do what they seem to
     Check(check::Args),
+    /// Show what a rule file would have done to recorded calls
+    Replay(replay::Args),
     /// Print a JSON Schema of rule files, for editors
     Schema {
         /// Describe a bare list of this kind instead of a whole document
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
 fn run(command: Command, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Check(args) => check::run(args, out),
+        Command::Replay(args) => replay::run(args, out),
         Command::Schema { kind } => Ok(writeln!(out, "{}", json_schema(kind))?),
     }
 }

@@ -1,0 +1,3 @@
+//! `sentinel replay`, run as a user runs it.
+
+mod java;
