@@ -156,6 +156,7 @@ fn typed_rules_are_validated_as_files_are() {
     for (rule, field) in [
         (FlowRule::qps(" ", 1), "resource"),
         (FlowRule::qps("a)|(b", 1).regex(), "resource"),
+        (FlowRule::qps(r"(\w{100}){100}", 1).regex(), "resource"),
         (FlowRule::qps("a", f64::INFINITY), "count"),
         (FlowRule::qps("a", 1).per(second / 3), "statIntervalMs"),
         (FlowRule::qps("a", 1).warm_up(second / 2), "warmUpPeriodSec"),

@@ -78,7 +78,7 @@ fn the_dashboards_nested_rule_and_interval_are_enforced() {
 fn a_rule_on_a_mistyped_resource_is_listed_as_unmet() {
     let sentinel = Sentinel::new();
     sentinel.load_rules(limit(5).with(FlowRule::qps("ordres", 5))).unwrap();
-    sentinel.resource("orders").try_enter().unwrap();
+    assert!(sentinel.resource("orders").try_enter().is_ok());
     let unmet: Vec<_> = sentinel.unmet_rules().iter().map(ToString::to_string).collect();
     assert_eq!(unmet, [r#"flow rule on "ordres": 5 per 1s"#]);
 }

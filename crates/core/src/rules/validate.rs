@@ -1,6 +1,10 @@
 //! The checks that a rule set must pass before it is loaded.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    time::Duration,
+};
 
 use super::{
     ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource, KeyedLimit,
@@ -148,7 +152,7 @@ fn api_group(group: &mut ApiGroup) -> Checked {
 }
 
 fn one_meaning_per_name(groups: &[ApiGroup]) -> Checked {
-    let mut paths = std::collections::HashMap::new();
+    let mut paths = HashMap::new();
     let clash = groups.iter().position(|group| *paths.entry(&group.name).or_insert(&group.paths) != &group.paths);
     clash.map_or(Ok(()), |index| {
         let error = RuleError::at_field("apiName", "an earlier group has this name; put all the paths in one group");
@@ -186,14 +190,18 @@ fn resource(name: &str, regex: bool) -> Checked {
 }
 
 fn pattern(field: &str, text: &str) -> Checked {
+    let invalid = |error: &dyn Display| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        RuleError::at_field(field, format!("is not a valid regular expression: {cause}"))
+    };
     // It must parse alone too, or `a)|(b` would get out of the anchors.
-    let compiled = regex_syntax::parse(text).map_err(|error| error.to_string());
-    compiled.and_then(|_| regex::Regex::new(&anchored(text)).map(drop).map_err(|error| error.to_string())).map_err(
-        |error| {
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            RuleError::at_field(field, format!("is not a valid regular expression: {cause}"))
-        },
-    )
+    regex_syntax::parse(text).map_err(|error| invalid(&error))?;
+    // Compiling is slow, and adds only the limit on size, which a short pattern reaches only by counted repetition.
+    if text.len() < 100 && !text.contains('{') {
+        return regex_syntax::parse(&anchored(text)).map(drop).map_err(|error| invalid(&error));
+    }
+    regex::Regex::new(&anchored(text)).map(drop).map_err(|error| invalid(&error))
 }
 
 fn amount(field: &str, value: f64) -> Checked {
