@@ -45,6 +45,8 @@ fn a_misspelling_is_refused_with_the_right_spelling() {
     for (kind, member, real) in [
         (Flow, r#""limitAp": "web""#, "limitApp"),
         (Flow, r#""cuont": 5"#, "count"),
+        (Flow, r#""warmUpPeriod": 60"#, "warmUpPeriodSec"),
+        (Flow, r#""cluster": true"#, "clusterMode"),
         (Flow, r#""controlBehaviour": 2"#, "controlBehavior"),
         (Flow, r#""clusterMode": true, "clusterConfig": {"flowIdd": 2}"#, "flowId"),
         (GatewayFlow, r#""maxQueueingTimeMs": 20"#, "maxQueueingTimeoutMs"),

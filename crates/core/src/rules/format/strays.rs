@@ -117,7 +117,10 @@ fn is_default(field: &Field, value: &Value) -> bool {
 pub(in crate::rules) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
     let key: String = letters(key).take(64).collect();
     let near = names.filter_map(|name| {
-        let edits = strsim::osa_distance(&key, &letters(name).collect::<String>());
+        let full: String = letters(name).collect();
+        // A name without its last word, such as `warmUpPeriod`, counts as two edits away.
+        let cut_short = key.len() >= 7 && full.starts_with(&key);
+        let edits = strsim::osa_distance(&key, &full).min(if cut_short { 2 } else { usize::MAX });
         let allowed = match name.len() {
             0..3 => 0,
             3..8 => 1,
