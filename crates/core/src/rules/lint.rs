@@ -167,17 +167,18 @@ fn api_group(group: &ApiGroup, warn: Warn<'_>) {
     if group.paths.is_empty() {
         warn("predicateItems", "is empty, so no request is in the group");
     }
-    for path in group.paths.iter() {
-        let problem = match path {
-            PathMatch::Exact(text) if text.contains(['*', '{']) => {
-                "is an exact path; for a pattern set matchStrategy to 1"
-            }
-            PathMatch::Exact(text) | PathMatch::Ant(text) if !text.starts_with(['/', '*']) => {
-                "matches nothing, because a path starts with /"
-            }
-            _ => continue,
-        };
-        warn("predicateItems", &format!("{} {problem}", Quoted(path.text())));
+}
+
+/// What is doubtful about a path test. The reader asks, since only it knows where a nested test stands.
+pub(super) fn doubtful_path(path: &PathMatch) -> Option<&'static str> {
+    match path {
+        PathMatch::Exact(text) if text.contains(['*', '{']) => {
+            Some("is an exact path; for a pattern set matchStrategy to 1")
+        }
+        PathMatch::Exact(text) | PathMatch::Ant(text) if !text.starts_with(['/', '*']) => {
+            Some("matches nothing, because a path starts with /")
+        }
+        _ => None,
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 use crate::rules::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, ResourceMode, Rule, RuleError, RuleKind, Strategy,
-    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted,
+    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -165,6 +165,9 @@ fn api_group(fields: &Object<'_>) -> Read<ApiGroup> {
 fn paths(fields: &Object<'_>) -> Read<Vec<PathMatch>> {
     let test = [PathMatch::Exact, PathMatch::Ant, PathMatch::Regex][fields.code("matchStrategy")?];
     let own = fields.optional("pattern", Object::text)?.map(test);
+    if let Some(doubt) = own.as_ref().and_then(doubtful_path) {
+        fields.warn("pattern", doubt);
+    }
     let nested = fields.optional("items", |fields, name| fields.list(name, paths))?;
     if own.is_none() && nested.is_none() {
         fields.warn("pattern", "is missing, so this item matches nothing");
