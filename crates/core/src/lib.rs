@@ -2,6 +2,9 @@
 //!
 //! Applications depend on `tower-sentinel`, which re-exports all of this. Start at [`Sentinel`].
 
+mod adapter;
+#[cfg(feature = "http")]
+mod answer;
 mod arg;
 mod blocked;
 mod builder;
@@ -40,8 +43,11 @@ pub use crate::{
     stats::{Counts, Latency, NodeStats},
 };
 
-/// What the code that `#[sentinel_resource]` writes needs. It may change in any release.
+/// What the Layers and the code that `#[sentinel_resource]` writes need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::adapter::{Enclosure, enclosure};
+    #[cfg(feature = "http")]
+    pub use crate::answer::{number, problem, whole_seconds};
     pub use crate::site::Site;
 }

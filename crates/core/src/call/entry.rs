@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{CallInfo, Entrance, Exit, Guarded, Outcome};
 use crate::{
-    Clock, Context, Origin,
+    BlockKind, Clock, Context, Origin,
     clock::Nanos,
     context::Frame,
     engine::Lane,
@@ -120,6 +120,17 @@ impl Entry {
     pub fn guard<F: Future, C: FnOnce(&F::Output) -> Outcome>(mut self, future: F, classify: C) -> Guarded<F, C> {
         self.set_outcome(Outcome::Cancelled);
         Guarded::new(future, self, classify)
+    }
+
+    /// Whether a rule or a slot counts this call as running until the entry is dropped, as a concurrency limit does.
+    #[inline]
+    pub fn holds_slot(&self) -> bool {
+        let holds_slot = |member: &Self| {
+            let mut found = member.holds.has_others();
+            member.holds.for_each(0, |step, _| found |= member.lane().chain.steps[step].kind != BlockKind::Degrade);
+            found
+        };
+        self.members().any(holds_slot)
     }
 
     /// The call's context, to hand to a spawned task.

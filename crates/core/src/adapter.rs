@@ -1,0 +1,31 @@
+//! What the Layers ask of the engine beyond its public API.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use crate::{Context, Resource, ResourceType};
+
+/// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enclosure {
+    /// None has.
+    None,
+    /// One has, under the same name.
+    SameRoute,
+    /// One has, under another name, as a Layer outside a nested router does.
+    OtherRoute,
+}
+
+/// Reads the context, which is cheaper than marking each request with an extension.
+#[inline]
+pub fn enclosure(route: &Resource) -> Enclosure {
+    Context::with(|context| match &context.frame.lane {
+        Some(lane)
+            if Arc::ptr_eq(&lane.engine, &route.sentinel.engine)
+                && context.frame.entrance == lane.node.entrance
+                && lane.node.resource_type.load(Ordering::Relaxed) != ResourceType::Common as u8 =>
+        {
+            if Arc::ptr_eq(&lane.node, &route.node) { Enclosure::SameRoute } else { Enclosure::OtherRoute }
+        }
+        _ => Enclosure::None,
+    })
+}

@@ -1,0 +1,80 @@
+//! The parts of a request that key gateway rules.
+
+use std::{borrow::Cow, net::IpAddr};
+
+use http::{
+    header::{COOKIE, HOST},
+    request::Parts,
+};
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+use tower_sentinel_core::{Arg, GatewayRequest, rules::KeySource};
+
+/// A request may repeat a key this often. Each value takes a place in the rule's table.
+const MAX_VALUES: usize = 16;
+
+/// A request, as gateway rules read it.
+pub(crate) struct Keys<'a> {
+    pub(crate) head: &'a Parts,
+    pub(crate) client: &'a (dyn Fn() -> Option<IpAddr> + Sync),
+}
+
+impl GatewayRequest for Keys<'_> {
+    /// Nobody knows which of several values the application will read, so each is limited.
+    fn value(&self, source: &KeySource) -> Arg<'_> {
+        if *source == KeySource::ClientIp {
+            // Callers with no address share one limit.
+            return (self.client)().map_or_else(|| "unknown".into(), Arg::from);
+        }
+        let mut values = values(self.head, source);
+        values.sort_unstable();
+        values.dedup();
+        if values.len() > 1 { Arg::list(values) } else { values.pop().into() }
+    }
+}
+
+/// Whether the request repeats the key more often than is allowed.
+pub(crate) fn is_crowded(head: &Parts, source: &KeySource) -> bool {
+    values(head, source).len() > MAX_VALUES
+}
+
+fn values<'a>(head: &'a Parts, source: &KeySource) -> SmallVec<[Cow<'a, str>; 1]> {
+    fn first<'a>(values: impl Iterator<Item = Cow<'a, str>>) -> SmallVec<[Cow<'a, str>; 1]> {
+        values.take(MAX_VALUES + 1).collect()
+    }
+    let lines = |name: &str| head.headers.get_all(name).into_iter().map(|line| line.as_bytes());
+
+    match source {
+        KeySource::ClientIp => SmallVec::new(),
+        KeySource::Host => {
+            let target = head.uri.authority().map(|authority| authority.as_str());
+            let hosts = lines(HOST.as_str()).filter_map(|line| str::from_utf8(line).ok());
+            first(target.into_iter().chain(hosts).map(host_name))
+        }
+        KeySource::Header(name) => first(lines(name).map(|line| String::from_utf8_lossy(line))),
+        KeySource::Query(name) => {
+            let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+            first(pairs.filter(|(key, _)| key == name).map(|(_, value)| value))
+        }
+        KeySource::Cookie(name) => {
+            let pairs = lines(COOKIE.as_str()).flat_map(|line| line.split(|byte| *byte == b';')).filter_map(cookie);
+            first(pairs.filter(|(key, _)| key == name).map(|(_, value)| value))
+        }
+    }
+}
+
+/// A host without its port, final dot or capitals, any of which a caller could vary.
+fn host_name(authority: &str) -> Cow<'_, str> {
+    let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
+    let host = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(host, |(name, _)| name);
+    let host = host.trim_end_matches('.');
+    if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() }
+}
+
+/// Cookie libraries drop quotes and decode percent signs, so those spellings are one value.
+fn cookie(pair: &[u8]) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
+    let (name, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
+    let value = value[1..].trim_ascii();
+    let value = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value);
+    Some((percent_decode(name.trim_ascii()).decode_utf8_lossy(), percent_decode(value).decode_utf8_lossy()))
+}

@@ -1,0 +1,68 @@
+//! The client's address behind proxies.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::{HeaderMap, HeaderName, header::FORWARDED};
+use ipnet::IpNet;
+
+/// The proxies whose word on a client's address is believed, and the header in which they give it.
+///
+/// The header is read from the right, for as long as each hop is listed. What a client wrote there is never reached.
+///
+/// ```
+/// use tower_sentinel_layer::TrustedProxies;
+///
+/// let balancers = TrustedProxies::new(["10.0.0.0/8", "::1"])?;
+/// let cdn = TrustedProxies::new(["198.51.100.0/24"])?.header(http::header::FORWARDED);
+/// # Ok::<(), tower_sentinel_layer::InvalidProxy>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct TrustedProxies {
+    networks: Vec<IpNet>,
+    header: HeaderName,
+}
+
+/// A proxy was listed by a text that is neither an address nor a network.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the trusted proxy {0:?} is neither an IP address nor a network such as 10.0.0.0/8")]
+pub struct InvalidProxy(String);
+
+impl TrustedProxies {
+    /// Believes `X-Forwarded-For` from these addresses and networks.
+    pub fn new(networks: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, InvalidProxy> {
+        let parse = |text: &str| {
+            let address = |_| text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+            text.parse().or_else(address).map_err(|_| InvalidProxy(text.into()))
+        };
+        let networks = networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>()?;
+        Ok(Self { networks, header: HeaderName::from_static("x-forwarded-for") })
+    }
+
+    /// Reads this header instead: `Forwarded` (RFC 7239), or any that lists addresses, such as `X-Real-IP`.
+    #[must_use]
+    pub fn header(mut self, name: HeaderName) -> Self {
+        self.header = name;
+        self
+    }
+
+    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let mut client = peer.to_canonical();
+        while self.networks.iter().any(|network| network.contains(&client)) {
+            // A hop that cannot be read ends the walk, since anything beyond it may be forged.
+            let Some(hop) = hops.next().and_then(|hop| self.address(hop)) else { break };
+            client = hop.to_canonical();
+        }
+        client
+    }
+
+    fn address(&self, hop: &[u8]) -> Option<IpAddr> {
+        let mut hop = str::from_utf8(hop).ok()?.trim();
+        if self.header == FORWARDED {
+            let mut pairs = hop.split(';').filter_map(|pair| pair.trim().split_once('='));
+            hop = pairs.find(|(name, _)| name.eq_ignore_ascii_case("for"))?.1.trim_matches('"');
+        }
+        hop.trim_matches(['[', ']']).parse().ok().or_else(|| Some(hop.parse::<SocketAddr>().ok()?.ip()))
+    }
+}

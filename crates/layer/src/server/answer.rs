@@ -1,0 +1,121 @@
+//! Answering a request that is not passed on.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderValue, Response, StatusCode, request::Parts};
+use tower_sentinel_core::{__private::problem, BlockKind, Blocked};
+
+use crate::grpc;
+
+/// A block handler's answer, whose body is an `A`. Only an adapter for a framework needs to name this.
+pub enum Answer<A> {
+    /// That of a plain function.
+    Now(Response<A>),
+    /// That of an async function.
+    Later(BoxFuture<'static, Response<A>>),
+}
+
+impl<A> fmt::Debug for Answer<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").finish_non_exhaustive()
+    }
+}
+
+pub(super) type Handler<A> = Arc<dyn Fn(Parts, Blocked) -> Answer<A> + Send + Sync>;
+
+/// What a block handler of [`HttpLayer`](crate::HttpLayer) returns: a `Response` whose body converts to `Bytes`, or a
+/// future of one. `M` only tells those apart.
+#[diagnostic::on_unimplemented(
+    message = "a block handler cannot answer with `{Self}`",
+    note = "return an `http::Response` whose body converts to `Bytes`, or a `Send` future of one"
+)]
+pub trait Reply<A, M> {
+    /// The answer.
+    fn into_reply(self) -> Answer<A>;
+}
+
+impl<A> Reply<A, Self> for Answer<A> {
+    fn into_reply(self) -> Self {
+        self
+    }
+}
+
+impl<B: Into<Bytes>> Reply<Bytes, ()> for Response<B> {
+    fn into_reply(self) -> Answer<Bytes> {
+        Answer::Now(self.map(Into::into))
+    }
+}
+
+impl<B: Into<Bytes>, F: Future<Output = Response<B>> + Send + 'static> Reply<Bytes, (B,)> for F {
+    fn into_reply(self) -> Answer<Bytes> {
+        Answer::Later(Box::pin(async { self.await.map(Into::into) }))
+    }
+}
+
+pub(super) fn handler<A, M, R: Reply<A, M>>(
+    handler: impl Fn(Parts, Blocked) -> R + Send + Sync + 'static,
+) -> Handler<A> {
+    Arc::new(move |head, blocked| handler(head, blocked).into_reply())
+}
+
+/// The application's block handlers.
+pub(super) struct Handlers<A> {
+    pub(super) by_route: HashMap<String, Handler<A>>,
+    pub(super) by_kind: HashMap<BlockKind, Handler<A>>,
+    pub(super) general: Option<Handler<A>>,
+}
+
+impl<A: From<&'static str>> Handlers<A> {
+    #[inline]
+    pub(super) fn answer(&self, route: &str, head: Parts, blocked: Blocked) -> Answer<A> {
+        let by_kind = || self.by_kind.get(&blocked.kind());
+        if let Some(handler) = self.by_route.get(route).or_else(by_kind).or(self.general.as_ref()) {
+            return handler(head, blocked);
+        }
+        let response = match grpc::content_type(&head.headers) {
+            Some(content_type) => grpc::refusal(&blocked, content_type.clone()),
+            None => blocked.to_response(),
+        };
+        Answer::Now(response.map(A::from))
+    }
+}
+
+impl<A> Default for Handlers<A> {
+    fn default() -> Self {
+        Self { by_route: HashMap::new(), by_kind: HashMap::new(), general: None }
+    }
+}
+
+impl<A> Clone for Handlers<A> {
+    fn clone(&self) -> Self {
+        Self { by_route: self.by_route.clone(), by_kind: self.by_kind.clone(), general: self.general.clone() }
+    }
+}
+
+/// Why the Layer answers a request that no rule refused.
+#[derive(Clone, Copy)]
+pub(super) enum Fault {
+    TwoOrigins,
+    TooManyKeys,
+    TimedOut,
+}
+
+impl Fault {
+    #[cold]
+    pub(super) fn answer<A: From<&'static str>>(self, grpc: Option<HeaderValue>) -> Response<A> {
+        let (status, body) = match self {
+            Self::TwoOrigins => (
+                StatusCode::BAD_REQUEST,
+                r#"{"title":"Bad Request","status":400,"detail":"The header that names the caller has several values."}"#,
+            ),
+            Self::TooManyKeys => (
+                StatusCode::BAD_REQUEST,
+                r#"{"title":"Bad Request","status":400,"detail":"A header, query parameter or cookie is repeated too often."}"#,
+            ),
+            Self::TimedOut => (StatusCode::GATEWAY_TIMEOUT, r#"{"title":"Gateway Timeout","status":504}"#),
+        };
+        grpc.map_or_else(|| problem(status, body), |content_type| grpc::answer(status, content_type)).map(A::from)
+    }
+}

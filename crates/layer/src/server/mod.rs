@@ -1,0 +1,18 @@
+//! The Layer that answers a refusal with a response.
+
+mod admit;
+mod answer;
+mod framework;
+mod future;
+mod layer;
+mod routes;
+mod service;
+
+pub use self::{
+    answer::{Answer, Reply},
+    framework::{Framework, Plain, Respond},
+    future::ResponseFuture,
+    layer::HttpLayer,
+    routes::UNMATCHED,
+    service::HttpService,
+};
