@@ -29,6 +29,8 @@ enum Cost {
 pub(crate) struct Queue {
     /// The turn of the last call admitted; zero before the first.
     last: Nanos,
+    /// What `last` was before that call, or `last` itself if that is no longer known.
+    before: Nanos,
     warmth: Option<Box<Warmth>>,
 }
 
@@ -87,7 +89,7 @@ impl Pace {
             let retry_at = turn - (bound - 1) - ask.wait;
             return Err(Denial { retry_at: Some(turn), until: if for_all { retry_at } else { 0 } });
         }
-        queue.last = turn;
+        (queue.before, queue.last) = (queue.last, turn);
         Ok(turn)
     }
 }
@@ -96,9 +98,8 @@ impl Control for Pace {
     type State = Queue;
 
     fn take(&self, queue: &mut Queue, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        if let Cost::WarmUp(curve) = &self.cost {
-            curve.sync(queue.warmth.get_or_insert_default(), ask.now);
-        }
+        let curve = if let Cost::WarmUp(curve) = &self.cost { Some(curve) } else { None };
+        Warmth::update(&mut queue.warmth, curve, ask.now, role);
         let turn = if role == Role::Count || ask.units == 0 { ask.now + ask.wait } else { self.next_turn(queue, ask)? };
         if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
             warmth.add(turn, ask.units.into());
@@ -108,8 +109,11 @@ impl Control for Pace {
 
     fn give_back(&self, queue: &mut Queue, amount: u64, stamp: Nanos, role: Role) {
         // A turn that another caller has queued behind stays empty.
-        if role != Role::Count && queue.last == stamp {
-            queue.last = stamp.saturating_sub(self.cost(queue, amount));
+        if role != Role::Count && queue.last == stamp && amount > 0 {
+            if queue.before == stamp {
+                queue.before = stamp.saturating_sub(self.cost(queue, amount));
+            }
+            queue.last = queue.before;
         }
         if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
             warmth.subtract(stamp, amount);

@@ -78,9 +78,7 @@ impl Control for Rate {
         };
         window.newest = bucket;
         window.passed.expire(*self.span.window(bucket).start());
-        if let Some(curve) = &self.warm_up {
-            curve.sync(window.warmth.get_or_insert_default(), now);
-        }
+        Warmth::update(&mut window.warmth, self.warm_up.as_ref(), now, role);
 
         let (units, limit) = (u64::from(ask.units), self.limit(window));
         if role == Role::Count || self.used(window, bucket) + units <= limit {
@@ -111,7 +109,8 @@ impl Control for Rate {
     fn lend(&self, window: &mut Window, parts: u64, most: u64) -> Option<Loan> {
         let bucket = window.newest;
         let amount = (self.limit(window).saturating_sub(self.used(window, bucket)) / parts).min(most);
-        (amount > 0).then(|| {
+        let settled = window.warmth.as_ref().is_none_or(|warmth| warmth.is_synced(self.span.start(bucket)));
+        (amount > 0 && settled).then(|| {
             let until = self.span.start(bucket + 1);
             window.add(bucket, until - 1, amount);
             Loan { until, amount }

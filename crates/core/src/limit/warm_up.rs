@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Standing;
+use super::{Role, Standing};
 use crate::{
     clock::{Nanos, SECOND},
     leap_array::LeapArray,
@@ -30,6 +30,23 @@ pub(crate) struct Warmth {
 }
 
 impl Warmth {
+    /// Brings the state of a limit that follows `curve` up to `now`. A limit that does not warm up has none.
+    pub(super) fn update(warmth: &mut Option<Box<Self>>, curve: Option<&WarmUp>, now: Nanos, role: Role) {
+        match curve {
+            None => *warmth = None,
+            // Only a check moves the store. The traffic that a relate or chain rule reads is just noted.
+            Some(_) if role == Role::Count => {
+                warmth.get_or_insert_default().passed.expire((now / SECOND).saturating_sub(1));
+            }
+            Some(curve) => curve.sync(warmth.get_or_insert_default(), now),
+        }
+    }
+
+    /// Whether the rate for the second of `time` is settled.
+    pub(super) fn is_synced(&self, time: Nanos) -> bool {
+        self.synced >= time / SECOND
+    }
+
     pub(super) fn add(&mut self, time: Nanos, amount: u64) {
         *self.passed.at(time / SECOND) += amount;
     }
@@ -48,14 +65,14 @@ impl WarmUp {
     }
 
     /// Refills and drains the store, once a second.
-    pub(super) fn sync(&self, warmth: &mut Warmth, now: Nanos) {
+    fn sync(&self, warmth: &mut Warmth, now: Nanos) {
         let second = now / SECOND;
         if second <= warmth.synced {
             return;
         }
         let passed: u64 = warmth.passed.within(second - 1..=second - 1).sum();
-        // Java stops refilling at exactly `warn`, where a resource then stays warm however long it is idle.
-        if warmth.tokens < self.warn || passed < self.count as u64 / COLD_FACTOR {
+        // Java stops refilling at exactly `warn`, and above it for a count below 3, however long the resource is idle.
+        if warmth.tokens < self.warn || passed < (self.count as u64 / COLD_FACTOR).max(1) {
             let idle_millis = ((second - warmth.synced) * 1000) as f64;
             warmth.tokens = (warmth.tokens as f64 + idle_millis * self.count / 1000.0) as u64;
         }

@@ -45,7 +45,8 @@ struct Scope {
 enum Callers {
     #[default]
     All,
-    One(Key),
+    /// An origin as it is written and, if that is an IPv6 address, as its network.
+    One(Key, Key),
     AllBut(Arc<KeySet>),
 }
 
@@ -54,7 +55,7 @@ impl Scope {
         let called = match (&self.callers, call.origin) {
             (Callers::All, _) => true,
             (_, None) => false,
-            (Callers::One(key), Some(origin)) => origin.key == *key,
+            (Callers::One(text, network), Some(origin)) => origin.key == *text || origin.key == *network,
             (Callers::AllBut(named), Some(origin)) => !named.contains(&origin.key),
         };
         called != self.inverted && self.entrance.is_none_or(|entrance| entrance == call.entrance)
@@ -156,14 +157,14 @@ impl<'a> Flows<'a> {
     pub(super) fn new(engine: &'a Engine, node: &'a Node, rules: &[&Arc<Loaded>], covered: &'a Covered) -> Self {
         let named = |shadow: bool| {
             let flows = rules.iter().filter_map(|loaded| as_flow(loaded)).filter(|rule| shadow || !rule.shadow);
-            Arc::new(flows.filter_map(origin_key).collect())
+            Arc::new(flows.filter_map(origin_keys).flatten().collect())
         };
         Self { engine, node, covered, named: named(false), named_in_shadow: named(true) }
     }
 
     pub(super) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
-        let callers = match (&rule.limit_app, origin_key(rule)) {
-            (_, Some(key)) => Callers::One(key),
+        let callers = match (&rule.limit_app, origin_keys(rule)) {
+            (_, Some([text, network])) => Callers::One(text, network),
             (LimitApp::Other, _) if rule.shadow => Callers::AllBut(self.named_in_shadow.clone()),
             (LimitApp::Other, _) => Callers::AllBut(self.named.clone()),
             _ => Callers::All,
@@ -173,7 +174,7 @@ impl<'a> Flows<'a> {
 
         // A chain rule reads the entrance's traffic from all origins, also those that it does not apply to.
         let others = match (&meter, &callers, entrance) {
-            (Meter::Shared(limiter, _), Callers::One(_) | Callers::AllBut(_), Some(_)) => {
+            (Meter::Shared(limiter, _), Callers::One(..) | Callers::AllBut(_), Some(_)) => {
                 let scope = Scope { callers: callers.clone(), inverted: true, entrance, covered: Vec::new() };
                 Some(counting_step(source.loaded, limiter, Some(Arc::new(scope))))
             }
@@ -205,8 +206,9 @@ impl<'a> Flows<'a> {
     }
 }
 
-fn origin_key(rule: &FlowRule) -> Option<Key> {
-    if let LimitApp::Origin(name) = &rule.limit_app { named_keys(name).last() } else { None }
+fn origin_keys(rule: &FlowRule) -> Option<[Key; 2]> {
+    let LimitApp::Origin(name) = &rule.limit_app else { return None };
+    Some([Key::of(name), named_keys(name).last()?])
 }
 
 /// Whether `rule` is a relate rule that reads the traffic of `resource`.
