@@ -38,7 +38,7 @@ pub use crate::{
     resource::{Resource, ResourceType},
     rules::Rules,
     sentinel::Sentinel,
-    slots::{BreakerEvent, BreakerState, CircuitBreaker, GatewayRequest, Slot, Stage, SystemSample},
+    slots::{AdaptiveLimit, BreakerEvent, BreakerState, CircuitBreaker, GatewayRequest, Slot, Stage, SystemSample},
     snapshot::{Health, HotKeys, ResourceSnapshot, RuleStatus, TreeNode},
     stats::{Counts, Latency, NodeStats},
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Check, Stage, Step, authority, degrade, flow, gateway, param_flow};
+use super::{Check, Stage, Step, adaptive, authority, degrade, flow, gateway, param_flow};
 use crate::{
     CircuitBreaker,
     engine::{Engine, Loaded, Node, Predecessors, RuleBook},
@@ -42,6 +42,7 @@ impl Chain {
         let flows = flow::Flows::new(engine, node, &own, &covered);
 
         let mut steps = book.system.clone();
+        adaptive::attach(engine, &mut steps, old.map_or(&[], |old| &old.steps));
         for (loaded, predecessor) in own.iter().zip(predecessors) {
             let (previous, unchanged) = (predecessor.map(|(check, _)| check), predecessor.is_some_and(|pair| pair.1));
             let source = Source { loaded, previous, unchanged };

@@ -5,6 +5,7 @@
 //!
 //! Sentinel's node selector and cluster builder slots are in `engine`, and its statistic slot is `stats`.
 
+mod adaptive;
 mod authority;
 mod chain;
 mod custom;
@@ -18,6 +19,7 @@ mod system;
 
 use std::sync::Arc;
 
+pub use adaptive::AdaptiveLimit;
 pub(crate) use chain::Chain;
 pub(crate) use custom::Layout;
 pub use custom::{Slot, Stage};
@@ -58,6 +60,7 @@ pub(crate) mod traits {
 enum Check {
     Authority(authority::AuthorityCheck),
     System(system::SystemCheck),
+    Adaptive(adaptive::AdaptiveCheck),
     Gateway(gateway::GatewayCheck),
     ParamFlow(param_flow::ParamCheck),
     Flow(flow::FlowCheck),
@@ -103,6 +106,7 @@ impl Step {
         match &self.check {
             Check::Authority(check) => check.check(call),
             Check::System(check) => check.check(seat),
+            Check::Adaptive(check) => check.check(seat),
             Check::Gateway(check) => check.check(call, seat),
             Check::ParamFlow(check) => check.check(call, seat),
             Check::Flow(check) => check.check(call, seat),
@@ -127,7 +131,7 @@ impl Step {
             Check::ParamFlow(check) => check.limiter.is_concurrency(),
             Check::Flow(check) => check.is_concurrency(),
             Check::Degrade(_) => true,
-            Check::Authority(_) | Check::Custom(_) => false,
+            Check::Authority(_) | Check::Adaptive(_) | Check::Custom(_) => false,
         }
     }
 
@@ -139,7 +143,7 @@ impl Step {
             Check::ParamFlow(check) => hold.give_back(&check.limiter, units),
             Check::Flow(check) => check.give_back(hold, units),
             Check::Degrade(breaker) => breaker.undo(lane, hold),
-            Check::Authority(_) | Check::Custom(_) => {}
+            Check::Authority(_) | Check::Adaptive(_) | Check::Custom(_) => {}
         }
     }
 

@@ -176,7 +176,6 @@ impl Seat<'_> {
     }
 
     /// Leaves the current step's answer for later. Only a call that [can wait](Ask::can_wait) may be given one.
-    #[expect(dead_code)]
     pub(crate) fn defer(&mut self, answer: BoxFuture<'static, Result<Option<Box<dyn Held>>, Refusal>>) {
         debug_assert!(self.ask.can_wait);
         self.gates.push(Gate { member: 0, step: self.step, answer });

@@ -31,6 +31,7 @@ pub(super) enum SystemCheck {
 
 /// One step for each limit that is set, from the rule with the smallest value. Shadow rules have their own.
 pub(crate) fn system_steps(engine: &Engine, rules: &[Arc<Loaded>], old: &[Step]) -> Vec<Step> {
+    let adaptive = super::adaptive::step(rules, old);
     let rules: Vec<_> = rules
         .iter()
         .filter_map(|loaded| if let Rule::System(rule) = &loaded.rule { Some((loaded, rule)) } else { None })
@@ -54,6 +55,7 @@ pub(crate) fn system_steps(engine: &Engine, rules: &[Arc<Loaded>], old: &[Step])
         add(|rule| rule.load, &|limit| SystemCheck::Load(limit, Arc::default(), engine.sampler.clone()));
         add(|rule| rule.cpu, &|limit| SystemCheck::Cpu(limit, engine.sampler.clone()));
     }
+    steps.extend(adaptive);
     steps
 }
 

@@ -1,0 +1,68 @@
+//! The runtime's run queue, where calls wait when the CPU is the bottleneck.
+//!
+//! That queue is ahead of every middleware, and no count of running calls shows it. A call that yields goes to its
+//! back, so the time until it is polled again is the queue's delay, and it has done no work yet if that is too long.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::backlog::{Backlog, Patience};
+use crate::clock::{MILLISECOND, Nanos, SECOND};
+
+/// After a delay shorter than this, calls do not yield for as long again.
+const CALM: Nanos = 5 * MILLISECOND;
+
+#[derive(Debug, Default)]
+pub(super) struct Scheduler {
+    calm_until: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    backlog: Backlog,
+    /// The longest delay of late, and when it ended.
+    peak: (Nanos, Nanos),
+}
+
+impl Scheduler {
+    /// Whether the queue was so short, so lately, that there is no need to measure it.
+    pub(super) fn is_calm(&self, now: Nanos) -> bool {
+        now < self.calm_until.load(Relaxed)
+    }
+
+    /// Notes that a call spent `delay` in the run queue, and says whether it is to be shed.
+    pub(super) fn sheds(&self, now: Nanos, delay: Nanos, prioritized: bool) -> bool {
+        let State { backlog, peak } = &mut *self.state.lock();
+        if delay >= peak.0 || now > peak.1 + SECOND / 2 {
+            *peak = (delay, now);
+        }
+        let sheds = backlog.sheds(now, delay, prioritized, Patience::LEAST);
+        self.calm_until.store(if delay < CALM && !backlog.is_standing(now) { now + CALM } else { 0 }, Relaxed);
+        sheds
+    }
+
+    pub(super) fn delay(&self, now: Nanos) -> Nanos {
+        let (delay, at) = self.state.lock().peak;
+        if now > at + SECOND { 0 } else { delay }
+    }
+}
+
+/// Goes to the back of the run queue. Tokio first polls its sockets, so the calls that wait there are counted too.
+#[cfg(feature = "tokio")]
+pub(super) use tokio::task::yield_now as requeue;
+
+/// Goes to the back of the run queue.
+#[cfg(not(feature = "tokio"))]
+pub(super) async fn requeue() {
+    let mut woken = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut woken, true) {
+            return std::task::Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        std::task::Poll::Pending
+    })
+    .await;
+}

@@ -1,0 +1,62 @@
+//! The calls that ended in a stretch of time. Times are `f64` nanoseconds, and rates are per nanosecond.
+
+use crate::clock::Nanos;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    pub(super) began: Nanos,
+    pub(super) count: u32,
+    pub(super) failures: u32,
+    pub(super) fastest: f64,
+    latencies: f64,
+    squares: f64,
+    concurrencies: f64,
+}
+
+impl Window {
+    /// The fewest calls that anything is concluded from.
+    pub(super) const ENOUGH: u32 = 16;
+
+    pub(super) fn new(began: Nanos) -> Self {
+        Self { began, count: 0, failures: 0, fastest: f64::INFINITY, latencies: 0.0, squares: 0.0, concurrencies: 0.0 }
+    }
+
+    /// `concurrency` is the number of calls that were running when this one began, itself included.
+    pub(super) fn add(&mut self, latency: Nanos, concurrency: u32) {
+        let latency = latency.max(1) as f64;
+        self.count += 1;
+        self.fastest = self.fastest.min(latency);
+        self.latencies += latency;
+        self.squares += latency * latency;
+        self.concurrencies += f64::from(concurrency);
+    }
+
+    pub(super) fn age(&self, now: Nanos) -> f64 {
+        now.saturating_sub(self.began).max(1) as f64
+    }
+
+    /// The mean.
+    pub(super) fn latency(&self) -> f64 {
+        self.latencies / f64::from(self.count)
+    }
+
+    /// The standard deviation of the latency.
+    pub(super) fn spread(&self) -> f64 {
+        (self.squares / f64::from(self.count) - self.latency().powi(2)).max(0.0).sqrt()
+    }
+
+    /// The standard error of the mean latency.
+    pub(super) fn error(&self) -> f64 {
+        self.spread() / f64::from(self.count).sqrt()
+    }
+
+    /// The mean.
+    pub(super) fn concurrency(&self) -> f64 {
+        self.concurrencies / f64::from(self.count)
+    }
+
+    /// By Little's law. Unlike a count over time, it is not lowered by idle spells: behind a queue it is the capacity.
+    pub(super) fn throughput(&self) -> f64 {
+        self.concurrencies / self.latencies
+    }
+}
