@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
+    call::Pooled,
     clock::{Nanos, nanos},
     engine::Lane,
     limit::Denial,
@@ -11,12 +12,7 @@ use crate::{
 };
 
 /// A call was refused. It is cheap to make: nothing is allocated or formatted.
-#[derive(Clone)]
-pub struct Blocked {
-    pub(crate) lane: Arc<Lane>,
-    step: usize,
-    refusal: Refusal,
-}
+pub struct Blocked(pub(crate) Pooled);
 
 /// The sort of rule that refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -99,17 +95,19 @@ impl Refusal {
 impl Blocked {
     #[inline]
     pub(crate) fn new(lane: Arc<Lane>, step: usize, refusal: Refusal) -> Self {
-        Self { lane, step, refusal }
+        let mut record = Pooled::new(lane);
+        (record.step, record.refusal) = (step, refusal);
+        Self(record)
     }
 
     #[inline]
     pub(crate) fn step(&self) -> &Step {
-        &self.lane.chain.steps[self.step]
+        &self.0.lane().chain.steps[self.0.step]
     }
 
     /// The resource that refused the call.
     pub fn resource(&self) -> &str {
-        &self.lane.node.name
+        &self.0.lane().node.name
     }
 
     /// The sort of rule that refused it.
@@ -125,14 +123,20 @@ impl Blocked {
 
     /// The reason that a [`Slot`](crate::Slot) gave.
     pub fn reason(&self) -> Option<&'static str> {
-        self.refusal.reason
+        self.0.refusal.reason
     }
 
     /// How long until the rule would admit the same call, if no other takes its place.
     ///
     /// It is `None` where time alone does not decide, as with a concurrency limit, a list, or a threshold of zero.
     pub fn retry_after(&self) -> Option<Duration> {
-        (self.refusal.retry_after > 0).then(|| Duration::from_nanos(self.refusal.retry_after))
+        (self.0.refusal.retry_after > 0).then(|| Duration::from_nanos(self.0.refusal.retry_after))
+    }
+}
+
+impl Clone for Blocked {
+    fn clone(&self) -> Self {
+        Self::new(self.0.lane().clone(), self.0.step, self.0.refusal)
     }
 }
 

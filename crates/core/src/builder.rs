@@ -84,7 +84,7 @@ impl Builder {
         self
     }
 
-    /// Caps the origins or values for which one rule keeps state. The default is a million, which takes about 42 MiB.
+    /// Caps the origins or values for which one rule keeps state. The default is a million, which takes about 32 MiB.
     ///
     /// At the cap, the keys that have used least of their limit are forgotten first.
     pub fn max_keys(mut self, cap: usize) -> Self {

@@ -13,15 +13,10 @@ use std::{
 use pin_project_lite::pin_project;
 use smol_str::SmolStr;
 
-use crate::{
-    Origin, Sentinel,
-    engine::{Engine, Lane},
-    key::Key,
-    stats::Label,
-};
+use crate::{Origin, Sentinel, call::Record, engine::Engine, key::Key, stats::Label};
 
 thread_local! {
-    static CURRENT: RefCell<Context> = const { RefCell::new(Context::NONE) };
+    static CURRENT: RefCell<Context> = const { RefCell::new(Context(None)) };
 }
 
 /// The entrance and origin that calls inherit, and the entry that they are nested in.
@@ -37,38 +32,20 @@ thread_local! {
 /// tokio::spawn(Context::current().scope(send_receipt()));
 /// # }
 /// ```
-#[derive(Clone)]
-pub struct Context {
-    pub(crate) frame: Frame,
-    root: Option<Arc<Root>>,
-}
-
-/// The part of a context that an entry owns.
-#[derive(Clone)]
-pub(crate) struct Frame {
-    pub(crate) lane: Option<Arc<Lane>>,
-    pub(crate) entrance: Key,
-    pub(crate) origin: Option<Origin>,
-}
+pub struct Context(pub(crate) Option<Box<Record>>);
 
 /// What a context knows before it has an entry.
-struct Root {
+pub(crate) struct Root {
     engine: Arc<Engine>,
     entrance: SmolStr,
 }
 
 impl Context {
-    const NONE: Self = Self { frame: Frame { lane: None, entrance: Key::DEFAULT_ENTRANCE, origin: None }, root: None };
-
     pub(crate) fn new(engine: Arc<Engine>, entrance: &str) -> Self {
-        Self {
-            frame: Frame { entrance: Key::entrance(entrance), ..Self::NONE.frame },
-            root: Some(Arc::new(Root { engine, entrance: entrance.into() })),
-        }
-    }
-
-    pub(crate) fn of(frame: Frame) -> Self {
-        Self { frame, root: None }
+        let mut record = Record::blank();
+        record.entrance = Key::entrance(entrance);
+        record.root = Some(Arc::new(Root { engine, entrance: entrance.into() }));
+        Self(Some(record))
     }
 
     /// The context of the running code. Outside any, it has the default entrance and no origin.
@@ -79,13 +56,13 @@ impl Context {
     /// Sets the origin that calls inherit.
     #[must_use]
     pub fn with_origin(mut self, origin: impl Into<Origin>) -> Self {
-        self.frame.origin = Some(origin.into()).filter(|origin| origin.named().is_some());
+        self.0.get_or_insert_with(Record::blank).origin = Some(origin.into()).filter(|origin| origin.named().is_some());
         self
     }
 
     /// The origin that calls inherit.
     pub fn origin(&self) -> Option<&Origin> {
-        self.frame.origin.as_ref()?.named()
+        self.0.as_ref()?.origin.as_ref()?.named()
     }
 
     /// The `Sentinel` that made the context.
@@ -95,7 +72,7 @@ impl Context {
 
     /// Runs `code` in this context.
     pub fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        lend(self, |current| current, code)
+        Self::lend(&mut self.0, code)
     }
 
     /// Runs `future` in this context, on whichever threads poll it.
@@ -105,62 +82,68 @@ impl Context {
 
     #[inline]
     pub(crate) fn with<R>(read: impl Fn(&Self) -> R) -> R {
-        CURRENT.try_with(|current| read(&current.borrow())).unwrap_or_else(|_| read(&Self::NONE))
+        CURRENT.try_with(|current| read(&current.borrow())).unwrap_or_else(|_| read(&Self(None)))
+    }
+
+    /// Reads the thread's context, if it has one.
+    #[inline(always)]
+    pub(crate) fn with_record(read: impl FnOnce(&Record)) {
+        let _ = CURRENT.try_with(|current| current.borrow().0.as_deref().map(read));
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> Option<&Arc<Engine>> {
-        self.frame.lane.as_ref().map(|lane| &lane.engine).or(self.root.as_ref().map(|root| &root.engine))
+        let record = self.0.as_ref()?;
+        record.lane.as_ref().map(|lane| &lane.engine).or(record.root.as_ref().map(|root| &root.engine))
     }
 
     /// How a call that inherits this context's entrance is shown in the tree of `engine`.
     pub(crate) fn label(&self, engine: &Arc<Engine>) -> Option<Label> {
-        match (&self.frame.lane, &self.root) {
-            (Some(lane), _) => {
+        match self.0.as_deref() {
+            Some(Record { lane: Some(lane), entrance, .. }) => {
                 let parent = Arc::ptr_eq(&lane.engine, engine).then(|| lane.node.name.clone());
-                Some(Label { name: lane.node.stats.entrance_name(self.frame.entrance)?, parent })
+                Some(Label { name: lane.node.stats.entrance_name(*entrance)?, parent })
             }
-            (None, Some(root)) => Some(Label::new(&root.entrance, None)),
-            (None, None) => Some(Label::new(crate::stats::DEFAULT_ENTRANCE, None)),
+            Some(Record { root: Some(root), .. }) => Some(Label::new(&root.entrance, None)),
+            _ => Some(Label::new(crate::stats::DEFAULT_ENTRANCE, None)),
         }
+    }
+
+    /// Runs `code` with `record` as the thread's context. It is moved there and back, so no reference count changes.
+    #[inline(always)]
+    pub(crate) fn lend<R>(record: &mut Option<Box<Record>>, code: impl FnOnce() -> R) -> R {
+        struct Loan<'a>(&'a mut Option<Box<Record>>);
+
+        impl Loan<'_> {
+            #[inline(always)]
+            fn swap(&mut self) {
+                // A thread that is shutting down has no context to set.
+                let _ = CURRENT.try_with(|current| mem::swap(&mut current.borrow_mut().0, self.0));
+            }
+        }
+
+        impl Drop for Loan<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.swap();
+            }
+        }
+
+        let mut loan = Loan(record);
+        loan.swap();
+        code()
     }
 }
 
-impl Frame {
-    /// Runs `code` with this frame as the thread's own. It is moved there and back, so no reference count changes.
-    #[inline]
-    pub(crate) fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        lend(self, |current| &mut current.frame, code)
+impl Clone for Context {
+    fn clone(&self) -> Self {
+        Self(self.0.as_deref().map(Record::to_context))
     }
-}
-
-#[inline]
-fn lend<T, P: Fn(&mut Context) -> &mut T, R>(value: &mut T, place: P, code: impl FnOnce() -> R) -> R {
-    struct Lent<'a, T, P: Fn(&mut Context) -> &mut T>(&'a mut T, P);
-
-    impl<T, P: Fn(&mut Context) -> &mut T> Lent<'_, T, P> {
-        #[inline]
-        fn swap(&mut self) {
-            // A thread that is shutting down has no context to set.
-            let _ = CURRENT.try_with(|current| mem::swap(self.1(&mut current.borrow_mut()), self.0));
-        }
-    }
-
-    impl<T, P: Fn(&mut Context) -> &mut T> Drop for Lent<'_, T, P> {
-        #[inline]
-        fn drop(&mut self) {
-            self.swap();
-        }
-    }
-
-    let mut lent = Lent(value, place);
-    lent.swap();
-    code()
 }
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let resource = self.frame.lane.as_ref().map(|lane| lane.node.name.as_str());
+        let resource = self.0.as_ref().and_then(|record| record.lane.as_ref()).map(|lane| lane.node.name.as_str());
         f.debug_struct("Context").field("resource", &resource).field("origin", &self.origin()).finish_non_exhaustive()
     }
 }

@@ -2,16 +2,17 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    hash::{BuildHasher, Hasher, RandomState},
+    hash::{BuildHasher, RandomState},
     net::{IpAddr, Ipv6Addr},
     num::NonZeroU64,
     sync::LazyLock,
 };
 
+use siphasher::sip::SipHasher13;
 use smol_str::{SmolStr, format_smolstr};
 
 /// A keyed hash of a text. The secret is random for each process, so a caller cannot make two texts collide, and among
-/// a million texts a chance collision has odds of about one in twenty million.
+/// a million texts the odds that any two do by chance are below one in a million.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key(NonZeroU64);
 
@@ -22,6 +23,8 @@ impl Key {
     /// Set in every hash, so that small numbers are free to be the constants below.
     const HASHED: NonZeroU64 = NonZeroU64::new(1 << 48).unwrap();
 
+    pub(crate) const SPARE_BYTE: u64 = 0xff << 40;
+
     pub(crate) const DEFAULT_ENTRANCE: Self = Self(NonZeroU64::new(2).unwrap());
     /// The bucket of the requests that a gateway rule does not tell apart.
     pub(crate) const NO_VALUE: Self = Self(NonZeroU64::new(6).unwrap());
@@ -30,14 +33,21 @@ impl Key {
 
     #[inline]
     pub(crate) fn of(text: &str) -> Self {
-        static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let mut hasher = SECRET.build_hasher();
-        hasher.write(text.as_bytes());
-        Self(Self::HASHED | hasher.finish())
+        static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
+            let random = RandomState::new();
+            SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1))
+        });
+        Self(Self::HASHED | HASHER.hash(text.as_bytes()))
     }
 
     pub(crate) fn entrance(name: &str) -> Self {
         if name == crate::stats::DEFAULT_ENTRANCE { Self::DEFAULT_ENTRANCE } else { Self::of(name) }
+    }
+
+    /// The key with one byte cleared, for a table that keeps something else there.
+    #[inline]
+    pub(crate) fn short(self) -> u64 {
+        self.get() & !Self::SPARE_BYTE
     }
 
     #[inline]

@@ -48,6 +48,11 @@ impl Listeners {
     }
 
     #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
     pub(crate) fn notify(&self, tell: impl Fn(&dyn Listener)) {
         for listener in &self.0 {
             contain("listener", || tell(&**listener));

@@ -90,6 +90,7 @@ impl Resource {
     }
 
     /// Enters if that takes no wait. See [`Call::try_enter`].
+    #[inline]
     pub fn try_enter(&self) -> Result<Entry, Blocked> {
         self.call().try_enter()
     }

@@ -3,13 +3,12 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use super::{
-    Call, CallInfo, Details, Entrance, Entry, Waiting,
-    entry::{Phase, Whence},
+    Admission, CallInfo, Details, Entrance, Entry, Waiting,
+    record::{Phase, Pooled, Record, lane_of},
 };
 use crate::{
-    Blocked, Context, Refusal,
+    Blocked, Context,
     clock::Nanos,
-    context::Frame,
     engine::Lane,
     key::Key,
     limit::Ask,
@@ -17,238 +16,239 @@ use crate::{
     stats::{Event, Label, RowKeys},
 };
 
-/// A call's progress through the chains of all its names.
-struct Progress {
-    ask: Ask,
-    gates: Vec<Gate>,
-}
-
-impl Call<'_> {
-    #[inline(always)]
-    pub(super) fn decide<R>(
-        self,
-        can_wait: bool,
-        admitted: impl FnOnce(Entry) -> R,
-        blocked: impl FnOnce(Blocked) -> R,
-        waiting: impl FnOnce(Waiting) -> R,
-    ) -> R {
-        let Self { mut lane, units, inbound, prioritized, mut details } = self;
-        let now = lane.engine.clock.nanos();
-        if !lane.is_current() {
-            lane = Lane::open(&lane.engine, &lane.node);
-        }
-        let frame = details.frame(lane);
-        let mut entry = Entry::reserving(frame, now, units, inbound, prioritized);
-        let mut progress = Progress { ask: Ask { now, units, wait: 0, can_wait, prioritized }, gates: Vec::new() };
-        let whence = Whence::Lazy(details.entrance);
-
-        if entry.lane().engine.enabled.load(Ordering::Relaxed) {
-            if let Err((step, refusal)) = entry.reserve(&details, traits::PRIMARY, &mut progress, &whence) {
-                return blocked(entry.refuse(now, step, refusal, &whence));
-            }
-            if !details.also.is_empty()
-                && let Err(refused) = entry.reserve_also(&details, &mut progress, &whence)
-            {
-                return blocked(refused);
-            }
-            if progress.ask.wait > 0 || !progress.gates.is_empty() {
-                let whence = Whence::Known(whence.label(entry.lane()));
-                return waiting(Waiting::new(entry, progress.ask.wait, progress.gates, whence));
-            }
-        }
-        entry.start(now, &whence);
-        admitted(entry)
-    }
-}
-
-impl Details<'_> {
-    #[inline(always)]
-    fn frame(&mut self, lane: Arc<Lane>) -> Frame {
-        let (inherited, origin) = match self.origin.take() {
-            Some(origin) => (Context::with(|context| context.frame.entrance), origin),
-            None => Context::with(|context| (context.frame.entrance, context.frame.origin.clone())),
-        };
-        let entrance = match self.entrance {
-            Entrance::Inherited => inherited,
-            Entrance::Own => lane.node.entrance,
-            Entrance::Named(name) => Key::entrance(name),
-        };
-        Frame { lane: Some(lane), entrance, origin }
-    }
+/// Where a call came from, for labelling its entrance node if it is the first to need it.
+pub(super) enum Whence<'a> {
+    Entrance(&'a Entrance<'a>),
+    Known(&'a Option<Label>),
+    /// A further name of the call on this lane.
+    Beside(&'a Lane, &'a Whence<'a>),
+    /// The call has started, so its node exists.
+    Gone,
 }
 
 impl Whence<'_> {
-    /// How the call's entrance node is shown. It is needed only to make that node.
-    pub(super) fn label(&self, lane: &Lane) -> Option<Label> {
+    fn label(&self, lane: &Lane) -> Option<Label> {
         match self {
-            Self::Lazy(Entrance::Inherited) => Context::current().label(&lane.engine),
-            Self::Lazy(Entrance::Own) => Some(Label::new(&lane.node.name, None)),
-            Self::Lazy(Entrance::Named(name)) => Some(Label::new(name, None)),
-            Self::Known(label) => label.clone(),
+            Self::Entrance(Entrance::Inherited) => Context::current().label(&lane.engine),
+            Self::Entrance(Entrance::Own) => Some(Label::new(&lane.node.name, None)),
+            Self::Entrance(Entrance::Named(name)) => Some(Label::new(name, None)),
+            Self::Known(label) => (*label).clone(),
             Self::Beside(primary, whence) => {
                 Some(Label { parent: Some(primary.node.name.clone()), ..whence.label(primary)? })
             }
+            Self::Gone => None,
         }
     }
 }
 
-impl Entry {
+/// What a call must wait for, from the chains of all its names.
+#[derive(Default)]
+struct Pending {
+    wait: Nanos,
+    gates: Vec<Gate>,
+}
+
+/// The one copy of the admission path: every way of entering comes here.
+pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
+    let record = &mut *call;
+    let now = record.lane().engine.clock.nanos();
+    record.inherit(details);
+    record.arrive(now);
+    let whence = Whence::Entrance(&details.entrance);
+
+    if record.lane().engine.enabled.load(Ordering::Relaxed) {
+        let mut pending = Pending::default();
+        if !record.reserve(details, traits::PRIMARY, can_wait, &mut pending, &whence) {
+            return Admission::Blocked(refuse(call, now, &whence));
+        }
+        if !details.also.is_empty() && !record.reserve_also(details, can_wait, &mut pending, &whence) {
+            let member = record.also.len();
+            return Admission::Blocked(refuse_at(call, now, member, &whence));
+        }
+        if pending.wait > 0 || !pending.gates.is_empty() {
+            let label = whence.label(record.lane());
+            return Admission::Waiting(Waiting::new(call, pending.wait, pending.gates, label));
+        }
+    }
+    record.start(now, &whence);
+    Admission::Admitted(Entry(call))
+}
+
+impl Record {
+    #[inline(always)]
+    fn inherit(&mut self, details: &Details<'_>) {
+        self.entrance = Key::DEFAULT_ENTRANCE;
+        Context::with_record(|outer| {
+            self.entrance = outer.entrance;
+            if !details.own_origin && outer.origin.is_some() {
+                self.origin.clone_from(&outer.origin);
+            }
+        });
+        match details.entrance {
+            Entrance::Inherited => {}
+            Entrance::Own => self.entrance = self.lane().node.entrance,
+            Entrance::Named(name) => self.entrance = Key::entrance(name),
+        }
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, now: Nanos) {
+        let lane = self.lane();
+        if !lane.is_current() {
+            self.lane = Some(Lane::open(&lane.engine, &lane.node));
+        }
+        self.rows = RowKeys::new(self.entrance, self.inbound, self.origin.as_ref());
+        (self.phase, self.since) = (Phase::Reserving, now);
+    }
+
+    /// Runs the chain, and says whether the call passed it. If not, the refusal is in the record.
     #[inline(always)]
     fn reserve(
         &mut self,
         details: &Details<'_>,
         primary: u8,
-        progress: &mut Progress,
+        can_wait: bool,
+        pending: &mut Pending,
         whence: &Whence<'_>,
-    ) -> Result<(), (usize, Refusal)> {
-        let Self { frame, holds, rows, .. } = self;
-        let lane = frame.lane.as_ref().expect("an entry has a lane");
-        let (inbound, Ask { units, prioritized, .. }) = (rows.is_inbound(), progress.ask);
-        let (node, entrance, origin) = (&*lane.node, frame.entrance, frame.origin.as_ref());
+    ) -> bool {
+        let Self { since: now, entrance, units, inbound, prioritized, .. } = *self;
+        let (lane, origin) = (lane_of(&self.lane), self.origin.as_ref());
         let (args, request) = (&*details.args, details.request);
-        let call = CallInfo { node, entrance, origin, args, request, units, inbound, prioritized };
+        let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 
-        let mut seat = Seat { ask: progress.ask, step: 0, holds, gates: &mut progress.gates };
+        let ask = Ask { now, units, wait: pending.wait, can_wait, prioritized };
+        let mut seat = Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates };
         for (index, step) in lane.chain.steps.iter().enumerate() {
             seat.step = index;
-            let wait = seat.ask.wait;
-            let result = step.check(&call, traits, &mut seat);
             if step.shadow {
-                seat.ask.wait = wait;
-                if let Err(refusal) = result {
-                    seat.holds.take_step(index, |hold| step.undo(lane, hold, units));
-                    report_shadow(&Blocked::new(lane.clone(), index, refusal), &call, seat.ask.now, *rows, whence);
-                }
-            } else if let Err(refusal) = result {
-                return Err((index, refusal));
+                check_shadow(lane, &call, traits, &mut seat, whence);
+            } else if let Err(refusal) = step.check(&call, traits, &mut seat) {
+                (self.step, self.refusal) = (index, refusal);
+                return false;
             }
         }
-        progress.ask.wait = seat.ask.wait;
-        Ok(())
+        pending.wait = seat.ask.wait;
+        true
     }
 
+    /// Runs the chains of the call's further names. If one refuses, it is the last in `also`.
     #[inline(never)]
     fn reserve_also(
         &mut self,
         details: &Details<'_>,
-        progress: &mut Progress,
+        can_wait: bool,
+        pending: &mut Pending,
         whence: &Whence<'_>,
-    ) -> Result<(), Blocked> {
-        let Ask { now, units, prioritized, .. } = progress.ask;
-        let primary = self.lane().clone();
-        let beside = Whence::Beside(&primary, whence);
+    ) -> bool {
         for resource in details.also {
-            let mut lane = resource.lane();
-            if !lane.is_current() {
-                lane = Lane::open(&lane.engine, &lane.node);
-            }
+            let mut member = Pooled::new(resource.lane());
             // A name given twice is entered once.
-            if self.members().any(|member| Arc::ptr_eq(&member.lane().node, &lane.node)) {
+            if self.members().any(|other| Arc::ptr_eq(&other.lane().node, &member.lane().node)) {
                 continue;
             }
-            let frame = Frame { lane: Some(lane), entrance: self.frame.entrance, origin: self.frame.origin.clone() };
-            let mut member = Self::reserving(frame, now, units, false, prioritized);
-            let first_gate = progress.gates.len();
-            let result = member.reserve(details, 0, progress, &beside);
-            let also = self.also.get_or_insert_default();
-            also.push(member);
-            progress.gates[first_gate..].iter_mut().for_each(|gate| gate.member = also.len());
-            if let Err((step, refusal)) = result {
-                let member = also.len();
-                return Err(self.refuse_at(now, member, step, refusal, whence));
+            (member.entrance, member.origin) = (self.entrance, self.origin.clone());
+            (member.units, member.prioritized) = (self.units, self.prioritized);
+            member.arrive(self.since);
+            let first_gate = pending.gates.len();
+            let passed = member.reserve(details, 0, can_wait, pending, &Whence::Beside(self.lane(), whence));
+            self.also.push(member);
+            pending.gates[first_gate..].iter_mut().for_each(|gate| gate.member = self.also.len());
+            if !passed {
+                return false;
             }
         }
-        Ok(())
-    }
-
-    /// Ends a call that a step of its own resource refused.
-    #[inline(always)]
-    fn refuse(&mut self, now: Nanos, step: usize, refusal: Refusal, whence: &Whence<'_>) -> Blocked {
-        self.hand_back();
-        self.record(now, Event::Block(self.lane().chain.steps[step].kind), whence);
-        let blocked = Blocked::new(self.frame.lane.take().expect("an entry has a lane"), step, refusal);
-        self.report(now, &blocked.lane, &blocked);
-        blocked
-    }
-
-    /// Ends a call that was refused under any of its names. `member` is zero for its own.
-    pub(super) fn refuse_at(
-        &mut self,
-        now: Nanos,
-        member: usize,
-        step: usize,
-        refusal: Refusal,
-        whence: &Whence<'_>,
-    ) -> Blocked {
-        let Some(member) = member.checked_sub(1) else { return self.refuse(now, step, refusal, whence) };
-        self.hand_back();
-        let primary = self.lane().clone();
-        let refuser = &mut self.also.as_mut().expect("a further name refused")[member];
-        let blocked = Blocked::new(refuser.lane().clone(), step, refusal);
-        refuser.record(now, Event::Block(blocked.kind()), &Whence::Beside(&primary, whence));
-        self.record(now, Event::Block(blocked.kind()), whence);
-        self.report(now, &primary, &blocked);
-        blocked
-    }
-
-    #[inline(always)]
-    fn report(&self, now: Nanos, lane: &Lane, blocked: &Blocked) {
-        blocked.step().log.record(now, blocked, self.frame.origin.as_ref());
-        lane.engine.listeners.notify(|listener| listener.on_block(&self.info(lane), blocked));
+        true
     }
 
     /// Starts a call that every step has admitted, once its wait is over.
     #[inline(always)]
     pub(super) fn start(&mut self, now: Nanos, whence: &Whence<'_>) {
         self.start_one(now, whence);
-        if self.also.is_some() {
-            self.start_also(now, whence);
+        if !self.also.is_empty() || !self.lane().engine.listeners.is_empty() {
+            self.start_rest(now, whence);
         }
-        let lane = self.lane();
-        lane.engine.listeners.notify(|listener| listener.on_pass(&self.info(lane)));
+    }
+
+    #[inline(never)]
+    fn start_rest(&mut self, now: Nanos, whence: &Whence<'_>) {
+        let beside = Whence::Beside(lane_of(&self.lane), whence);
+        self.also.iter_mut().for_each(|member| member.start_one(now, &beside));
+        self.lane().engine.listeners.notify(|listener| listener.on_pass(&self.info()));
     }
 
     #[inline(always)]
     fn start_one(&mut self, now: Nanos, whence: &Whence<'_>) {
-        self.record(now, Event::Pass, whence);
+        self.count(now, Event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
-        self.holds.keep_plain(self.lane().chain.exit_mask);
-        if self.holds.has_others() {
-            self.start_listed();
+        let lane = lane_of(&self.lane);
+        self.holds.keep(lane.chain.exit_mask, |step| lane.chain.steps[step].start(lane));
+    }
+
+    /// Counts an event in the statistics.
+    #[inline(always)]
+    pub(super) fn count(&mut self, now: Nanos, event: Event, whence: &Whence<'_>) {
+        if !lane_of(&self.lane).try_record(now, &mut self.rows, event, self.units) {
+            self.count_slowly(now, event, whence);
         }
     }
 
-    #[inline(never)]
-    fn start_listed(&mut self) {
-        let lane = self.frame.lane.as_deref().expect("an entry has a lane");
-        self.holds.keep_listed(|step| {
-            lane.chain.steps[step].start(lane);
-            lane.chain.exits(step)
-        });
+    #[cold]
+    fn count_slowly(&mut self, now: Nanos, event: Event, whence: &Whence<'_>) {
+        let lane = lane_of(&self.lane);
+        lane.record(now, &mut self.rows, event, self.units, &|| whence.label(lane), self.origin.as_ref());
     }
+}
 
-    #[inline(never)]
-    fn start_also(&mut self, now: Nanos, whence: &Whence<'_>) {
-        let beside = Whence::Beside(self.frame.lane.as_deref().expect("an entry has a lane"), whence);
-        self.also.iter_mut().flat_map(|also| also.iter_mut()).for_each(|member| member.start_one(now, &beside));
+/// Ends a call that a step of its own resource refused.
+#[inline(always)]
+fn refuse(mut call: Pooled, now: Nanos, whence: &Whence<'_>) -> Blocked {
+    let record = &mut *call;
+    record.hand_back();
+    record.count(now, Event::Block(record.lane().chain.steps[record.step].kind), whence);
+    let blocked = Blocked(call);
+    report(now, &blocked.0, &blocked);
+    blocked
+}
+
+/// Ends a call that was refused under any of its names. `member` is zero for its own.
+#[inline(never)]
+pub(super) fn refuse_at(mut call: Pooled, now: Nanos, member: usize, whence: &Whence<'_>) -> Blocked {
+    let Some(member) = member.checked_sub(1) else { return refuse(call, now, whence) };
+    call.hand_back();
+    let mut blocked = Blocked(call.also.swap_remove(member));
+    let event = Event::Block(blocked.kind());
+    call.count(now, event, whence);
+    blocked.0.count(now, event, &Whence::Beside(call.lane(), whence));
+    report(now, &call, &blocked);
+    blocked
+}
+
+#[inline(always)]
+fn report(now: Nanos, call: &Record, blocked: &Blocked) {
+    blocked.step().log.record(now, blocked, call.origin.as_ref());
+    call.lane().engine.listeners.notify(|listener| listener.on_block(&call.info(), blocked));
+}
+
+/// Runs a step that may neither refuse nor delay the call.
+#[inline(never)]
+fn check_shadow(lane: &Arc<Lane>, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>, whence: &Whence<'_>) {
+    let (step, wait) = (&lane.chain.steps[seat.step], seat.ask.wait);
+    let result = step.check(call, traits, seat);
+    seat.ask.wait = wait;
+    if let Err(refusal) = result {
+        seat.holds.take_step(seat.step, |hold| step.undo(lane, hold, call.units));
+        report_shadow(Blocked::new(lane.clone(), seat.step, refusal), call, seat.ask.now, whence);
     }
 }
 
 /// Reports that a shadow rule would have refused a call.
-#[inline(never)]
-pub(super) fn report_shadow(
-    blocked: &Blocked,
-    call: &CallInfo<'_>,
-    now: Nanos,
-    mut rows: RowKeys,
-    whence: &Whence<'_>,
-) {
-    let (lane, step, event) = (&blocked.lane, blocked.step(), Event::WouldBlock(blocked.kind()));
-    if !lane.try_record(now, &mut rows, event, call.units) {
-        lane.record(now, &mut rows, event, call.units, &|| whence.label(lane), call.origin);
-    }
-    step.rule.iter().for_each(|rule| rule.would_block.add(call.units.into()));
-    step.log.record(now, blocked, call.origin);
-    lane.engine.listeners.notify(|listener| listener.on_would_block(call, blocked));
+pub(super) fn report_shadow(mut blocked: Blocked, call: &CallInfo<'_>, now: Nanos, whence: &Whence<'_>) {
+    let (event, record) = (Event::WouldBlock(blocked.kind()), &mut *blocked.0);
+    (record.origin, record.units) = (call.origin.cloned(), call.units);
+    record.rows = RowKeys::new(call.entrance, call.inbound, call.origin);
+    record.count(now, event, whence);
+    blocked.step().rule.iter().for_each(|rule| rule.would_block.add(call.units.into()));
+    blocked.step().log.record(now, &blocked, call.origin);
+    blocked.0.lane().engine.listeners.notify(|listener| listener.on_would_block(call, &blocked));
 }

@@ -2,14 +2,15 @@
 
 mod admit;
 mod entry;
+mod exit;
 mod guard;
 mod info;
+mod record;
 mod waiting;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use smallvec::SmallVec;
-
+pub(crate) use self::record::{Pooled, Record};
 pub use self::{
     entry::Entry,
     guard::{Guarded, RunError},
@@ -30,19 +31,17 @@ use crate::{Arg, Blocked, GatewayRequest, Origin, Resource, engine::Lane};
 /// ```
 #[must_use = "a call does nothing until it is entered"]
 pub struct Call<'a> {
-    lane: Arc<Lane>,
-    units: u32,
-    inbound: bool,
-    prioritized: bool,
+    record: Pooled,
     details: Details<'a>,
 }
 
+/// The part of a call that is needed only while it is checked.
 #[derive(Default)]
 struct Details<'a> {
-    /// `Some(None)` is no origin, whatever the context's.
-    origin: Option<Option<Origin>>,
+    /// Whether the record's origin stands, even if it has none.
+    own_origin: bool,
     entrance: Entrance<'a>,
-    args: SmallVec<[Arg<'a>; 2]>,
+    args: Vec<Arg<'a>>,
     also: &'a [&'a Resource],
     request: Option<&'a dyn GatewayRequest>,
 }
@@ -58,67 +57,69 @@ enum Entrance<'a> {
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(lane: Arc<Lane>) -> Self {
-        Self { lane, units: 1, inbound: false, prioritized: false, details: Details::default() }
+        Self { record: Pooled::new(lane), details: Details::default() }
     }
 
     /// Names the caller. An empty name is no origin.
-    #[inline]
+    #[inline(always)]
     pub fn origin(mut self, origin: impl Into<Origin>) -> Self {
-        self.details.origin = Some(Some(origin.into()).filter(|origin| origin.named().is_some()));
+        self.record.origin = Some(origin.into()).filter(|origin| origin.named().is_some());
+        self.details.own_origin = true;
         self
     }
 
     /// Marks a caller who should have an origin and has none. `other` rules limit all such callers as one.
     pub fn anonymous(mut self) -> Self {
-        self.details.origin = Some(Some(Origin::anonymous()));
+        self.record.origin = Some(Origin::anonymous());
+        self.details.own_origin = true;
         self
     }
 
     /// Names the entrance, which chain rules match.
-    #[inline]
+    #[inline(always)]
     pub fn entrance(mut self, name: &'a str) -> Self {
         self.details.entrance = Entrance::Named(name);
         self
     }
 
     /// Makes the resource itself the entrance, as a route is for the calls that its handler makes.
-    #[inline]
+    #[inline(always)]
     pub fn own_entrance(mut self) -> Self {
         self.details.entrance = Entrance::Own;
         self
     }
 
     /// Adds the next argument, for param flow rules.
-    #[inline]
+    #[inline(always)]
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
-        self.details.args.push(arg.into());
+        self.arg_list().push(arg.into());
         self
     }
 
     /// Adds each of `args` as an argument.
     pub fn args(mut self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
-        self.details.args.extend(args.into_iter().map(Into::into));
+        self.arg_list().extend(args.into_iter().map(Into::into));
         self
     }
 
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
-    #[inline]
+    #[inline(always)]
     pub fn count(mut self, count: u32) -> Self {
-        self.units = count;
+        self.record.units = count;
         self
     }
 
     /// Gives the call priority: over a QPS limit it may wait for the next bucket, and under overload it is shed last.
-    #[inline]
+    #[inline(always)]
     pub fn prioritized(mut self) -> Self {
-        self.prioritized = true;
+        self.record.prioritized = true;
         self
     }
 
     /// Marks the call as coming into the process, which puts it under system rules.
-    #[inline]
+    #[inline(always)]
     pub fn inbound(mut self) -> Self {
-        self.inbound = true;
+        self.record.inbound = true;
         self
     }
 
@@ -126,23 +127,27 @@ impl<'a> Call<'a> {
     ///
     /// Only the rules that name them apply there. System rules, patterns, the default breaker, and the application's
     /// slots and listeners meet the call once, under its own name.
-    #[inline]
+    #[inline(always)]
     pub fn also(mut self, resources: &'a [&'a Resource]) -> Self {
         self.details.also = resources;
         self
     }
 
     /// Supplies the request from which gateway rules take their keys.
-    #[inline]
+    #[inline(always)]
     pub fn request(mut self, request: &'a dyn GatewayRequest) -> Self {
         self.details.request = Some(request);
         self
     }
 
     /// Enters if that takes no wait. Otherwise the call is refused, and consumes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn try_enter(self) -> Result<Entry, Blocked> {
-        self.decide(false, Ok, Err, |_| unreachable!("no step makes a call wait that cannot"))
+        match self.decide(false) {
+            Admission::Admitted(entry) => Ok(entry),
+            Admission::Blocked(blocked) => Err(blocked),
+            Admission::Waiting(_) => unreachable!("no step makes a call wait that cannot"),
+        }
     }
 
     /// Enters, after any wait that the rules give the call. A call that is dropped while it waits consumes nothing.
@@ -156,13 +161,17 @@ impl<'a> Call<'a> {
 
     /// Like [`enter`](Self::enter), but waits by blocking the thread. Do not call it from async code.
     pub fn enter_blocking(self) -> Result<Entry, Blocked> {
-        self.decide(true, Ok, Err, Waiting::block)
+        match self.admit() {
+            Admission::Admitted(entry) => Ok(entry),
+            Admission::Blocked(blocked) => Err(blocked),
+            Admission::Waiting(waiting) => waiting.block(),
+        }
     }
 
     /// Checks the call now, and leaves any wait to the caller. This is what adapters build on.
-    #[inline]
+    #[inline(always)]
     pub fn admit(self) -> Admission {
-        self.decide(true, Admission::Admitted, Admission::Blocked, Admission::Waiting)
+        self.decide(true)
     }
 
     /// Enters, and runs `future` in the call's context. An `Err` is a failure, and dropping this is a cancellation.
@@ -181,10 +190,33 @@ impl<'a> Call<'a> {
         let outcome = |result: &Result<_, _>| result.as_ref().map_or(Outcome::Failure, Outcome::of);
         entry.guard(future, outcome).await?.map_err(RunError::Inner)
     }
+
+    /// The list of arguments, in the room that an earlier call left.
+    #[inline(always)]
+    fn arg_list(&mut self) -> &mut Vec<Arg<'a>> {
+        if self.details.args.capacity() == 0 {
+            self.details.args = std::mem::take(&mut self.record.args);
+        }
+        &mut self.details.args
+    }
+
+    #[inline(always)]
+    fn decide(self, can_wait: bool) -> Admission {
+        let Self { record, mut details } = self;
+        let mut admission = admit::decide(record, &details, can_wait);
+        if details.args.capacity() > 0
+            && let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission
+        {
+            details.args.clear();
+            // Collecting in place keeps the allocation, and ends the borrow.
+            record.args = details.args.into_iter().map(|_| Arg::missing()).collect();
+        }
+        admission
+    }
 }
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("resource", &self.lane.node.name).finish_non_exhaustive()
+        f.debug_struct("Call").field("resource", &self.record.lane().node.name).finish_non_exhaustive()
     }
 }

@@ -9,8 +9,11 @@ use std::{
 
 use futures::FutureExt;
 
-use super::{Entry, admit::report_shadow, entry::Whence};
-use crate::{Blocked, Sleep, clock::Nanos, slots::Gate};
+use super::{
+    Entry, Pooled,
+    admit::{Whence, refuse_at, report_shadow},
+};
+use crate::{Blocked, Sleep, clock::Nanos, slots::Gate, stats::Label};
 
 /// The answer of [`Call::admit`](crate::Call::admit).
 #[derive(Debug)]
@@ -31,19 +34,19 @@ pub struct Waiting(Box<Waiter>);
 struct Waiter {
     /// Last first, so that the next is at the end.
     gates: Vec<Gate>,
-    entry: Option<Entry>,
+    call: Option<Pooled>,
     delay: Nanos,
     deadline: Nanos,
     sleep: Option<Sleep>,
-    whence: Whence<'static>,
+    label: Option<Label>,
 }
 
 impl Waiting {
-    pub(super) fn new(entry: Entry, delay: Nanos, mut gates: Vec<Gate>, whence: Whence<'static>) -> Self {
+    pub(super) fn new(call: Pooled, delay: Nanos, mut gates: Vec<Gate>, label: Option<Label>) -> Self {
         gates.reverse();
-        let deadline = entry.since.saturating_add(delay);
-        let sleep = (delay > 0).then(|| entry.clock().sleep_until(deadline));
-        Self(Box::new(Waiter { gates, entry: Some(entry), delay, deadline, sleep, whence }))
+        let deadline = call.since.saturating_add(delay);
+        let sleep = (delay > 0).then(|| call.lane().engine.clock.sleep_until(deadline));
+        Self(Box::new(Waiter { gates, call: Some(call), delay, deadline, sleep, label }))
     }
 
     /// The wait that the rules gave the call, from its arrival.
@@ -52,8 +55,8 @@ impl Waiting {
     }
 
     pub(super) fn block(mut self) -> Result<Entry, Blocked> {
-        if let (Some(_), Some(entry)) = (self.0.sleep.take(), &self.0.entry) {
-            entry.clock().block_until(self.0.deadline);
+        if let (Some(_), Some(call)) = (self.0.sleep.take(), &self.0.call) {
+            call.lane().engine.clock.block_until(self.0.deadline);
         }
         self.now_or_block()
     }
@@ -68,41 +71,35 @@ impl Future for Waiting {
     type Output = Result<Entry, Blocked>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Waiter { gates, entry: slot, sleep, whence, .. } = &mut *self.0;
-        let entry = slot.as_mut().expect("polled after it finished");
+        let Waiter { gates, call: slot, sleep, label, .. } = &mut *self.0;
+        let (call, whence) = (slot.as_mut().expect("polled after it finished"), Whence::Known(label));
         if let Some(waking) = sleep {
             ready!(waking.poll_unpin(cx));
             *sleep = None;
         }
-        while let Some(gate) = gates.last_mut() {
+        let mut refused = None;
+        while let (None, Some(gate)) = (refused, gates.last_mut()) {
             let (answer, member, step) = (ready!(gate.answer.poll_unpin(cx)), gate.member, gate.step);
             gates.pop();
-            let refusal = match answer {
-                Ok(held) => {
-                    held.into_iter().for_each(|held| entry.holds.push_boxed(held));
-                    continue;
+            let asked = if member == 0 { &mut *call } else { &mut call.also[member - 1] };
+            match answer {
+                Ok(held) => held.into_iter().for_each(|held| asked.holds.push_boxed(held)),
+                Err(refusal) if asked.lane().chain.steps[step].shadow => {
+                    let (lane, info) = (asked.lane(), asked.info());
+                    report_shadow(Blocked::new(lane.clone(), step, refusal), &info, lane.engine.clock.nanos(), &whence);
                 }
-                Err(refusal) => refusal,
-            };
-            let now = entry.clock().nanos();
-            let refuser = entry.members().nth(member).expect("a gate belongs to one of the call's names");
-            let lane = refuser.lane();
-            if lane.chain.steps[step].shadow {
-                report_shadow(
-                    &Blocked::new(lane.clone(), step, refusal),
-                    &refuser.info(lane),
-                    now,
-                    refuser.rows,
-                    whence,
-                );
-                continue;
+                Err(refusal) => (asked.step, asked.refusal, refused) = (step, refusal, Some(member)),
             }
-            let blocked = entry.refuse_at(now, member, step, refusal, whence);
-            (*slot, *gates) = (None, Vec::new());
-            return Poll::Ready(Err(blocked));
         }
-        entry.start(entry.clock().nanos(), whence);
-        Poll::Ready(Ok(slot.take().expect("it was there above")))
+        gates.clear();
+        let (now, mut call) = (call.lane().engine.clock.nanos(), slot.take().expect("it was there above"));
+        Poll::Ready(match refused {
+            Some(member) => Err(refuse_at(call, now, member, &whence)),
+            None => {
+                call.start(now, &whence);
+                Ok(Entry(call))
+            }
+        })
     }
 }
 

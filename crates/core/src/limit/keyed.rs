@@ -4,9 +4,12 @@
 //! Seven eighths of it are residents, which are never forgotten while throttled, so a flood cannot free them. The rest
 //! is where newcomers compete, by how often they have been refused, so a flood cannot lock newcomers out either.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use hashbrown::HashTable;
@@ -33,7 +36,7 @@ pub(crate) struct KeyedCap {
 pub(crate) struct Keyed<C: KeyedControl> {
     control: C,
     /// The keys with a threshold of their own.
-    items: KeyMap<C>,
+    items: HashMap<u64, C, foldhash::fast::RandomState>,
     store: Arc<Store<C::State>>,
 }
 
@@ -52,11 +55,40 @@ struct Shard<S> {
     hot: Option<Box<MostRefused>>,
 }
 
+/// Three words in all.
 struct Slot<S> {
-    key: Key,
+    /// The short key. Its spare byte holds whether the key is a resident, then its refusals.
+    tag: u64,
     state: S,
-    refusals: u32,
-    resident: bool,
+}
+
+impl<S> Slot<S> {
+    const ONE_REFUSAL: u64 = 1 << Key::SPARE_BYTE.trailing_zeros();
+    const RESIDENT: u64 = Self::ONE_REFUSAL << 7;
+    const REFUSALS: u64 = Key::SPARE_BYTE & !Self::RESIDENT;
+
+    #[inline]
+    fn key(&self) -> u64 {
+        self.tag & !Key::SPARE_BYTE
+    }
+
+    fn is_resident(&self) -> bool {
+        self.tag & Self::RESIDENT != 0
+    }
+
+    fn settle(&mut self) {
+        self.tag |= Self::RESIDENT;
+    }
+
+    fn refusals(&self) -> u64 {
+        self.tag & Self::REFUSALS
+    }
+
+    fn refuse(&mut self) {
+        if self.refusals() != Self::REFUSALS {
+            self.tag += Self::ONE_REFUSAL;
+        }
+    }
 }
 
 impl<S> Store<S> {
@@ -89,21 +121,20 @@ impl<C: KeyedControl> Keyed<C> {
     /// A limit that goes on from the state of `previous`, if there is one.
     pub(crate) fn new(control: C, items: KeyMap<C>, previous: Option<&Arc<Self>>, cap: &Arc<KeyedCap>) -> Arc<Self> {
         let fresh = || Arc::new(Store { cap: cap.clone(), shards: OnceLock::new() });
+        let items = items.into_iter().map(|(key, control)| (key.short(), control)).collect();
         Arc::new(Self { control, items, store: previous.map_or_else(fresh, |previous| previous.store.clone()) })
     }
 
     #[inline]
-    fn control(&self, key: Key) -> &C {
-        self.items.get(&key).unwrap_or(&self.control)
+    fn control(&self, short_key: u64) -> &C {
+        self.items.get(&short_key).unwrap_or(&self.control)
     }
 
     fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
-        let control = self.control(key);
+        let control = self.control(key.short());
         let shard = &mut *self.store.shard(key).lock();
-        let result = match shard.slots.find_mut(key.get(), |slot| slot.key == key) {
-            Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| {
-                slot.refusals = slot.refusals.saturating_add(1);
-            }),
+        let result = match shard.slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+            Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| slot.refuse()),
             None => {
                 let mut state = C::State::default();
                 control.take(&mut state, ask, Role::Take).inspect(|_| self.insert(shard, key, state, ask.now))
@@ -117,17 +148,21 @@ impl<C: KeyedControl> Keyed<C> {
     }
 
     fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
-        if let Some(slot) = self.store.shard(key).lock().slots.find_mut(key.get(), |slot| slot.key == key) {
-            self.control(key).give_back(&mut slot.state, C::amount(units), stamp, Role::Take);
+        if let Some(slot) = self.store.shard(key).lock().slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+            self.control(key.short()).give_back(&mut slot.state, C::amount(units), stamp, Role::Take);
         }
     }
 
+    #[inline(never)]
     fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
         if shard.slots.len() >= shard.room {
             self.sweep(shard, now);
         }
-        let resident = shard.slots.len() < self.store.max_residents();
-        shard.slots.insert_unique(key.get(), Slot { key, state, refusals: 0, resident }, |slot| slot.key.get());
+        let mut slot = Slot { tag: key.short(), state };
+        if shard.slots.len() < self.store.max_residents() {
+            slot.settle();
+        }
+        shard.slots.insert_unique(slot.key(), slot, Slot::key);
     }
 
     /// Moves the keys that are worth keeping to a table of the right size. The room made pays for the next sweep.
@@ -136,7 +171,7 @@ impl<C: KeyedControl> Keyed<C> {
         let cap = self.store.shard_cap();
         let mut kept: Vec<_> = std::mem::take(&mut shard.slots)
             .into_iter()
-            .map(|slot| (self.control(slot.key).standing(&slot.state, now), slot))
+            .map(|slot| (self.control(slot.key()).standing(&slot.state, now), slot))
             .filter(|(standing, _)| *standing != Standing::Idle)
             .collect();
 
@@ -146,22 +181,23 @@ impl<C: KeyedControl> Keyed<C> {
             let surplus = kept.len() - most.max(running);
             if surplus > 0 {
                 kept.select_nth_unstable_by_key(surplus - 1, |(standing, slot)| {
-                    (*standing, slot.resident && *standing == Standing::Throttled, slot.refusals)
+                    (*standing, slot.is_resident() && *standing == Standing::Throttled, slot.refusals())
                 });
                 kept.drain(..surplus);
                 self.store.cap.evictions.fetch_add(surplus as u64, Ordering::Relaxed);
             }
         }
 
-        let mut vacant = self.store.max_residents().saturating_sub(kept.iter().filter(|kept| kept.1.resident).count());
+        let mut vacant =
+            self.store.max_residents().saturating_sub(kept.iter().filter(|kept| kept.1.is_resident()).count());
         shard.room = (2 * kept.len()).max(14).min(cap).max(kept.len() + kept.len() / 16 + 1);
         shard.slots = HashTable::with_capacity(shard.room);
         for (standing, mut slot) in kept {
-            if !slot.resident && standing == Standing::Throttled && vacant > 0 {
-                slot.resident = true;
+            if !slot.is_resident() && standing == Standing::Throttled && vacant > 0 {
+                slot.settle();
                 vacant -= 1;
             }
-            shard.slots.insert_unique(slot.key.get(), slot, |slot| slot.key.get());
+            shard.slots.insert_unique(slot.key(), slot, Slot::key);
         }
     }
 
@@ -197,6 +233,7 @@ macro_rules! dispatch {
 
 impl KeyedLimiter {
     /// `text` is what `key` stands for, and is kept only if it is among the most refused.
+    #[inline(always)]
     pub(crate) fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
         dispatch!(self, limit => limit.take(key, text, ask))
     }

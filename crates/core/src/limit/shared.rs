@@ -54,7 +54,7 @@ impl<C: Control> Shared<C> {
         self.clone()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         let need = u64::from(ask.units.max(1));
         let leased = match role {
@@ -146,7 +146,7 @@ pub(crate) enum Limiter {
 }
 
 impl Limiter {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         match self {
             Self::Rate(limit) => limit.take(ask, role),

@@ -67,10 +67,6 @@ impl Chain {
         Arc::new(Self { steps: steps.into(), exit_mask, sources })
     }
 
-    pub(crate) fn exits(&self, step: usize) -> bool {
-        self.steps[step].exits()
-    }
-
     /// Whether any step looks at a call's arguments.
     pub(crate) fn reads_args(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.check, Check::ParamFlow(_) | Check::Custom(_)))

@@ -147,11 +147,12 @@ impl Step {
         }
     }
 
-    /// The call for which something of its own is held has started.
-    pub(crate) fn start(&self, lane: &Lane) {
+    /// The call for which something of its own is held has started. Says whether that is still needed.
+    pub(crate) fn start(&self, lane: &Lane) -> bool {
         if let Check::Degrade(breaker) = &self.check {
             breaker.announce(&lane.engine, &lane.node);
         }
+        self.exits()
     }
 
     /// The call's outcome is known.

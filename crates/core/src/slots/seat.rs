@@ -1,7 +1,6 @@
 //! What the steps have reserved for one call, so that all of it can be handed back.
 
 use futures::future::BoxFuture;
-use smallvec::SmallVec;
 
 use crate::{
     CallInfo, Exit, Refusal,
@@ -50,24 +49,19 @@ pub(crate) struct Gate {
 pub(crate) struct Holds {
     /// A bit for each of the first 64 steps that holds the usual thing: no key, and the time of arrival.
     plain: u64,
-    /// All the others. Few calls have any, so they are not worth their room in every entry.
-    others: Option<Box<Others>>,
-}
-
-#[derive(Default)]
-struct Others {
-    listed: SmallVec<[(usize, Hold); 4]>,
+    listed: Vec<(usize, Hold)>,
     boxed: Vec<Box<dyn Held>>,
 }
 
-thread_local! {
-    /// The last list that was emptied, so that a keyed limit allocates nothing for each call.
-    static SPARE: std::cell::Cell<Option<Box<Others>>> = const { std::cell::Cell::new(None) };
-}
-
 impl Holds {
-    fn others(&mut self) -> &mut Others {
-        self.others.get_or_insert_with(|| SPARE.try_with(|spare| spare.take()).ok().flatten().unwrap_or_default())
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.plain == 0 && self.listed.is_empty() && self.boxed.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn has_boxed(&self) -> bool {
+        !self.boxed.is_empty()
     }
 
     /// Visits the holds that steps look after.
@@ -78,65 +72,46 @@ impl Holds {
             visit(plain.trailing_zeros() as usize, Hold { key: None, stamp: arrival });
             plain &= plain - 1;
         }
-        if let Some(others) = &self.others {
-            // Backward, so that a value's later turn is handed back before its earlier one.
-            others.listed.iter().rev().for_each(|(step, hold)| visit(*step, *hold));
-        }
+        // Backward, so that a value's later turn is handed back before its earlier one.
+        self.listed.iter().rev().for_each(|(step, hold)| visit(*step, *hold));
     }
 
+    /// Keeps the plain holds that are in `mask`, and the listed holds of the steps that `keep` accepts.
     #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.plain == 0 && self.others.is_none()
-    }
-
-    #[inline(always)]
-    pub(crate) fn has_others(&self) -> bool {
-        self.others.is_some()
-    }
-
-    /// Forgets the plain holds that are not in `mask`.
-    #[inline(always)]
-    pub(crate) fn keep_plain(&mut self, mask: u64) {
+    pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize) -> bool) {
         self.plain &= mask;
-    }
-
-    /// Forgets the listed holds of the steps that `keep` rejects.
-    pub(crate) fn keep_listed(&mut self, mut keep: impl FnMut(usize) -> bool) {
-        if let Some(others) = &mut self.others {
-            others.listed.retain(|(step, _)| keep(*step));
+        if !self.listed.is_empty() {
+            self.listed.retain(|(step, _)| keep(*step));
         }
-        self.recycle();
     }
 
-    /// Removes the listed holds of one step.
+    /// Removes the listed holds of the step that ran last.
     pub(crate) fn take_step(&mut self, step: usize, mut visit: impl FnMut(Hold)) {
-        while let Some(others) = self.others.as_mut().filter(|o| o.listed.last().is_some_and(|last| last.0 == step)) {
-            others.listed.pop().into_iter().for_each(|(_, hold)| visit(hold));
+        while let Some((_, hold)) = self.listed.pop_if(|last| last.0 == step) {
+            visit(hold);
         }
     }
 
     pub(crate) fn push_boxed(&mut self, held: Box<dyn Held>) {
-        self.others().boxed.push(held);
+        self.boxed.push(held);
     }
 
+    pub(crate) fn pop_boxed(&mut self) -> Option<Box<dyn Held>> {
+        self.boxed.pop()
+    }
+
+    #[inline(always)]
     pub(crate) fn boxed(&mut self) -> impl Iterator<Item = &mut Box<dyn Held>> {
-        self.others.iter_mut().flat_map(|others| &mut others.boxed)
+        self.boxed.iter_mut()
     }
 
     /// Forgets every hold, and visits those that look after themselves, last first.
     #[inline(always)]
-    pub(crate) fn clear(&mut self, visit: impl FnMut(Box<dyn Held>)) {
+    pub(crate) fn clear(&mut self, mut visit: impl FnMut(Box<dyn Held>)) {
         self.plain = 0;
-        if let Some(others) = &mut self.others {
-            others.listed.clear();
-            others.boxed.drain(..).rev().for_each(visit);
-            self.recycle();
-        }
-    }
-
-    fn recycle(&mut self) {
-        if let Some(empty) = self.others.take_if(|others| others.listed.is_empty() && others.boxed.is_empty()) {
-            let _ = SPARE.try_with(|spare| spare.set(Some(empty)));
+        self.listed.clear();
+        while let Some(held) = self.boxed.pop() {
+            visit(held);
         }
     }
 }
@@ -162,13 +137,8 @@ impl Seat<'_> {
         if hold.key.is_none() && hold.stamp == self.ask.now && self.step < 64 {
             self.holds.plain |= 1 << self.step;
         } else {
-            self.hold_listed(hold);
+            self.holds.listed.push((self.step, hold));
         }
-    }
-
-    #[inline(never)]
-    fn hold_listed(&mut self, hold: Hold) {
-        self.holds.others().listed.push((self.step, hold));
     }
 
     pub(crate) fn hold_boxed(&mut self, held: Box<dyn Held>) {
@@ -188,6 +158,7 @@ impl Seat<'_> {
     }
 
     /// `text` is what `key` stands for.
+    #[inline(always)]
     pub(super) fn take_keyed(&mut self, limiter: &KeyedLimiter, key: Key, text: &str) -> Result<(), Refusal> {
         let result = limiter.take(key, text, &self.ask);
         self.accept(Some(key), result)

@@ -25,10 +25,6 @@ impl RowKeys {
     pub(crate) fn new(entrance: Key, inbound: bool, origin: Option<&Origin>) -> Self {
         Self { entrance: entrance.get() & !1 | u64::from(inbound), origin: origin.map_or(0, |origin| origin.key.get()) }
     }
-
-    pub(crate) fn is_inbound(self) -> bool {
-        self.entrance & 1 == 1
-    }
 }
 
 #[derive(Debug, Default)]
