@@ -42,6 +42,7 @@ impl<'a> Arg<'a> {
     }
 
     /// The value's text, unless it is missing or a list.
+    #[inline]
     pub fn as_str(&self) -> Option<&str> {
         match &self.0 {
             Value::Borrowed(text) => Some(text),

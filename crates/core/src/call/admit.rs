@@ -13,7 +13,7 @@ use crate::{
     key::Key,
     limit::Ask,
     slots::{Gate, Seat, traits},
-    stats::{Event, Label, RowKeys},
+    stats::{Event, Label, RowKeys, event},
 };
 
 /// Where a call came from, for labelling its entrance node if it is the first to need it.
@@ -51,7 +51,7 @@ struct Pending {
 /// The one copy of the admission path: every way of entering comes here.
 pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
     let record = &mut *call;
-    let now = record.lane().engine.clock.nanos();
+    let now = record.lane().clock.nanos();
     record.inherit(details);
     record.arrive(now);
     let whence = Whence::Entrance(&details.entrance);
@@ -118,13 +118,14 @@ impl Record {
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 
         let ask = Ask { now, units, wait: pending.wait, can_wait, prioritized };
-        let mut seat = Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates };
+        let mut seat =
+            Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates, refusal: &mut self.refusal };
         for (index, step) in lane.chain.steps.iter().enumerate() {
             seat.step = index;
             if step.shadow {
                 check_shadow(lane, &call, traits, &mut seat, whence);
-            } else if let Err(refusal) = step.check(&call, traits, &mut seat) {
-                (self.step, self.refusal) = (index, refusal);
+            } else if !step.check(&call, traits, &mut seat) {
+                self.step = index;
                 return false;
             }
         }
@@ -165,7 +166,7 @@ impl Record {
     #[inline(always)]
     pub(super) fn start(&mut self, now: Nanos, whence: &Whence<'_>) {
         self.start_one(now, whence);
-        if !self.also.is_empty() || !self.lane().engine.listeners.is_empty() {
+        if !self.also.is_empty() || self.lane().has_listeners {
             self.start_rest(now, whence);
         }
     }
@@ -179,7 +180,7 @@ impl Record {
 
     #[inline(always)]
     fn start_one(&mut self, now: Nanos, whence: &Whence<'_>) {
-        self.count(now, Event::Pass, whence);
+        self.count(now, event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
         let lane = lane_of(&self.lane);
         self.holds.keep(lane.chain.exit_mask, |step| lane.chain.steps[step].start(lane));
@@ -187,14 +188,14 @@ impl Record {
 
     /// Counts an event in the statistics.
     #[inline(always)]
-    pub(super) fn count(&mut self, now: Nanos, event: Event, whence: &Whence<'_>) {
+    pub(super) fn count(&mut self, now: Nanos, event: impl Event, whence: &Whence<'_>) {
         if !lane_of(&self.lane).try_record(now, &mut self.rows, event, self.units) {
             self.count_slowly(now, event, whence);
         }
     }
 
     #[cold]
-    fn count_slowly(&mut self, now: Nanos, event: Event, whence: &Whence<'_>) {
+    fn count_slowly(&mut self, now: Nanos, event: impl Event, whence: &Whence<'_>) {
         let lane = lane_of(&self.lane);
         lane.record(now, &mut self.rows, event, self.units, &|| whence.label(lane), self.origin.as_ref());
     }
@@ -205,7 +206,7 @@ impl Record {
 fn refuse(mut call: Pooled, now: Nanos, whence: &Whence<'_>) -> Blocked {
     let record = &mut *call;
     record.hand_back();
-    record.count(now, Event::Block(record.lane().chain.steps[record.step].kind), whence);
+    record.count(now, event::Block(record.lane().chain.steps[record.step].kind), whence);
     let blocked = Blocked(call);
     report(now, &blocked.0, &blocked);
     blocked
@@ -217,7 +218,7 @@ pub(super) fn refuse_at(mut call: Pooled, now: Nanos, member: usize, whence: &Wh
     let Some(member) = member.checked_sub(1) else { return refuse(call, now, whence) };
     call.hand_back();
     let mut blocked = Blocked(call.also.swap_remove(member));
-    let event = Event::Block(blocked.kind());
+    let event = event::Block(blocked.kind());
     call.count(now, event, whence);
     blocked.0.count(now, event, &Whence::Beside(call.lane(), whence));
     report(now, &call, &blocked);
@@ -227,24 +228,26 @@ pub(super) fn refuse_at(mut call: Pooled, now: Nanos, member: usize, whence: &Wh
 #[inline(always)]
 fn report(now: Nanos, call: &Record, blocked: &Blocked) {
     blocked.step().log.record(now, blocked, call.origin.as_ref());
-    call.lane().engine.listeners.notify(|listener| listener.on_block(&call.info(), blocked));
+    if call.lane().has_listeners {
+        call.lane().engine.listeners.notify(|listener| listener.on_block(&call.info(), blocked));
+    }
 }
 
 /// Runs a step that may neither refuse nor delay the call.
 #[inline(never)]
 fn check_shadow(lane: &Arc<Lane>, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>, whence: &Whence<'_>) {
     let (step, wait) = (&lane.chain.steps[seat.step], seat.ask.wait);
-    let result = step.check(call, traits, seat);
+    let passed = step.check(call, traits, seat);
     seat.ask.wait = wait;
-    if let Err(refusal) = result {
+    if !passed {
         seat.holds.take_step(seat.step, |hold| step.undo(lane, hold, call.units));
-        report_shadow(Blocked::new(lane.clone(), seat.step, refusal), call, seat.ask.now, whence);
+        report_shadow(Blocked::new(lane.clone(), seat.step, *seat.refusal), call, seat.ask.now, whence);
     }
 }
 
 /// Reports that a shadow rule would have refused a call.
 pub(super) fn report_shadow(mut blocked: Blocked, call: &CallInfo<'_>, now: Nanos, whence: &Whence<'_>) {
-    let (event, record) = (Event::WouldBlock(blocked.kind()), &mut *blocked.0);
+    let (event, record) = (event::WouldBlock(blocked.kind()), &mut *blocked.0);
     (record.origin, record.units) = (call.origin.cloned(), call.units);
     record.rows = RowKeys::new(call.entrance, call.inbound, call.origin);
     record.count(now, event, whence);

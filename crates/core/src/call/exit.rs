@@ -5,7 +5,7 @@ use super::{
     admit::Whence,
     record::{Phase, Record, lane_of},
 };
-use crate::{clock::Nanos, stats::Event};
+use crate::{clock::Nanos, stats::event};
 
 impl Record {
     /// Ends the call, whatever its phase.
@@ -54,12 +54,12 @@ impl Record {
     /// Records the outcome, if that is still to do, and frees the call's slots if `release` is set.
     #[inline(always)]
     pub(super) fn end(&mut self, release: bool) {
-        let (now, completes) = (self.lane().engine.clock.nanos(), self.phase != Phase::Completed);
+        let (now, completes) = (self.lane().clock.nanos(), self.phase != Phase::Completed);
         if !self.also.is_empty() {
             self.end_also(now, release);
         }
         self.end_one(now, release);
-        if completes && !self.lane().engine.listeners.is_empty() {
+        if completes && self.lane().has_listeners {
             self.announce_exit();
         }
     }
@@ -80,11 +80,11 @@ impl Record {
         if completes {
             self.count(
                 now,
-                Event::Complete { outcome: self.outcome, rt: self.since, released: release },
+                event::Complete { outcome: self.outcome, rt: self.since, released: release },
                 &Whence::Gone,
             );
         } else {
-            self.count(now, Event::Release, &Whence::Gone);
+            self.count(now, event::Release, &Whence::Gone);
         }
         if !self.holds.is_empty() {
             self.end_holds(now, completes, release);

@@ -11,7 +11,7 @@ use std::{
 
 use super::{Engine, Node};
 use crate::{
-    Origin,
+    Clock, Origin,
     clock::Nanos,
     slots::Chain,
     stats::{Event, Label, RowKeys, Stripe},
@@ -30,6 +30,10 @@ pub(crate) struct Lane {
     pub(crate) node: Arc<Node>,
     pub(crate) chain: Arc<Chain>,
     generation: u64,
+    // Copies of what each call needs first, to save it a pointer's chase.
+    pub(crate) clock: Clock,
+    pub(crate) has_listeners: bool,
+    number: u32,
 }
 
 struct Table {
@@ -62,7 +66,7 @@ impl Table {
     #[inline(always)]
     fn try_local<R>(number: u32, visit: impl FnOnce(&mut Local) -> Option<R>) -> Option<R> {
         let visit =
-            |table: &RefCell<Self>| visit(table.try_borrow_mut().ok()?.locals.get_mut(number as usize)?.as_mut()?);
+            move |table: &RefCell<Self>| visit(table.try_borrow_mut().ok()?.locals.get_mut(number as usize)?.as_mut()?);
         TABLE.try_with(visit).ok()?
     }
 
@@ -74,8 +78,7 @@ impl Table {
         let index = lane.node.number as usize;
         let taken = TABLE.try_with(|table| table.borrow_mut().locals.get_mut(index)?.take()).ok().flatten();
         let mut local = taken.unwrap_or_else(|| {
-            let (engine, node, chain) = (lane.engine.clone(), lane.node.clone(), lane.chain.clone());
-            let lane = Arc::new(Lane { engine, node, chain, generation: lane.generation });
+            let lane = Lane::new(&lane.engine, &lane.node, lane.chain.clone(), lane.generation);
             Box::new(Local { lane, spare: None, stripe: Stripe::default(), used: true })
         });
         local.used = true;
@@ -103,6 +106,11 @@ impl Table {
 }
 
 impl Lane {
+    fn new(engine: &Arc<Engine>, node: &Arc<Node>, chain: Arc<Chain>, generation: u64) -> Arc<Self> {
+        let (clock, has_listeners, number) = (engine.clock.clone(), !engine.listeners.is_empty(), node.number);
+        Arc::new(Self { engine: engine.clone(), node: node.clone(), chain, generation, clock, has_listeners, number })
+    }
+
     /// This thread's lane for `node`. It may predate a reload: see [`is_current`](Self::is_current).
     #[inline(always)]
     pub(crate) fn get(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
@@ -127,15 +135,15 @@ impl Lane {
     pub(crate) fn open(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
         let book = engine.book.load_full();
         let chain = node.chain(engine, &book);
-        let lane = Arc::new(Self { engine: engine.clone(), node: node.clone(), chain, generation: book.generation });
+        let lane = Self::new(engine, node, chain, book.generation);
         Table::with_local(&lane, |local| (local.lane, local.spare) = (lane.clone(), None));
         lane
     }
 
     /// Counts an event on this thread's stripe, and says whether it could without a lock.
     #[inline(always)]
-    pub(crate) fn try_record(&self, now: Nanos, rows: &mut RowKeys, event: Event, units: u32) -> bool {
-        Table::try_local(self.node.number, |local| local.stripe.try_record(now, rows, event, units).then_some(()))
+    pub(crate) fn try_record(&self, now: Nanos, rows: &mut RowKeys, event: impl Event, units: u32) -> bool {
+        Table::try_local(self.number, move |local| local.stripe.try_record(now, rows, event, units).then_some(()))
             .is_some()
     }
 
@@ -145,7 +153,7 @@ impl Lane {
         &self,
         now: Nanos,
         rows: &mut RowKeys,
-        event: Event,
+        event: impl Event,
         units: u32,
         entrance: &dyn Fn() -> Option<Label>,
         origin: Option<&Origin>,
@@ -159,7 +167,7 @@ impl Lane {
     /// Ends a call's use of the lane.
     #[inline(always)]
     pub(crate) fn give_back(self: Arc<Self>) {
-        let (number, mut lane) = (self.node.number, Some(self));
+        let (number, mut lane) = (self.number, Some(self));
         Table::try_local(number, |local| {
             if local.spare.is_none() {
                 local.spare = lane.take_if(|lane| Arc::ptr_eq(lane, &local.lane));

@@ -63,6 +63,12 @@ impl Scope {
 }
 
 impl FlowCheck {
+    /// Whether it is one limit on every call.
+    #[inline(always)]
+    pub(super) fn is_usual(&self) -> bool {
+        self.scope.is_none() && matches!(self.meter, Meter::Shared(..))
+    }
+
     #[inline(always)]
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
         if self.scope.as_ref().is_some_and(|scope| !scope.includes(call)) {

@@ -84,34 +84,39 @@ impl Step {
         Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), check, log }
     }
 
+    /// Says whether the call passed. If not, the reason is on the seat.
     #[inline(always)]
-    pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> bool {
         if self.needs & !traits != 0 {
-            return Ok(());
+            return true;
         }
-        let result = match &self.check {
-            Check::Flow(check) => check.check(call, seat),
-            Check::Degrade(breaker) => breaker.check(seat),
+        match &self.check {
+            Check::Flow(check) if check.is_usual() => self.conclude(check.check(call, seat), seat),
+            Check::Degrade(breaker) => self.conclude(breaker.check(seat), seat),
             _ => self.check_other(call, seat),
-        };
-        if self.rule.as_ref().is_some_and(|rule| !rule.is_met()) && result != Ok(Verdict::Skipped) {
+        }
+    }
+
+    #[inline(always)]
+    fn conclude(&self, result: Result<Verdict, Refusal>, seat: &mut Seat<'_>) -> bool {
+        if self.rule.as_ref().is_some_and(|rule| !rule.is_met()) && !matches!(result, Ok(Verdict::Skipped)) {
             self.meet();
         }
-        result.map(drop)
+        result.map_err(|refusal| *seat.refusal = refusal).is_ok()
     }
 
     /// Apart, so that the commonest checks stay small enough to inline.
     #[inline(never)]
-    fn check_other(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+    fn check_other(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> bool {
         match &self.check {
-            Check::Authority(check) => check.check(call),
-            Check::System(check) => check.check(seat),
-            Check::Adaptive(check) => check.check(seat),
-            Check::Gateway(check) => check.check(call, seat),
-            Check::ParamFlow(check) => check.check(call, seat),
-            Check::Flow(check) => check.check(call, seat),
-            Check::Degrade(breaker) => breaker.check(seat),
-            Check::Custom(slot) => slot.clone().check(call, seat),
+            Check::Authority(check) => self.conclude(check.check(call), seat),
+            Check::System(check) => self.conclude(check.check(seat), seat),
+            Check::Adaptive(check) => self.conclude(check.check(seat), seat),
+            Check::Gateway(check) => self.conclude(check.check(call, seat), seat),
+            Check::ParamFlow(check) => self.conclude(check.check(call, seat), seat),
+            Check::Flow(check) => self.conclude(check.check(call, seat), seat),
+            Check::Degrade(breaker) => self.conclude(breaker.check(seat), seat),
+            Check::Custom(slot) => self.conclude(slot.clone().check(call, seat), seat),
         }
     }
 

@@ -40,11 +40,15 @@ pub(super) fn limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&Key
 }
 
 impl ParamCheck {
+    #[inline(always)]
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
         let args = call.args();
         let index = usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index));
         let Some(arg) = index.and_then(|index| args.get(index)) else { return Ok(Verdict::Skipped) };
-        arg.try_for_each(&mut |value| seat.take_keyed(&self.limiter, Key::of(value), value))?;
+        match arg.as_str() {
+            Some(value) => seat.take_keyed(&self.limiter, Key::of(value), value)?,
+            None => arg.try_for_each(&mut |value| seat.take_keyed(&self.limiter, Key::of(value), value))?,
+        }
         Ok(Verdict::Admitted)
     }
 }

@@ -123,6 +123,8 @@ pub(crate) struct Seat<'a> {
     pub(crate) step: usize,
     pub(crate) holds: &'a mut Holds,
     pub(crate) gates: &'a mut Vec<Gate>,
+    /// Written in place, since copying one that was just made stalls the processor.
+    pub(crate) refusal: &'a mut Refusal,
 }
 
 impl Seat<'_> {

@@ -55,8 +55,13 @@ impl Rows {
     fn get(&self, key: u64) -> Option<&Tally> {
         match &self.first {
             Some(row) if row.key == key => Some(&row.tally),
-            _ => self.rest.find(key, |row| row.key == key).map(|row| &*row.tally),
+            _ => self.find(key),
         }
+    }
+
+    #[inline(never)]
+    fn find(&self, key: u64) -> Option<&Tally> {
+        self.rest.find(key, |row| row.key == key).map(|row| &*row.tally)
     }
 
     /// Makes sure of a row for `key`, or else for the overflow, and returns the key of that row.
@@ -101,20 +106,19 @@ impl Rows {
 impl Stripe {
     /// Records an event if that needs no lock, and says whether it did.
     #[inline(always)]
-    pub(crate) fn try_record(&self, now: Nanos, keys: &mut RowKeys, event: Event, units: u32) -> bool {
+    pub(crate) fn try_record<E: Event>(&self, now: Nanos, keys: &mut RowKeys, event: E, units: u32) -> bool {
         let Some(entrance) = self.entrances.get(keys.entrance).filter(|_| now < self.bucket_end) else { return false };
         if keys.origin != 0 {
-            let Some(origin) = self.origin(&mut keys.origin, event) else { return false };
-            origin.record(event, units.into());
+            let Some(origin) = self.origin(&mut keys.origin, E::FOLLOWS_PASS) else { return false };
+            event.record(origin, units.into());
         }
-        entrance.record(event, units.into());
+        event.record(entrance, units.into());
         true
     }
 
-    fn origin(&self, key: &mut u64, event: Event) -> Option<&Tally> {
+    fn origin(&self, key: &mut u64, follows_pass: bool) -> Option<&Tally> {
         self.origins.get(*key).or_else(|| {
-            // A call must end on the node that it started on.
-            if !matches!(event, Event::Complete { .. } | Event::Release) {
+            if !follows_pass {
                 *key = self.origins.listed_key(Axis::Origin, *key);
             }
             self.origins.get(*key)

@@ -5,20 +5,87 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{Counts, Latency, Totals};
 use crate::{BlockKind, Outcome, clock::Nanos};
 
-/// Something that happened to a call.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Event {
-    Pass,
-    Block(BlockKind),
-    /// A shadow rule would have refused it.
-    WouldBlock(BlockKind),
-    /// Its outcome is known. It may stay in flight, as a streamed response does.
-    Complete {
-        outcome: Outcome,
-        rt: Nanos,
-        released: bool,
-    },
-    Release,
+/// Something that happened to a call. Each is its own type, so that recording it compiles to its few stores.
+pub(crate) trait Event: Copy {
+    /// Whether it follows a pass, and so must be counted on the node that the pass was.
+    const FOLLOWS_PASS: bool = false;
+
+    fn record(self, tally: &Tally, units: u64);
+}
+
+pub(crate) mod event {
+    use super::{BlockKind, Event, Latency, Nanos, Outcome, Tally};
+
+    #[derive(Clone, Copy)]
+    pub(crate) struct Pass;
+
+    impl Event for Pass {
+        #[inline(always)]
+        fn record(self, tally: &Tally, units: u64) {
+            tally.passed.add(units);
+            tally.in_flight.add(1);
+        }
+    }
+
+    #[derive(Clone, Copy)]
+    pub(crate) struct Block(pub(crate) BlockKind);
+
+    impl Event for Block {
+        #[inline(always)]
+        fn record(self, tally: &Tally, units: u64) {
+            tally.blocked[self.0 as usize].add(units);
+        }
+    }
+
+    /// A shadow rule would have refused the call.
+    #[derive(Clone, Copy)]
+    pub(crate) struct WouldBlock(pub(crate) BlockKind);
+
+    impl Event for WouldBlock {
+        fn record(self, tally: &Tally, units: u64) {
+            tally.would_block[self.0 as usize].add(units);
+        }
+    }
+
+    /// The call's outcome is known. It may stay in flight, as a streamed response does.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Complete {
+        pub(crate) outcome: Outcome,
+        pub(crate) rt: Nanos,
+        pub(crate) released: bool,
+    }
+
+    impl Event for Complete {
+        const FOLLOWS_PASS: bool = true;
+
+        #[inline(always)]
+        fn record(self, tally: &Tally, units: u64) {
+            if self.outcome == Outcome::Cancelled {
+                tally.cancelled.add(units);
+            } else {
+                tally.completed[Latency::bucket(self.rt)].add(units);
+                tally.rt.add(self.rt.saturating_mul(units));
+            }
+            if self.outcome == Outcome::Failure {
+                tally.errors.add(units);
+            }
+            if self.released {
+                Release.record(tally, units);
+            }
+        }
+    }
+
+    #[derive(Clone, Copy)]
+    pub(crate) struct Release;
+
+    impl Event for Release {
+        const FOLLOWS_PASS: bool = true;
+
+        #[inline(always)]
+        fn record(self, tally: &Tally, _units: u64) {
+            tally.in_flight.add((-1_i64).cast_unsigned());
+        }
+    }
 }
 
 /// A number with one writer, which therefore needs no locked instruction.
@@ -43,7 +110,7 @@ impl Cell {
 
 /// Only its thread writes it, and that thread clears it only under the node's lock.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     bucket: Cell,
     passed: Cell,
     errors: Cell,
@@ -61,34 +128,6 @@ impl Tally {
         let tally = Self::default();
         tally.bucket.add(bucket);
         tally
-    }
-
-    #[inline(always)]
-    pub(super) fn record(&self, event: Event, units: u64) {
-        const MINUS_ONE: u64 = u64::MAX;
-        match event {
-            Event::Pass => {
-                self.passed.add(units);
-                self.in_flight.add(1);
-            }
-            Event::Block(kind) => self.blocked[kind as usize].add(units),
-            Event::WouldBlock(kind) => self.would_block[kind as usize].add(units),
-            Event::Complete { outcome, rt, released } => {
-                if outcome == Outcome::Cancelled {
-                    self.cancelled.add(units);
-                } else {
-                    self.completed[Latency::bucket(rt)].add(units);
-                    self.rt.add(rt.saturating_mul(units));
-                }
-                if outcome == Outcome::Failure {
-                    self.errors.add(units);
-                }
-                if released {
-                    self.in_flight.add(MINUS_ONE);
-                }
-            }
-            Event::Release => self.in_flight.add(MINUS_ONE),
-        }
     }
 
     pub(super) fn bucket(&self) -> u64 {
