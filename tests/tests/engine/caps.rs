@@ -1,0 +1,104 @@
+//! Whatever a caller can grow has a cap, and reaching it never switches protection off.
+
+use tower_sentinel::{
+    Sentinel,
+    rules::{FlowRule, KeyedLimit, ParamFlowRule, SystemRule},
+};
+
+use crate::rig::*;
+
+fn full_of_resources() -> Rig {
+    let rig = Rig::build(Sentinel::builder().max_resources(10), rules![]);
+    (0..100).for_each(|n| _ = rig.passes(&format!("filler{n}"), 1));
+    rig
+}
+
+fn room_for_a_thousand_keys(limit: KeyedLimit) -> Rig {
+    Rig::build(Sentinel::builder().max_keys(1000), rules![ParamFlowRule::new("r", 0, limit)])
+}
+
+#[test]
+fn names_beyond_the_cap_are_counted_together() {
+    let rig = full_of_resources();
+    assert_eq!((rig.resources().len(), rig.health().resource_overflows), (11, 90));
+    assert_eq!(rig.find_resource("__overflow__").unwrap().stats().total.passed, 90);
+}
+
+#[test]
+fn a_resource_that_a_rule_names_is_protected_though_the_table_is_full() {
+    let rig = full_of_resources();
+    let early_handle = rig.resource("new");
+    rig.load(rules![FlowRule::qps("new", 0)]);
+    assert_eq!((rig.passes("new", 1), early_handle.try_enter().is_ok(), rig.passes("filler99", 1)), (0, false, 1));
+}
+
+#[test]
+fn names_beyond_the_cap_stay_under_pattern_and_system_rules() {
+    let rig = full_of_resources();
+    rig.load(rules![FlowRule::qps("api.*", 2).regex(), SystemRule::new().qps(3)]);
+    assert_eq!((rig.passes("api1", 9), passes(9, || rig.call("unlisted").inbound())), (2, 3));
+}
+
+#[test]
+fn calls_through_any_number_of_entrances_are_checked() {
+    let rig = Rig::new(rules![FlowRule::qps("r", 2500), FlowRule::qps("r", 0).chain("last")]);
+    let through = |entrance: &str| passes(1, || rig.call("r").entrance(entrance));
+    assert_eq!((0..3000).map(|n| through(&n.to_string())).sum::<usize>(), 2500);
+    rig.at(1000);
+    assert_eq!((through("last"), rig.stats("r").total.passed), (0, 2500));
+    assert!(rig.resource("r").entrances().len() <= 1001);
+}
+
+#[test]
+fn origins_beyond_the_cap_share_a_row_and_keep_their_own_limits() {
+    let rig = Rig::build(Sentinel::builder().max_origins(5), rules![FlowRule::qps("r", 2).per_origin()]);
+    (0..100).for_each(|n| assert_eq!(rig.passes_from("r", &n.to_string(), 3), 2));
+    let origins = rig.resource("r").origins();
+    assert_eq!((origins.len(), origins["__overflow__"].total.passed), (6, 190));
+    assert!(origins.values().all(|node| node.in_flight == 0));
+}
+
+#[test]
+fn an_origin_that_has_been_idle_for_a_minute_makes_way() {
+    let rig = Rig::build(Sentinel::builder().max_origins(1), rules![]);
+    rig.passes_from("r", "old", 1);
+    for time in [1000, 2000, 70_000] {
+        rig.at(time).passes("r", 1);
+    }
+    rig.passes_from("r", "new", 1);
+    assert_eq!(Vec::from_iter(rig.resource("r").origins().into_keys()), ["new"]);
+}
+
+#[test]
+fn a_flood_of_values_neither_frees_a_throttled_one_nor_locks_newcomers_out() {
+    let rig = room_for_a_thousand_keys(KeyedLimit::qps(2).per(secs(3600)));
+    assert_eq!(rig.passes_with("r", "throttled", 3), 2);
+    assert!((0..100_000).all(|n| rig.passes_with("r", &n.to_string(), 2) == 2));
+    assert_eq!((rig.passes_with("r", "throttled", 3), rig.passes_with("r", "newcomer", 3)), (0, 2));
+    assert!(rig.health().key_evictions >= 99_000, "no more than a thousand are kept");
+}
+
+#[test]
+fn a_value_that_is_throttled_in_the_middle_of_a_flood_stays_so_while_it_keeps_calling() {
+    let rig = room_for_a_thousand_keys(KeyedLimit::qps(2).per(secs(3600)));
+    let passed = (0..50_000).map(|n| {
+        rig.passes_with("r", &n.to_string(), 2);
+        if n >= 10_000 && n % 1000 == 0 { rig.passes_with("r", "throttled", 3) } else { 0 }
+    });
+    assert_eq!(passed.sum::<usize>(), 2);
+}
+
+#[test]
+fn a_flood_of_values_never_makes_a_rule_forget_a_running_call() {
+    let rig = room_for_a_thousand_keys(KeyedLimit::concurrency(1));
+    let _running: Vec<_> = (0..3000).map(|n| rig.call("r").arg(n).try_enter().unwrap()).collect();
+    (3000..20_000).for_each(|n| _ = rig.passes_with("r", &n.to_string(), 1));
+    assert!((0..3000).all(|n| rig.call("r").arg(n).try_enter().is_err()));
+}
+
+#[test]
+fn long_keys_that_differ_only_at_the_end_are_limited_apart_and_shown_short() {
+    let rig = room_for_a_thousand_keys(KeyedLimit::qps(1));
+    assert_eq!(["a", "b"].map(|end| rig.passes_with("r", &("é".repeat(50_000) + end), 2)), [1, 1]);
+    assert!(rig.resource("r").hot_keys()[0].keys.iter().all(|(key, _)| key.len() <= 200));
+}

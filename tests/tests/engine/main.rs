@@ -1,0 +1,20 @@
+//! The engine, driven through its public API on a manual clock.
+
+mod authority;
+mod breakers;
+mod caps;
+mod context;
+mod endings;
+mod flow;
+mod hooks;
+mod names;
+mod pacing;
+mod params;
+mod priority;
+mod reloads;
+mod rig;
+mod shadow;
+mod statistics;
+mod system;
+mod threads;
+mod warm_up;
