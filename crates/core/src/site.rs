@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use crate::{
-    Call, Context, Sentinel,
+    Call, Context, ResourceType, Sentinel,
     engine::{Engine, Lane},
     sentinel::ANY_RULES,
 };
@@ -16,37 +16,44 @@ use crate::{
 pub struct Site {
     /// The id of the engine that was used last, then the number of its node.
     last: AtomicU64,
+    name: fn() -> &'static str,
+    resource_type: Option<ResourceType>,
 }
 
 impl Site {
-    /// A site that has not been used.
-    #[expect(clippy::new_without_default, reason = "it is only made in statics")]
-    pub const fn new() -> Self {
-        Self { last: AtomicU64::new(0) }
+    /// A site of the resource that `name` gives, which must always be the same.
+    pub const fn new(name: fn() -> &'static str) -> Self {
+        Self { last: AtomicU64::new(0), name, resource_type: None }
     }
 
-    /// A call on the `Sentinel` of the enclosing context, or else the global one. `name` must always give one name.
+    /// Sets the type that snapshots show.
+    pub const fn with_type(mut self, resource_type: ResourceType) -> Self {
+        self.resource_type = Some(resource_type);
+        self
+    }
+
+    /// A call on the `Sentinel` of the enclosing context, or else the global one.
     #[inline]
-    pub fn call<'a>(&self, name: impl Fn() -> &'static str) -> Call<'a> {
+    pub fn call<'a>(&self) -> Call<'a> {
         let cached =
             Context::with(|context| context.engine().map(|engine| self.cached(engine).ok_or_else(|| engine.clone())));
         Call::new(match cached {
             Some(Ok(lane)) => lane,
-            Some(Err(engine)) => self.resolve(&engine, name()),
+            Some(Err(engine)) => self.resolve(&engine),
             None => {
                 let global = Sentinel::global_ref();
                 if global.rules_version() == 0 && ANY_RULES.load(Ordering::Relaxed) {
-                    warn_of_empty_global(name());
+                    warn_of_empty_global((self.name)());
                 }
-                self.cached(&global.engine).unwrap_or_else(|| self.resolve(&global.engine, name()))
+                self.cached(&global.engine).unwrap_or_else(|| self.resolve(&global.engine))
             }
         })
     }
 
     /// A call on `sentinel`.
     #[inline]
-    pub fn call_on<'a>(&self, sentinel: &Sentinel, name: impl Fn() -> &'static str) -> Call<'a> {
-        Call::new(self.cached(&sentinel.engine).unwrap_or_else(|| self.resolve(&sentinel.engine, name())))
+    pub fn call_on<'a>(&self, sentinel: &Sentinel) -> Call<'a> {
+        Call::new(self.cached(&sentinel.engine).unwrap_or_else(|| self.resolve(&sentinel.engine)))
     }
 
     #[inline(always)]
@@ -56,11 +63,14 @@ impl Site {
     }
 
     #[cold]
-    fn resolve(&self, engine: &Arc<Engine>, name: &str) -> Arc<Lane> {
-        engine.registry.resolve(engine, name, |node| {
+    fn resolve(&self, engine: &Arc<Engine>) -> Arc<Lane> {
+        engine.registry.resolve(engine, (self.name)(), |node| {
             // A name beyond the cap may yet get a node of its own.
             if !node.is_overflow() {
                 self.last.store(u64::from(engine.id) << 32 | u64::from(node.number), Ordering::Relaxed);
+                if let Some(resource_type) = self.resource_type {
+                    node.resource_type.store(resource_type as u8, Ordering::Relaxed);
+                }
             }
             Lane::get(engine, node)
         })

@@ -11,3 +11,12 @@ pub use tower_sentinel_axum as axum;
 #[cfg(feature = "config")]
 #[doc(inline)]
 pub use tower_sentinel_config as config;
+
+/// Guards a function as a resource.
+#[cfg(feature = "macros")]
+pub use tower_sentinel_macros::sentinel_resource;
+
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+#[path = "macro_support/mod.rs"]
+pub mod __private;

@@ -1,0 +1,101 @@
+//! The code that runs the body of an admitted call, and judges its output.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+
+use super::Expansion;
+use crate::{at, function::Param, output::Shape};
+
+impl Expansion<'_> {
+    /// Statements that use `entry`, end the call, and leave its `output` and the `verdict` on it.
+    pub(super) fn run(&self) -> TokenStream {
+        let patterns = self.params.iter().filter(|param| param.unbound).map(|Param { cfg, variable, pattern, .. }| {
+            quote!(#cfg #[allow(unused_variables, clippy::toplevel_ref_arg)] let #pattern = #variable;)
+        });
+        let clones = self.clone_fallback_args();
+        let body = if self.function.is_async() { self.run_async() } else { self.run_sync() };
+        quote!(#(#patterns)* #clones #body)
+    }
+
+    fn run_sync(&self) -> TokenStream {
+        let (krate, code, judge) = (&self.krate, self.typed_code(), self.judge());
+        let respond = self
+            .judges_response()
+            .then(|| quote_spanned!(Span::mixed_site()=> let output = #krate::__private::respond(output);));
+        quote_spanned! {Span::mixed_site()=>
+            let mut entry = entry;
+            #[allow(unused_braces)]
+            let output = entry.in_scope(move || #code);
+            #respond
+            let verdict = {
+                let output = &output;
+                #judge
+            };
+            entry.set_outcome(verdict.outcome());
+            ::core::mem::drop(entry);
+        }
+    }
+
+    fn run_async(&self) -> TokenStream {
+        let (krate, code, mut judge) = (&self.krate, self.typed_code(), self.judge());
+        let mut future = quote_spanned!(Span::mixed_site()=> async move #code);
+        if self.judges_response() {
+            future = quote!(#krate::__private::responding(#future));
+        }
+        let (mut limit, mut timed_out) = (None, None);
+        if let Some(timeout) = &self.options.timeout {
+            let support = self.support(at(timeout));
+            limit = Some(quote_spanned!(Span::mixed_site()=> let limit: ::core::time::Duration = #timeout;));
+            future = quote_spanned!(Span::mixed_site()=> entry.clock().timeout(limit, #future));
+            judge = quote_spanned! {Span::mixed_site()=>
+                output.as_ref().map_or(#krate::__private::Verdict::Failed, |output| #judge)
+            };
+            timed_out = Some(quote_spanned!(at(timeout)=> let output = #support::or_timed_out(output);));
+        }
+        quote_spanned! {Span::mixed_site()=>
+            #limit
+            #[allow(unused_braces)]
+            let future = #future;
+            let mut verdict = #krate::__private::Verdict::Fine;
+            let output = entry
+                .guard(future, |output| {
+                    verdict = #judge;
+                    verdict.outcome()
+                })
+                .await;
+            #timed_out
+        }
+    }
+
+    /// The body as a block of its declared type, which `?`, `into()` and coercions need to know.
+    fn typed_code(&self) -> TokenStream {
+        let (code, ty) = (&self.function.code, &self.function.output.ty);
+        quote_spanned!(Span::mixed_site()=> {
+            if let ::core::option::Option::Some(output) = ::core::option::Option::None::<#ty> {
+                return output;
+            }
+            #code
+        })
+    }
+
+    /// Whether the body's output is made a response before it is judged. Options that take its error need it as it is.
+    fn judges_response(&self) -> bool {
+        let takes_error = self.options.fallback.is_some() || self.options.is_failure.is_some();
+        self.function.output.shape == Shape::Response && !takes_error
+    }
+
+    /// An expression that gives the verdict on the reference `output`.
+    fn judge(&self) -> TokenStream {
+        let krate = &self.krate;
+        match &self.options.is_failure {
+            Some(predicate) => {
+                let support = self.support(at(predicate));
+                quote_spanned!(at(predicate)=> #support::judge_by(output, #predicate))
+            }
+            None => quote_spanned!(Span::mixed_site()=> {
+                use #krate::__private::by_type::*;
+                (&&&&&Judge(output)).verdict()
+            }),
+        }
+    }
+}

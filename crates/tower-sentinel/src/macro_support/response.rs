@@ -1,0 +1,46 @@
+//! Functions that return an HTTP response.
+
+use axum_core::response::{IntoResponse, Response};
+use http::StatusCode;
+
+use super::{Verdict, answer::HoldsTimeout, by_type::Telling};
+use crate::{Blocked, TimedOut};
+
+#[inline]
+pub fn respond(value: impl IntoResponse) -> Response {
+    value.into_response()
+}
+
+#[inline]
+pub async fn responding(future: impl Future<Output: IntoResponse>) -> Response {
+    future.await.into_response()
+}
+
+#[diagnostic::do_not_recommend]
+impl HoldsTimeout for Response {
+    fn hold(_: TimedOut) -> Self {
+        StatusCode::GATEWAY_TIMEOUT.into_response()
+    }
+}
+
+impl Telling for StatusCode {
+    #[inline]
+    fn tell(&self) -> Verdict {
+        if self.is_server_error() { Verdict::Failed } else { Verdict::Fine }
+    }
+}
+
+impl<T> Telling for (StatusCode, T) {
+    #[inline]
+    fn tell(&self) -> Verdict {
+        self.0.tell()
+    }
+}
+
+impl<B> Telling for http::Response<B> {
+    #[inline]
+    fn tell(&self) -> Verdict {
+        let is_block = !self.status().is_success() && self.extensions().get::<Blocked>().is_some();
+        if is_block { Verdict::Refused } else { self.status().tell() }
+    }
+}
