@@ -43,6 +43,14 @@ pub use crate::{
     stats::{Counts, Latency, NodeStats},
 };
 
+/// Limits that a fleet shares: how they are doing, and what a token service must provide.
+pub mod cluster {
+    pub use crate::slots::cluster::{
+        Algorithm, AlreadyShared, ClusterOptions, ClusterState, ClusterStatus, ServiceError, TokenGrant, TokenRequest,
+        TokenService,
+    };
+}
+
 /// What the Layers and the code that `#[sentinel_resource]` writes need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {

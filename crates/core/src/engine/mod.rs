@@ -25,7 +25,7 @@ use crate::{
     limit::KeyedCap,
     listener::Listeners,
     rules::RuleError,
-    slots::{Layout, Sampler},
+    slots::{Layout, Sampler, cluster::Link},
 };
 
 pub(crate) struct Engine {
@@ -41,6 +41,7 @@ pub(crate) struct Engine {
     pub(crate) listeners: Listeners,
     pub(crate) keyed_cap: Arc<KeyedCap>,
     pub(crate) sampler: Arc<Sampler>,
+    pub(crate) cluster: Arc<Link>,
     pub(crate) reload_failures: AtomicU64,
     /// The `Sentinel` values alive. Threads' lanes keep the engine itself alive a little longer.
     pub(crate) handles: AtomicUsize,
@@ -62,6 +63,7 @@ impl Engine {
             listeners: builder.listeners,
             keyed_cap: Arc::new(KeyedCap { max_keys: builder.max_keys, evictions: AtomicU64::new(0) }),
             sampler: Arc::new(builder.sampler),
+            cluster: Arc::default(),
             reload_failures: AtomicU64::new(0),
             handles: AtomicUsize::new(0),
             loading: ReentrantMutex::new(()),

@@ -50,7 +50,8 @@ fn measure(rule: &Rule) -> u64 {
         (limit.grade, limit.interval, limit.pace.is_some())
     }
     fn hash(rule: &Rule, details: impl Hash) -> u64 {
-        FixedState::default().hash_one((rule.kind(), rule.resource(), rule.is_regex(), rule.is_shadow(), details))
+        let sort = (rule.kind(), rule.is_regex(), rule.is_shadow(), rule.cluster().is_some());
+        FixedState::default().hash_one((sort, rule.resource(), details))
     }
     match rule {
         Rule::Flow(flow) => hash(

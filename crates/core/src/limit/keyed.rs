@@ -141,10 +141,28 @@ impl<C: KeyedControl> Keyed<C> {
             }
         };
         if result.is_err() {
-            let room = (64 / self.store.shard_count()).max(4);
-            shard.hot.get_or_insert_default().record(key, text, ask.now, room);
+            self.record_refusal(shard, key, text, ask.now);
         }
         result
+    }
+
+    fn record_refusal(&self, shard: &mut Shard<C::State>, key: Key, text: &str, now: Nanos) {
+        let room = (64 / self.store.shard_count()).max(4);
+        shard.hot.get_or_insert_default().record(key, text, now, room);
+    }
+
+    fn count(&self, key: Key, units: u32, now: Nanos) {
+        let ask = Ask { now, units, wait: 0, can_wait: false, prioritized: false };
+        let count = |state: &mut C::State| self.control(key.short()).take(state, &ask, Role::Count).is_ok();
+        let shard = &mut *self.store.shard(key).lock();
+        if let Some(slot) = shard.slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+            count(&mut slot.state);
+        } else {
+            let mut state = C::State::default();
+            if count(&mut state) {
+                self.insert(shard, key, state, now);
+            }
+        }
     }
 
     fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
@@ -240,6 +258,16 @@ impl KeyedLimiter {
 
     pub(crate) fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
         dispatch!(self, limit => limit.give_back(key, units, stamp));
+    }
+
+    /// Counts calls that another limit has admitted. A token bucket counts them only if they fit.
+    pub(crate) fn count(&self, key: Key, units: u32, now: Nanos) {
+        dispatch!(self, limit => limit.count(key, units, now));
+    }
+
+    /// Lists among the most refused a call that another limit has refused.
+    pub(crate) fn note_refusal(&self, key: Key, text: &str, now: Nanos) {
+        dispatch!(self, limit => limit.record_refusal(&mut limit.store.shard(key).lock(), key, text, now));
     }
 
     /// The values refused most lately, most first.

@@ -3,8 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use super::{
-    ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, ParamFlowRule, RuleError, SystemRule,
-    error::Quoted, format::fields::same_name,
+    ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, ParamFlowRule, RuleError,
+    SystemRule, error::Quoted, format::fields::same_name,
 };
 
 /// Declares everything that has one case for each kind of rule.
@@ -198,6 +198,16 @@ impl Rule {
                 | Self::ParamFlow(ParamFlowRule { shadow: true, .. })
                 | Self::GatewayFlow(GatewayFlowRule { shadow: true, .. })
         )
+    }
+
+    /// How a fleet shares the rule's limit, if it is in cluster mode.
+    pub fn cluster(&self) -> Option<&ClusterConfig> {
+        match self {
+            Self::Flow(rule) => rule.cluster.as_ref(),
+            Self::ParamFlow(rule) => rule.limit.cluster.as_ref(),
+            Self::GatewayFlow(rule) => rule.limit.cluster.as_ref(),
+            _ => None,
+        }
     }
 }
 

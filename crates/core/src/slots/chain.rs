@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Check, Stage, Step, adaptive, authority, degrade, flow, gateway, param_flow};
+use super::{
+    Check, Stage, Step, adaptive, authority,
+    cluster::{ClusterLimit, ClusterLimits},
+    degrade, flow, gateway, param_flow,
+};
 use crate::{
     CircuitBreaker,
     engine::{Engine, Loaded, Node, Predecessors, RuleBook},
@@ -23,6 +27,8 @@ pub(super) struct Source<'a> {
     pub(super) loaded: &'a Arc<Loaded>,
     pub(super) previous: Option<&'a Check>,
     pub(super) unchanged: bool,
+    /// The limit of a rule in cluster mode.
+    pub(super) cluster: Option<&'a Arc<ClusterLimit>>,
 }
 
 impl Chain {
@@ -43,9 +49,11 @@ impl Chain {
 
         let mut steps = book.system.clone();
         adaptive::attach(engine, &mut steps, old.map_or(&[], |old| &old.steps));
+        let mut clusters = ClusterLimits::default();
         for (loaded, predecessor) in own.iter().zip(predecessors) {
             let (previous, unchanged) = (predecessor.map(|(check, _)| check), predecessor.is_some_and(|pair| pair.1));
-            let source = Source { loaded, previous, unchanged };
+            let cluster = clusters.compile(engine, &loaded.rule, previous.and_then(Check::cluster), unchanged);
+            let source = Source { loaded, previous, unchanged, cluster: cluster.as_ref() };
             match &loaded.rule {
                 Rule::Authority(rule) => steps.push(authority::step(rule, source)),
                 Rule::GatewayFlow(rule) => steps.push(gateway::step(engine, rule, source)),
@@ -58,7 +66,7 @@ impl Chain {
         steps.retain(|step| !engine.layout.is_removed(step.order));
         steps.extend(engine.layout.steps());
         // Shadow rules go first in their slot, so that they see the calls that a real rule then refuses.
-        steps.sort_by_key(|step| (step.order, !step.shadow, step.check.rank()));
+        steps.sort_by_key(|step| (step.order, !step.shadow, step.check.cluster().is_some(), step.check.rank()));
         if !engine.layout.is_removed(Stage::Flow.order()) {
             steps.extend(readers.into_iter().filter_map(flow::feed));
         }
@@ -101,6 +109,15 @@ impl Check {
     /// The order among the steps of one slot, before list order.
     fn rank(&self) -> u8 {
         if let Self::Flow(check) = self { check.rank() } else { 0 }
+    }
+
+    fn cluster(&self) -> Option<&Arc<ClusterLimit>> {
+        match self {
+            Self::Flow(check) => check.cluster(),
+            Self::ParamFlow(check) => check.limiter.cluster(),
+            Self::Gateway(check) => check.limiter.cluster(),
+            _ => None,
+        }
     }
 
     fn owns_state(&self) -> bool {

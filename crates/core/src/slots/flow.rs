@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 
-use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source};
+use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source, cluster::ClusterLimit, per_key::PerKey};
 use crate::{
     BlockKind, CallInfo, Refusal,
     engine::{Engine, Loaded, Node},
@@ -28,7 +28,8 @@ pub(super) struct FlowCheck {
 #[derive(Clone)]
 enum Meter {
     Shared(Limiter, Role),
-    PerOrigin(KeyedLimiter),
+    PerOrigin(PerKey),
+    Cluster(Arc<ClusterLimit>),
 }
 
 #[derive(Default)]
@@ -76,7 +77,8 @@ impl FlowCheck {
         }
         match (&self.meter, call.origin) {
             (Meter::Shared(limiter, role), _) => seat.take(limiter, *role)?,
-            (Meter::PerOrigin(limiter), Some(origin)) => seat.take_keyed(limiter, origin.key, origin.label())?,
+            (Meter::PerOrigin(limiter), Some(origin)) => limiter.take(seat, origin.key, origin.label())?,
+            (Meter::Cluster(limit), _) => limit.take(seat, Key::NO_VALUE, "")?,
             (Meter::PerOrigin(_), None) => return Ok(Verdict::Skipped),
         }
         Ok(Verdict::Admitted)
@@ -86,7 +88,8 @@ impl FlowCheck {
     pub(super) fn give_back(&self, hold: Hold, units: u32) {
         match &self.meter {
             Meter::Shared(limiter, role) => limiter.give_back(units, hold.stamp, *role),
-            Meter::PerOrigin(limiter) => hold.give_back(limiter, units),
+            Meter::PerOrigin(limiter) => limiter.give_back(hold, units),
+            Meter::Cluster(limit) => limit.give_back(hold, units),
         }
     }
 
@@ -94,10 +97,15 @@ impl FlowCheck {
         match &self.meter {
             Meter::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
             Meter::PerOrigin(limiter) => limiter.is_concurrency(),
+            Meter::Cluster(_) => false,
         }
     }
 
-    pub(super) fn per_origin(&self) -> Option<&KeyedLimiter> {
+    pub(super) fn cluster(&self) -> Option<&Arc<ClusterLimit>> {
+        if let Meter::Cluster(limit) = &self.meter { Some(limit) } else { self.per_origin()?.cluster() }
+    }
+
+    pub(super) fn per_origin(&self) -> Option<&PerKey> {
         if let Meter::PerOrigin(limiter) = &self.meter { Some(limiter) } else { None }
     }
 
@@ -201,9 +209,13 @@ impl<'a> Flows<'a> {
         if let Some(related) = &source.loaded.related {
             return Meter::Shared(related.clone(), Role::Peek);
         }
+        if let Some(limit) = source.cluster.cloned() {
+            let per_origin = rule.limit_app == LimitApp::Other;
+            return if per_origin { Meter::PerOrigin(PerKey::Cluster(limit)) } else { Meter::Cluster(limit) };
+        }
         if rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Other {
-            let previous = if let Some(Meter::PerOrigin(previous)) = previous { Some(previous) } else { None };
-            return Meter::PerOrigin(per_origin_limiter(self.engine, rule, previous));
+            let previous = if let Some(Meter::PerOrigin(previous)) = previous { previous.local() } else { None };
+            return Meter::PerOrigin(PerKey::Local(per_origin_limiter(self.engine, rule, previous)));
         }
         let previous = if let Some(Meter::Shared(previous, _)) = previous { Some(previous) } else { None };
         // A new rule on a whole resource starts from the calls that its statistics already show.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use super::{Check, Seat, Stage, Step, Verdict, chain::Source, param_flow};
+use super::{Check, Seat, Stage, Step, Verdict, chain::Source, param_flow, per_key::PerKey};
 use crate::{
     Arg, BlockKind, CallInfo, Refusal,
     engine::Engine,
     key::Key,
-    limit::KeyedLimiter,
     rules::{GatewayFlowRule, KeySource, ParamItem, ValueMatch, anchored},
 };
 
@@ -22,7 +21,7 @@ pub trait GatewayRequest: Sync {
 #[derive(Clone)]
 pub(super) struct GatewayCheck {
     key: Option<Arc<KeyReader>>,
-    pub(super) limiter: KeyedLimiter,
+    pub(super) limiter: PerKey,
 }
 
 struct KeyReader {
@@ -36,7 +35,7 @@ pub(super) fn step(engine: &Engine, rule: &GatewayFlowRule, source: Source<'_>) 
         let pattern = if let Some(ValueMatch::Regex(pattern)) = &item.pattern { Some(pattern) } else { None };
         Arc::new(KeyReader { regex: pattern.and_then(|pattern| Regex::new(&anchored(pattern)).ok()), item })
     });
-    let check = GatewayCheck { key, limiter: param_flow::limiter(engine, &rule.limit, previous) };
+    let check = GatewayCheck { key, limiter: param_flow::limiter(engine, &rule.limit, source, previous) };
     Step::new(Stage::Gateway, BlockKind::Gateway, source.loaded, Check::Gateway(check))
 }
 
@@ -63,11 +62,11 @@ impl GatewayCheck {
                     return Ok(());
                 }
                 verdict = Verdict::Admitted;
-                seat.take_keyed(&self.limiter, Key::of(value), value)
+                self.limiter.take(seat, Key::of(value), value)
             })?;
         }
         if !present && self.key.as_ref().is_none_or(|reader| reader.item.required) {
-            seat.take_keyed(&self.limiter, Key::NO_VALUE, "")?;
+            self.limiter.take(seat, Key::NO_VALUE, "")?;
             verdict = Verdict::Admitted;
         }
         Ok(verdict)

@@ -8,12 +8,14 @@
 mod adaptive;
 mod authority;
 mod chain;
+pub(crate) mod cluster;
 mod custom;
 mod degrade;
 mod flow;
 mod gateway;
 mod log;
 mod param_flow;
+mod per_key;
 mod seat;
 mod system;
 
@@ -144,8 +146,8 @@ impl Step {
     pub(crate) fn undo(&self, lane: &Lane, hold: Hold, units: u32) {
         match &self.check {
             Check::System(check) => check.give_back(hold, units),
-            Check::Gateway(check) => hold.give_back(&check.limiter, units),
-            Check::ParamFlow(check) => hold.give_back(&check.limiter, units),
+            Check::Gateway(check) => check.limiter.give_back(hold, units),
+            Check::ParamFlow(check) => check.limiter.give_back(hold, units),
             Check::Flow(check) => check.give_back(hold, units),
             Check::Degrade(breaker) => breaker.undo(lane, hold),
             Check::Authority(_) | Check::Adaptive(_) | Check::Custom(_) => {}

@@ -1,6 +1,6 @@
 //! The param flow slot: a limit for each value of an argument.
 
-use super::{Check, Seat, Stage, Step, Verdict, chain::Source};
+use super::{Check, Seat, Stage, Step, Verdict, chain::Source, per_key::PerKey};
 use crate::{
     BlockKind, CallInfo, Refusal,
     engine::Engine,
@@ -12,16 +12,23 @@ use crate::{
 #[derive(Clone)]
 pub(super) struct ParamCheck {
     index: isize,
-    pub(super) limiter: KeyedLimiter,
+    pub(super) limiter: PerKey,
 }
 
 pub(super) fn step(engine: &Engine, rule: &ParamFlowRule, source: Source<'_>) -> Step {
     let previous = if let Some(Check::ParamFlow(check)) = source.previous { Some(&check.limiter) } else { None };
-    let check = ParamCheck { index: rule.index as isize, limiter: limiter(engine, &rule.limit, previous) };
+    let check = ParamCheck { index: rule.index as isize, limiter: limiter(engine, &rule.limit, source, previous) };
     Step::new(Stage::ParamFlow, BlockKind::ParamFlow, source.loaded, Check::ParamFlow(check))
 }
 
-pub(super) fn limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
+pub(super) fn limiter(engine: &Engine, limit: &KeyedLimit, source: Source<'_>, previous: Option<&PerKey>) -> PerKey {
+    match source.cluster {
+        Some(limit) => PerKey::Cluster(limit.clone()),
+        None => PerKey::Local(local_limiter(engine, limit, previous.and_then(PerKey::local))),
+    }
+}
+
+fn local_limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
     fn items<C>(limit: &KeyedLimit, control: impl Fn(u64) -> C) -> KeyMap<C> {
         let keys = limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)));
         keys.map(|(key, count)| (key, control(count))).collect()
@@ -46,8 +53,8 @@ impl ParamCheck {
         let index = usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index));
         let Some(arg) = index.and_then(|index| args.get(index)) else { return Ok(Verdict::Skipped) };
         match arg.as_str() {
-            Some(value) => seat.take_keyed(&self.limiter, Key::of(value), value)?,
-            None => arg.try_for_each(&mut |value| seat.take_keyed(&self.limiter, Key::of(value), value))?,
+            Some(value) => self.limiter.take(seat, Key::of(value), value)?,
+            None => arg.try_for_each(&mut |value| self.limiter.take(seat, Key::of(value), value))?,
         }
         Ok(Verdict::Admitted)
     }

@@ -1,0 +1,121 @@
+//! What calls and the task that talks to the token service share.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::{ClusterState, ClusterStatus, account::Account};
+use crate::striped::Counter;
+
+/// The counters that may wait for the service at once. A call for one more is decided on this replica.
+const MAX_PENDING: usize = 4096;
+
+pub(super) type NameCounter = Box<dyn Fn(&str, Option<&str>) -> Arc<str> + Send + Sync>;
+
+pub(super) struct Attachment {
+    pub(super) counter: NameCounter,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    pub(super) attachment: OnceLock<Attachment>,
+    /// Changed under the queue's lock, so that nothing joins a queue that nobody serves.
+    down: AtomicBool,
+    ever_up: AtomicBool,
+    replicas: AtomicU32,
+    queue: Mutex<Queue>,
+    driver: AtomicWaker,
+    pub(super) round_trips: AtomicU64,
+    pub(super) fallbacks: Counter,
+    outages: AtomicU64,
+}
+
+#[derive(Default)]
+struct Queue {
+    accounts: VecDeque<Arc<Account>>,
+    /// Those in the queue, and those whose request is under way.
+    pending: usize,
+}
+
+impl Link {
+    #[inline]
+    pub(super) fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn replicas(&self) -> u32 {
+        self.replicas.load(Relaxed).max(1)
+    }
+
+    pub(super) fn set_replicas(&self, replicas: u32) {
+        self.replicas.store(replicas, Relaxed);
+    }
+
+    /// Asks the driver to see to `account`, and says whether it will.
+    pub(super) fn enqueue(&self, account: &Arc<Account>) -> bool {
+        let mut queue = self.queue.lock();
+        if self.is_down() || queue.pending >= MAX_PENDING {
+            return false;
+        }
+        queue.pending += 1;
+        queue.accounts.push_back(account.clone());
+        drop(queue);
+        self.driver.wake();
+        true
+    }
+
+    /// The next account to see to. [`done`](Self::done) must follow.
+    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Arc<Account>> {
+        self.driver.register(cx.waker());
+        self.queue.lock().accounts.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    pub(super) fn done(&self) {
+        self.queue.lock().pending -= 1;
+    }
+
+    pub(super) fn go_up(&self) {
+        let _queue = self.queue.lock();
+        self.ever_up.store(true, Relaxed);
+        self.down.store(false, Relaxed);
+    }
+
+    /// Sends every queued call to the fallback, and says whether the outage is new.
+    pub(super) fn go_down(&self) -> bool {
+        let mut queue = self.queue.lock();
+        let new = !self.down.swap(true, Relaxed);
+        let accounts = std::mem::take(&mut queue.accounts);
+        queue.pending -= accounts.len();
+        drop(queue);
+        accounts.iter().for_each(|account| account.abandon());
+        self.outages.fetch_add(new.into(), Relaxed);
+        new
+    }
+
+    pub(super) fn status(&self) -> ClusterStatus {
+        let state = match self.attachment.get() {
+            None => ClusterState::Local,
+            Some(_) if self.is_down() => ClusterState::FallingBack,
+            Some(_) if self.ever_up.load(Relaxed) => ClusterState::Connected,
+            Some(_) => ClusterState::Connecting,
+        };
+        ClusterStatus {
+            state,
+            replicas: self.replicas(),
+            round_trips: self.round_trips.load(Relaxed),
+            fallbacks: self.fallbacks.get(),
+            outages: self.outages.load(Relaxed),
+        }
+    }
+}

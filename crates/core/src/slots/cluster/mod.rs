@@ -1,0 +1,22 @@
+//! Cluster mode: limits that a fleet shares through a token service.
+//!
+//! Each rule is a `limit`, with an `account` for each of its counters. An account serves calls from a lease, whose
+//! arithmetic is in `ledger`. When that runs low, the account joins the queue of the `link`, and the `driver` carries
+//! its request to the `service`. While the service is away, calls meet the replica's share, which is in `terms`.
+
+mod account;
+mod accounts;
+mod demand;
+mod driver;
+mod ledger;
+mod limit;
+mod link;
+mod service;
+mod status;
+mod terms;
+
+pub use driver::{AlreadyShared, ClusterOptions};
+pub(crate) use limit::{ClusterLimit, ClusterLimits};
+pub(crate) use link::Link;
+pub use service::{Algorithm, ServiceError, TokenGrant, TokenRequest, TokenService};
+pub use status::{ClusterState, ClusterStatus};
