@@ -1,0 +1,62 @@
+//! A small shop behind tower-sentinel: the Layer, the `Origin` extractor and the macro, under rules from a live file.
+//!
+//! Run `cargo run --release --example shop`, and edit `examples/shop/rules.yaml` while it serves.
+
+mod api;
+mod services;
+mod traffic;
+
+use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use tokio::net::TcpListener;
+use tower_sentinel::{Sentinel, config::RuleFile};
+
+/// A small shop behind tower-sentinel. It serves until Ctrl-C.
+#[derive(Parser)]
+#[command(name = "shop")]
+struct Args {
+    /// The address to serve on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
+    listen: SocketAddr,
+    /// The rules, in JSON, YAML or TOML; changes apply while the shop runs
+    #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/shop/rules.yaml"))]
+    rules: PathBuf,
+    /// Only serve: do not send the sample requests
+    #[arg(long)]
+    no_traffic: bool,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    match run(args).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("shop: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: Args) -> Result<(), Box<dyn Error>> {
+    let sentinel = Sentinel::global();
+    RuleFile::new(&args.rules).watch(&sentinel).await?;
+
+    let listener = TcpListener::bind(args.listen)
+        .await
+        .map_err(|error| format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))?;
+    let address = listener.local_addr()?;
+    println!("Listening on http://{address}");
+    println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
+
+    if !args.no_traffic {
+        tokio::spawn(traffic::demonstrate(address, sentinel.clone()));
+    }
+    let app = api::router(sentinel).into_make_service_with_connect_info::<SocketAddr>();
+    tokio::select! {
+        served = axum::serve(listener, app) => Ok(served?),
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+    }
+}
