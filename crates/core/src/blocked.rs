@@ -94,15 +94,18 @@ impl Refusal {
 
 impl Blocked {
     #[inline]
-    pub(crate) fn new(lane: Arc<Lane>, step: usize, refusal: Refusal) -> Self {
-        let mut record = Pooled::new(lane);
+    pub(crate) fn new(lane: &Arc<Lane>, step: usize, refusal: Refusal) -> Self {
+        let mut record = Lane::call(&lane.engine, &lane.node);
+        if !Arc::ptr_eq(record.lane(), lane) {
+            record.lane = Some(lane.clone());
+        }
         (record.step, record.refusal) = (step, refusal);
         Self(record)
     }
 
     #[inline]
     pub(crate) fn step(&self) -> &Step {
-        &self.0.lane().chain.steps[self.0.step]
+        &self.0.lane().steps[self.0.step]
     }
 
     /// The resource that refused the call.
@@ -136,7 +139,7 @@ impl Blocked {
 
 impl Clone for Blocked {
     fn clone(&self) -> Self {
-        Self::new(self.0.lane().clone(), self.0.step, self.0.refusal)
+        Self::new(self.0.lane(), self.0.step, self.0.refusal)
     }
 }
 

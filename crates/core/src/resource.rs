@@ -9,6 +9,7 @@ use smol_str::SmolStr;
 
 use crate::{
     Blocked, Call, CircuitBreaker, Entry, RunError, Sentinel,
+    call::Pooled,
     engine::{Lane, Node},
     slots::Chain,
 };
@@ -86,7 +87,7 @@ impl Resource {
     /// Starts describing a call.
     #[inline(always)]
     pub fn call<'a>(&self) -> Call<'a> {
-        Call::new(self.lane())
+        Call::new(self.record())
     }
 
     /// Enters if that takes no wait. See [`Call::try_enter`].
@@ -125,10 +126,10 @@ impl Resource {
     }
 
     #[inline(always)]
-    pub(crate) fn lane(&self) -> Arc<Lane> {
+    pub(crate) fn record(&self) -> Pooled {
         match &self.unlisted {
-            None => Lane::get(&self.sentinel.engine, &self.node),
-            Some(name) => self.sentinel.lane(name),
+            None => Lane::call(&self.sentinel.engine, &self.node),
+            Some(name) => self.sentinel.record(name),
         }
     }
 

@@ -10,6 +10,7 @@ use std::{
 
 use crate::{
     Builder, Call, Clock, Context, Resource, Rules,
+    call::Pooled,
     engine::{Engine, Lane},
     rules::{RuleError, RuleKind},
 };
@@ -114,7 +115,7 @@ impl Sentinel {
     /// Starts describing a call of the resource `name`. A [`Resource`] that is kept saves the look-up.
     #[inline]
     pub fn call<'a>(&self, name: &str) -> Call<'a> {
-        Call::new(self.lane(name))
+        Call::new(self.record(name))
     }
 
     /// A new context, for work that starts outside a Layer, such as a job or a message.
@@ -147,8 +148,8 @@ impl Sentinel {
         GLOBAL.get_or_init(Self::new)
     }
 
-    pub(crate) fn lane(&self, name: &str) -> Arc<Lane> {
-        self.engine.registry.resolve(&self.engine, name, |node| Lane::get(&self.engine, node))
+    pub(crate) fn record(&self, name: &str) -> Pooled {
+        self.engine.registry.resolve(&self.engine, name, |node| Lane::call(&self.engine, node))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{
 
 use crate::{
     Call, Context, ResourceType, Sentinel,
+    call::Pooled,
     engine::{Engine, Lane},
     sentinel::ANY_RULES,
 };
@@ -38,7 +39,7 @@ impl Site {
         let cached =
             Context::with(|context| context.engine().map(|engine| self.cached(engine).ok_or_else(|| engine.clone())));
         Call::new(match cached {
-            Some(Ok(lane)) => lane,
+            Some(Ok(record)) => record,
             Some(Err(engine)) => self.resolve(&engine),
             None => {
                 let global = Sentinel::global_ref();
@@ -57,13 +58,13 @@ impl Site {
     }
 
     #[inline(always)]
-    fn cached(&self, engine: &Engine) -> Option<Arc<Lane>> {
+    fn cached(&self, engine: &Engine) -> Option<Pooled> {
         let last = self.last.load(Ordering::Relaxed);
-        if last >> 32 == u64::from(engine.id) { Lane::cached(engine, last as u32) } else { None }
+        if last >> 32 == u64::from(engine.id) { Lane::call_by_number(engine, last as u32) } else { None }
     }
 
     #[cold]
-    fn resolve(&self, engine: &Arc<Engine>) -> Arc<Lane> {
+    fn resolve(&self, engine: &Arc<Engine>) -> Pooled {
         engine.registry.resolve(engine, (self.name)(), |node| {
             // A name beyond the cap may yet get a node of its own.
             if !node.is_overflow() {
@@ -72,7 +73,7 @@ impl Site {
                     node.resource_type.store(resource_type as u8, Ordering::Relaxed);
                 }
             }
-            Lane::get(engine, node)
+            Lane::call(engine, node)
         })
     }
 }

@@ -120,7 +120,7 @@ impl Record {
         let ask = Ask { now, units, wait: pending.wait, can_wait, prioritized };
         let mut seat =
             Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates, refusal: &mut self.refusal };
-        for (index, step) in lane.chain.steps.iter().enumerate() {
+        for (index, step) in lane.steps.iter().enumerate() {
             seat.step = index;
             if step.shadow {
                 check_shadow(lane, &call, traits, &mut seat, whence);
@@ -143,7 +143,7 @@ impl Record {
         whence: &Whence<'_>,
     ) -> bool {
         for resource in details.also {
-            let mut member = Pooled::new(resource.lane());
+            let mut member = resource.record();
             // A name given twice is entered once.
             if self.members().any(|other| Arc::ptr_eq(&other.lane().node, &member.lane().node)) {
                 continue;
@@ -183,7 +183,7 @@ impl Record {
         self.count(now, event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
         let lane = lane_of(&self.lane);
-        self.holds.keep(lane.chain.exit_mask, |step| lane.chain.steps[step].start(lane));
+        self.holds.keep(lane.exit_mask, |step| lane.steps[step].start(lane));
     }
 
     /// Counts an event in the statistics.
@@ -206,7 +206,7 @@ impl Record {
 fn refuse(mut call: Pooled, now: Nanos, whence: &Whence<'_>) -> Blocked {
     let record = &mut *call;
     record.hand_back();
-    record.count(now, event::Block(record.lane().chain.steps[record.step].kind), whence);
+    record.count(now, event::Block(record.lane().steps[record.step].kind), whence);
     let blocked = Blocked(call);
     report(now, &blocked.0, &blocked);
     blocked
@@ -236,12 +236,12 @@ fn report(now: Nanos, call: &Record, blocked: &Blocked) {
 /// Runs a step that may neither refuse nor delay the call.
 #[inline(never)]
 fn check_shadow(lane: &Arc<Lane>, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>, whence: &Whence<'_>) {
-    let (step, wait) = (&lane.chain.steps[seat.step], seat.ask.wait);
+    let (step, wait) = (&lane.steps[seat.step], seat.ask.wait);
     let passed = step.check(call, traits, seat);
     seat.ask.wait = wait;
     if !passed {
         seat.holds.take_step(seat.step, |hold| step.undo(lane, hold, call.units));
-        report_shadow(Blocked::new(lane.clone(), seat.step, *seat.refusal), call, seat.ask.now, whence);
+        report_shadow(Blocked::new(lane, seat.step, *seat.refusal), call, seat.ask.now, whence);
     }
 }
 

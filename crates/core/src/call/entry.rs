@@ -84,7 +84,7 @@ impl Entry {
     pub fn holds_slot(&self) -> bool {
         self.0.members().any(|member| {
             let mut found = member.holds.has_boxed();
-            member.holds.for_each(0, |step, _| found |= member.lane().chain.steps[step].kind != BlockKind::Degrade);
+            member.holds.for_each(0, |step, _| found |= member.lane().steps[step].kind != BlockKind::Degrade);
             found
         })
     }

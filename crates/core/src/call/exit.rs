@@ -36,7 +36,7 @@ impl Record {
     fn hand_back_holds(&mut self) {
         self.members_mut(|member| {
             let lane = lane_of(&member.lane);
-            member.holds.for_each(member.since, |step, hold| lane.chain.steps[step].undo(lane, hold, member.units));
+            member.holds.for_each(member.since, |step, hold| lane.steps[step].undo(lane, hold, member.units));
             member.holds.clear(|held| held.undo());
             member.phase = Phase::Over;
         });
@@ -95,7 +95,7 @@ impl Record {
     fn end_holds(&mut self, now: Nanos, completes: bool, release: bool) {
         let (lane, exit) = (self.lane(), Exit { outcome: self.outcome, rt: self.since });
         self.holds.for_each(now, |step, hold| {
-            let step = &lane.chain.steps[step];
+            let step = &lane.steps[step];
             if completes {
                 step.complete(lane, hold, now, &exit, self.units);
             }

@@ -8,7 +8,7 @@ mod info;
 mod record;
 mod waiting;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 pub(crate) use self::record::{Pooled, Record};
 pub use self::{
@@ -17,7 +17,7 @@ pub use self::{
     info::{CallInfo, Exit, Outcome},
     waiting::{Admission, Waiting},
 };
-use crate::{Arg, Blocked, GatewayRequest, Origin, Resource, engine::Lane};
+use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};
 
 /// The description of one call of a resource. Start it with [`Resource::call`].
 ///
@@ -56,8 +56,8 @@ enum Entrance<'a> {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub(crate) fn new(lane: Arc<Lane>) -> Self {
-        Self { record: Pooled::new(lane), details: Details::default() }
+    pub(crate) fn new(record: Pooled) -> Self {
+        Self { record, details: Details::default() }
     }
 
     /// Names the caller. An empty name is no origin.

@@ -3,21 +3,12 @@
 //! A `Call`, an `Entry` and a `Blocked` are each a pointer to it, so they move in a register and keep futures small.
 
 use std::{
-    cell::RefCell,
     ops::{Deref, DerefMut},
     sync::Arc,
 };
 
 use super::{CallInfo, Outcome};
 use crate::{Arg, Origin, Refusal, clock::Nanos, context::Root, engine::Lane, key::Key, slots::Holds, stats::RowKeys};
-
-/// A thread that ends more calls than it starts frees the records beyond this many.
-const MAX_POOLED: usize = 1024;
-
-thread_local! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
-    static POOL: RefCell<Vec<Box<Record>>> = const { RefCell::new(Vec::new()) };
-}
 
 pub(crate) struct Record {
     /// Only a context that has no entry yet lacks one. It has a `root` instead.
@@ -37,6 +28,8 @@ pub(crate) struct Record {
     /// The step that refused the call, and its answer.
     pub(crate) step: usize,
     pub(crate) refusal: Refusal,
+    /// The next spare record, while this is one.
+    pub(crate) next: Option<Box<Self>>,
     pub(super) units: u32,
     pub(super) phase: Phase,
     pub(super) outcome: Outcome,
@@ -72,6 +65,7 @@ impl Record {
             args: Vec::new(),
             step: 0,
             refusal: Refusal::default(),
+            next: None,
             units: 1,
             phase: Phase::Over,
             outcome: Outcome::Success,
@@ -124,17 +118,16 @@ pub(super) fn lane_of(lane: &Option<Arc<Lane>>) -> &Arc<Lane> {
     lane.as_ref().expect("a call has a lane")
 }
 
-/// A call's record. Dropping it ends the call, whatever its phase, and returns the box to the thread's pool.
+/// A call's record. Dropping it ends the call, whatever its phase, and leaves the box for the thread's next call.
 ///
 /// It is empty only while the thread has the record as its context.
-pub(crate) struct Pooled(pub(super) Option<Box<Record>>);
+pub(crate) struct Pooled(pub(crate) Option<Box<Record>>);
 
 impl Pooled {
-    #[inline(always)]
+    #[cold]
     pub(crate) fn new(lane: Arc<Lane>) -> Self {
-        let mut record = POOL.try_with(|pool| pool.borrow_mut().pop()).ok().flatten().unwrap_or_else(Record::blank);
-        // A pooled record has no lane, so nothing is forgotten; this only saves testing that.
-        std::mem::forget(record.lane.replace(lane));
+        let mut record = Record::blank();
+        record.lane = Some(lane);
         Self(Some(record))
     }
 }
@@ -173,13 +166,5 @@ fn recycle(mut record: Box<Record>) {
         record.origin = None;
     }
     (record.units, record.outcome, record.inbound, record.prioritized) = (1, Outcome::Success, false, false);
-    if let Some(lane) = record.lane.take() {
-        lane.give_back();
-    }
-    let _ = POOL.try_with(|pool| {
-        let mut pool = pool.borrow_mut();
-        if pool.len() < MAX_POOLED {
-            pool.push(record);
-        }
-    });
+    Lane::recycle(record);
 }

@@ -84,9 +84,9 @@ impl Future for Waiting {
             let asked = if member == 0 { &mut *call } else { &mut call.also[member - 1] };
             match answer {
                 Ok(held) => held.into_iter().for_each(|held| asked.holds.push_boxed(held)),
-                Err(refusal) if asked.lane().chain.steps[step].shadow => {
+                Err(refusal) if asked.lane().steps[step].shadow => {
                     let (lane, info) = (asked.lane(), asked.info());
-                    report_shadow(Blocked::new(lane.clone(), step, refusal), &info, lane.engine.clock.nanos(), &whence);
+                    report_shadow(Blocked::new(lane, step, refusal), &info, lane.engine.clock.nanos(), &whence);
                 }
                 Err(refusal) => (asked.step, asked.refusal, refused) = (step, refusal, Some(member)),
             }

@@ -12,13 +12,17 @@ use std::{
 use super::{Engine, Node};
 use crate::{
     Clock, Origin,
+    call::{Pooled, Record},
     clock::Nanos,
-    slots::Chain,
+    slots::{Chain, Step},
     stats::{Event, Label, RowKeys, Stripe},
 };
 
 /// A thread drops what it has not used for between one and two of these.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The most records that a thread keeps for one resource, from one sweep to the next.
+const MAX_SPARES: u32 = 256;
 
 thread_local! {
     static TABLE: RefCell<Table> = const { RefCell::new(Table::new()) };
@@ -28,9 +32,11 @@ thread_local! {
 pub(crate) struct Lane {
     pub(crate) engine: Arc<Engine>,
     pub(crate) node: Arc<Node>,
-    pub(crate) chain: Arc<Chain>,
+    chain: Arc<Chain>,
     generation: u64,
     // Copies of what each call needs first, to save it a pointer's chase.
+    pub(crate) steps: Arc<[Step]>,
+    pub(crate) exit_mask: u64,
     pub(crate) clock: Clock,
     pub(crate) has_listeners: bool,
     number: u32,
@@ -44,11 +50,25 @@ struct Table {
 
 struct Local {
     lane: Arc<Lane>,
-    /// The clone that the last call returned. Passing it to the next saves two locked instructions.
-    spare: Option<Arc<Lane>>,
+    /// The records of calls that have ended, still on `lane`, so that the next need no allocation or reference count.
+    spare: Option<Box<Record>>,
+    spares: u32,
     stripe: Stripe,
     /// Whether a bucket has turned over since the last sweep.
     used: bool,
+}
+
+impl Local {
+    #[inline(always)]
+    fn call(&mut self) -> Pooled {
+        let Some(mut record) = self.spare.take() else { return Pooled::new(self.lane.clone()) };
+        (self.spare, self.spares) = (record.next.take(), self.spares - 1);
+        Pooled(Some(record))
+    }
+
+    fn drop_spares(&mut self) {
+        (self.spare, self.spares) = (None, 0);
+    }
 }
 
 impl Drop for Local {
@@ -79,7 +99,7 @@ impl Table {
         let taken = TABLE.try_with(|table| table.borrow_mut().locals.get_mut(index)?.take()).ok().flatten();
         let mut local = taken.unwrap_or_else(|| {
             let lane = Lane::new(&lane.engine, &lane.node, lane.chain.clone(), lane.generation);
-            Box::new(Local { lane, spare: None, stripe: Stripe::default(), used: true })
+            Box::new(Local { lane, spare: None, spares: 0, stripe: Stripe::default(), used: true })
         });
         local.used = true;
         visit(&mut local);
@@ -95,7 +115,10 @@ impl Table {
         dropped.extend(self.locals[index].replace(local).map(Some));
         if self.swept.get_or_insert_with(Instant::now).elapsed() >= SWEEP_INTERVAL {
             self.swept = None;
-            dropped.extend(self.remove(|local| !std::mem::take(&mut local.used)));
+            dropped.extend(self.remove(|local| {
+                local.drop_spares();
+                !std::mem::take(&mut local.used)
+            }));
         }
         dropped
     }
@@ -108,21 +131,31 @@ impl Table {
 impl Lane {
     fn new(engine: &Arc<Engine>, node: &Arc<Node>, chain: Arc<Chain>, generation: u64) -> Arc<Self> {
         let (clock, has_listeners, number) = (engine.clock.clone(), !engine.listeners.is_empty(), node.number);
-        Arc::new(Self { engine: engine.clone(), node: node.clone(), chain, generation, clock, has_listeners, number })
-    }
-
-    /// This thread's lane for `node`. It may predate a reload: see [`is_current`](Self::is_current).
-    #[inline(always)]
-    pub(crate) fn get(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
-        Self::cached(engine, node.number).unwrap_or_else(|| Self::open(engine, node))
-    }
-
-    /// This thread's lane for the node of this number, if it has one and the node is `engine`'s.
-    #[inline(always)]
-    pub(crate) fn cached(engine: &Engine, number: u32) -> Option<Arc<Self>> {
-        Table::try_local(number, |local| {
-            std::ptr::eq(&*local.lane.engine, engine).then(|| local.spare.take().unwrap_or_else(|| local.lane.clone()))
+        let (steps, exit_mask) = (chain.steps.clone(), chain.exit_mask);
+        Arc::new(Self {
+            engine: engine.clone(),
+            node: node.clone(),
+            chain,
+            steps,
+            exit_mask,
+            generation,
+            clock,
+            has_listeners,
+            number,
         })
+    }
+
+    /// A new call on this thread's lane for `node`, which may predate a reload: see [`is_current`](Self::is_current).
+    #[inline(always)]
+    pub(crate) fn call(engine: &Arc<Engine>, node: &Arc<Node>) -> Pooled {
+        Table::try_local(node.number, |local| Some(local.call()))
+            .unwrap_or_else(|| Pooled::new(Self::open(engine, node)))
+    }
+
+    /// The same for the node of this number, if the thread has a lane for it and it is `engine`'s.
+    #[inline(always)]
+    pub(crate) fn call_by_number(engine: &Engine, number: u32) -> Option<Pooled> {
+        Table::try_local(number, |local| std::ptr::eq(&*local.lane.engine, engine).then(|| local.call()))
     }
 
     #[inline(always)]
@@ -136,7 +169,10 @@ impl Lane {
         let book = engine.book.load_full();
         let chain = node.chain(engine, &book);
         let lane = Self::new(engine, node, chain, book.generation);
-        Table::with_local(&lane, |local| (local.lane, local.spare) = (lane.clone(), None));
+        Table::with_local(&lane, |local| {
+            local.drop_spares();
+            local.lane = lane.clone();
+        });
         lane
     }
 
@@ -164,15 +200,19 @@ impl Lane {
         });
     }
 
-    /// Ends a call's use of the lane.
+    /// Keeps the record of a call that has ended for this thread's next one.
     #[inline(always)]
-    pub(crate) fn give_back(self: Arc<Self>) {
-        let (number, mut lane) = (self.number, Some(self));
-        Table::try_local(number, |local| {
-            if local.spare.is_none() {
-                local.spare = lane.take_if(|lane| Arc::ptr_eq(lane, &local.lane));
-            }
-            Some(())
+    pub(crate) fn recycle(record: Box<Record>) {
+        let (number, mut record) = (record.lane().number, Some(record));
+        // What is not kept is dropped after the table is let go.
+        let _other_lane = Table::try_local(number, |local| {
+            let mut record = record.take_if(|_| local.spares < MAX_SPARES)?;
+            let other_lane =
+                if Arc::ptr_eq(record.lane(), &local.lane) { None } else { record.lane.replace(local.lane.clone()) };
+            // The link is empty, so nothing is forgotten; this only saves testing that.
+            std::mem::forget(std::mem::replace(&mut record.next, local.spare.take()));
+            (local.spare, local.spares) = (Some(record), local.spares + 1);
+            other_lane
         });
     }
 

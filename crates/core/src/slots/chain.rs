@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(crate) struct Chain {
-    pub(crate) steps: Box<[Step]>,
+    pub(crate) steps: Arc<[Step]>,
     /// A bit for each of the first 64 steps that needs to hear of a call's end.
     pub(crate) exit_mask: u64,
     /// Every rule that went into it. While they stay the same, a reload keeps the chain.
@@ -42,7 +42,7 @@ impl Chain {
         let sources = sources.cloned().collect();
 
         let (own, covered) = flow::drop_covered(own);
-        let old_steps = old.into_iter().flat_map(|old| &old.steps).filter(|step| step.check.owns_state());
+        let old_steps = old.into_iter().flat_map(|old| old.steps.iter()).filter(|step| step.check.owns_state());
         let old_steps = old_steps.filter_map(|step| Some((&step.rule.as_ref()?.rule, &step.check)));
         let predecessors = Predecessors::pair(old_steps, own.iter().map(|loaded| &loaded.rule));
         let flows = flow::Flows::new(engine, node, &own, &covered);
