@@ -18,3 +18,9 @@ pub use crate::{
     proxies::{InvalidProxy, TrustedProxies},
     server::{Answer, Framework, HttpLayer, HttpService, Plain, Reply, Respond, ResponseFuture, UNMATCHED},
 };
+
+/// What `sentinel replay` needs to read a logged request as the Layer would. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::{gateway::key_in, server::by_value};
+}

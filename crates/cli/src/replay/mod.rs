@@ -1,9 +1,19 @@
 //! `sentinel replay`: runs recorded calls through the real engine on a manual clock.
+//!
+//! Lines become records, which are put in order of time and played. All of it streams, so memory stays flat.
 
+mod access_log;
+mod blind_spots;
 mod decisions;
 mod input;
 mod order;
+mod player;
+#[cfg(test)]
+mod properties;
 mod record;
+mod report;
+mod routes;
+mod tally;
 mod timeline;
 mod trace;
 
@@ -14,54 +24,77 @@ use std::{
 };
 
 use tower_sentinel_config::RuleFile;
-use tower_sentinel_core::{ManualClock, Sentinel, SystemSample};
+use tower_sentinel_core::rules::RuleKind;
 
 use self::{
+    access_log::LogReader,
     decisions::Decisions,
     input::Input,
     order::{Numbered, Order},
-    record::Details,
-    timeline::{Run, Timeline},
+    player::Player,
+    record::Format,
+    report::Report,
+    routes::Routes,
 };
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The rule file
+    /// The rule file, in JSON, YAML or TOML
     #[arg(long, value_name = "FILE")]
     rules: PathBuf,
-    /// Print each call's decision instead of the report
+    /// The kind of a bare list of rules, as for `check`
+    #[arg(long)]
+    kind: Option<RuleKind>,
+    /// A route of the application that no rule names, such as /users/me; may be repeated
+    #[arg(long = "route", value_name = "TEMPLATE")]
+    routes: Vec<String>,
+    /// Print each call's decision instead of the report: pass, wait MILLISECONDS or block KIND
     #[arg(long)]
     decisions: bool,
-    /// A JSON Lines trace, or - for standard input
+    /// Print the report as JSON
+    #[arg(long, conflicts_with = "decisions")]
+    json: bool,
+    /// A JSON Lines trace, or an access log of nginx or Apache; - is standard input
     #[arg(default_value = "-")]
     calls: PathBuf,
 }
 
 pub(crate) fn run(args: Args, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
-    let out = &mut BufWriter::new(out);
-    let clock = ManualClock::new();
-    let sentinel = Sentinel::builder().clock(clock.clone()).system_sampler(SystemSample::default).build();
-    sentinel.load_rules(RuleFile::new(args.rules).read()?.rules)?;
-    let (mut timeline, mut decisions, mut order) = (Timeline::new(clock), Decisions::default(), Order::default());
-    let mut play = |records: Vec<Numbered>| -> Result<(), Box<dyn Error>> {
-        for (number, record) in records {
-            timeline.advance_to(record.at);
-            let Details::Traced { entrance, count, prioritized, inbound, args } = record.details;
-            let mut call = sentinel.call(&record.resource).count(count).args(args);
-            call = record.origin.into_iter().fold(call, |call, origin| call.origin(origin));
-            call = entrance.iter().fold(call, |call, entrance| call.entrance(entrance));
-            call = if prioritized { call.prioritized() } else { call };
-            call = if inbound { call.inbound() } else { call };
-            let decision = timeline.follow(call.admit(), Run { number, rt: record.rt, failed: record.failed })?;
-            decisions.write(number, &decision, out)?;
-        }
-        Ok(())
-    };
+    let reading = args.kind.into_iter().fold(RuleFile::new(args.rules), RuleFile::kind).read()?;
+    reading.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let (rules, out) = (reading.rules, &mut BufWriter::new(out));
+    let routes = Routes::new(&rules, &args.routes)?;
+
     let mut input = Input::open(&args.calls, !(args.decisions && io::stdout().is_terminal()))?;
-    while let Some(line) = input.next_line()? {
-        trace::parse(line).and_then(|record| order.push(record, line.len())).map_err(|cause| input.error(cause))?;
+    let mut line = input.next_line()?;
+    let format = line.map_or(Format::Trace, Format::of);
+    let mut player = Player::new(blind_spots::playable(rules.clone(), format), routes)?;
+    let mut decisions = args.decisions.then(Decisions::default);
+    let mut play = |records: Vec<Numbered>| {
+        records.into_iter().try_for_each(|(number, record)| {
+            let decision = player.play(number, record)?;
+            decisions.iter_mut().try_for_each(|decisions| decisions.write(number, &decision, out))?;
+            Ok::<_, Box<dyn Error>>(())
+        })
+    };
+
+    let (mut order, mut log) = (Order::new(format), LogReader::default());
+    while let Some(text) = line {
+        let record = if format == Format::Trace { trace::parse(text) } else { log.parse(text) };
+        record.and_then(|record| order.push(record, text.len())).map_err(|cause| input.error(cause))?;
         std::iter::from_fn(|| order.pop_due()).try_for_each(&mut play)?;
+        line = input.next_line()?;
     }
     std::iter::from_fn(|| order.pop()).try_for_each(&mut play)?;
+    drop(input);
+
+    let report = Report::new(&player, &rules, format, order.late);
+    if args.decisions {
+        report.warnings().for_each(|warning| eprintln!("warning: {warning}"));
+    } else if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+    } else {
+        write!(out, "{report}")?;
+    }
     Ok(out.flush()?)
 }

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::record::{Millis, Record};
+use super::record::{Format, Millis, Record};
 
 /// A record is held until one this much later has been read. Apache logs a request's start, when it ends.
 const HORIZON: Millis = 60_000;
-const MAX_HELD_BYTES: usize = 32 << 20;
+/// A trace is meant to be in order already.
+const MAX_TRACE_BYTES: usize = 4 << 20;
+const MAX_LOG_BYTES: usize = 32 << 20;
+/// A log's second can be spread evenly only once all of it has been read.
+const MAX_SECOND_BYTES: usize = 256 << 20;
 /// A stray slow request is late on its own. This many in a row are a second log, or a log in the wrong order.
 const MAX_LATE_RUN: u32 = 100;
 
 /// A record, and its place among those of the input.
 pub(super) type Numbered = (u64, Record);
 
-#[derive(Default)]
 pub(super) struct Order {
+    format: Format,
     /// The records of each timestamp, and about how much memory they take.
     held: BTreeMap<Millis, (Vec<Numbered>, usize)>,
     held_bytes: usize,
@@ -27,6 +31,10 @@ pub(super) struct Order {
 }
 
 impl Order {
+    pub(super) fn new(format: Format) -> Self {
+        Self { format, held: BTreeMap::new(), held_bytes: 0, read: 0, last_read: 0, released: 0, late_run: 0, late: 0 }
+    }
+
     /// `line_bytes` is the length of the record's line.
     pub(super) fn push(&mut self, record: Record, line_bytes: usize) -> Result<(), String> {
         if record.at >= self.released {
@@ -51,15 +59,24 @@ impl Order {
     /// The records of the earliest timestamp, if they have been held long enough.
     pub(super) fn pop_due(&mut self) -> Option<Vec<Numbered>> {
         let (at, _) = self.held.first_key_value()?;
-        let due = at + HORIZON < self.last_read || *at < self.released || self.held_bytes > MAX_HELD_BYTES;
+        let room = match self.format {
+            Format::Trace => MAX_TRACE_BYTES,
+            Format::AccessLog if *at + 1000 >= self.last_read => MAX_SECOND_BYTES,
+            Format::AccessLog => MAX_LOG_BYTES,
+        };
+        let due = at + HORIZON < self.last_read || *at < self.released || self.held_bytes > room;
         if due { self.pop() } else { None }
     }
 
-    /// The records of the earliest timestamp.
+    /// The records of the earliest timestamp. A log gives only the second, so they are spread evenly over that.
     pub(super) fn pop(&mut self) -> Option<Vec<Numbered>> {
-        let (at, (records, bytes)) = self.held.pop_first()?;
+        let (at, (mut records, bytes)) = self.held.pop_first()?;
         self.held_bytes -= bytes;
         self.released = self.released.max(at);
+        if self.format == Format::AccessLog {
+            let count = records.len() as Millis;
+            (0..).zip(&mut records).for_each(|(index, (_, record))| record.at += index * 1000 / count);
+        }
         Some(records)
     }
 }

@@ -1,20 +1,36 @@
 //! One recorded call, whichever format it came from.
 
-use smol_str::SmolStr;
-use tower_sentinel_core::{Arg, Origin};
+use tower_sentinel_core::Origin;
+
+use super::{access_log::Request, trace::Traced};
 
 /// Milliseconds: a time since the Unix epoch, or a length of time.
 pub(super) type Millis = u64;
 
+/// About the year 2286, which leaves the clock room for any wait and response time.
+pub(super) const MAX_TIME: Millis = 10_000_000_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Trace,
+    AccessLog,
+}
+
+impl Format {
+    pub(super) fn of(first_line: &str) -> Self {
+        if first_line.starts_with(['{', '[']) { Self::Trace } else { Self::AccessLog }
+    }
+}
+
 pub(super) struct Record {
     pub(super) at: Millis,
-    pub(super) resource: SmolStr,
     pub(super) origin: Option<Origin>,
     pub(super) rt: Millis,
     pub(super) failed: bool,
-    pub(super) details: Details,
+    pub(super) subject: Subject,
 }
 
-pub(super) enum Details {
-    Traced { entrance: Option<SmolStr>, count: u32, prioritized: bool, inbound: bool, args: Vec<Arg<'static>> },
+pub(super) enum Subject {
+    Traced(Traced),
+    Request(Request),
 }

@@ -65,6 +65,10 @@ impl Timeline {
         self.set(time);
     }
 
+    pub(super) fn now(&self) -> Millis {
+        self.now
+    }
+
     /// Takes charge of a call that has just been checked.
     pub(super) fn follow(&mut self, admission: Admission, run: Run) -> Result<Decision, String> {
         if self.events.len() >= MAX_UNDER_WAY {

@@ -4,13 +4,35 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tower_sentinel_core::{Arg, ManualClock};
+use smol_str::SmolStr;
+use tower_sentinel_core::{Arg, Call, ManualClock};
 
-use super::record::{Details, Millis, Record};
+use super::record::{MAX_TIME, Millis, Record, Subject};
 
-/// Room for a trace that counts from the Unix epoch, within what the clock can hold.
-const MAX_AT: Millis = 10_000_000_000_000;
 const MAX_RT: Millis = 366 * 24 * 3_600_000;
+
+/// What a trace says of a call, beyond what every record has.
+pub(super) struct Traced {
+    pub(super) resource: SmolStr,
+    entrance: Option<SmolStr>,
+    count: u32,
+    prioritized: bool,
+    inbound: bool,
+    args: Vec<Arg<'static>>,
+}
+
+impl Traced {
+    pub(super) fn describe<'a>(&'a mut self, call: Call<'a>) -> Call<'a> {
+        let mut call = call.count(self.count).args(self.args.drain(..));
+        if let Some(entrance) = &self.entrance {
+            call = call.entrance(entrance);
+        }
+        if self.prioritized {
+            call = call.prioritized();
+        }
+        if self.inbound { call.inbound() } else { call }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `at` and `resource`")]
@@ -39,7 +61,7 @@ pub(super) fn parse(text: &str) -> Result<Record, String> {
     // The parser sees one line at a time, so its own line number would always be 1.
     let line: Line<'_> =
         serde_json::from_str(text).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
-    for (field, value, most) in [("at", line.at, MAX_AT), ("rt", line.rt, MAX_RT)] {
+    for (field, value, most) in [("at", line.at, MAX_TIME), ("rt", line.rt, MAX_RT)] {
         if value > most {
             return Err(format!("`{field}` is in milliseconds, and can be {most} at most"));
         }
@@ -49,17 +71,17 @@ pub(super) fn parse(text: &str) -> Result<Record, String> {
     }
     Ok(Record {
         at: ManualClock::START.as_millis() as Millis + line.at,
-        resource: line.resource.into(),
         origin: (!line.origin.is_empty()).then(|| (*line.origin).into()),
         rt: line.rt,
         failed: line.error,
-        details: Details::Traced {
+        subject: Subject::Traced(Traced {
+            resource: line.resource.into(),
             entrance: (!line.context.is_empty()).then(|| line.context.into()),
             count: line.count.unwrap_or(1),
             prioritized: line.prioritized,
             inbound: line.inbound,
             args: line.args.into_iter().map(arg).collect::<Result<_, _>>()?,
-        },
+        }),
     })
 }
 

@@ -26,11 +26,16 @@ impl GatewayRequest for Keys<'_> {
             // Callers with no address share one limit.
             return (self.client)().map_or_else(|| "unknown".into(), Arg::from);
         }
-        let mut values = values(self.head, source);
-        values.sort_unstable();
-        values.dedup();
-        if values.len() > 1 { Arg::list(values) } else { values.pop().into() }
+        key_in(self.head, source)
     }
+}
+
+/// The key that `source` names, other than the client's address.
+pub fn key_in<'a>(head: &'a Parts, source: &KeySource) -> Arg<'a> {
+    let mut values = values(head, source);
+    values.sort_unstable();
+    values.dedup();
+    if values.len() > 1 { Arg::list(values) } else { values.pop().into() }
 }
 
 /// Whether the request repeats the key more often than is allowed.

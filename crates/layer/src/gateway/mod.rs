@@ -6,3 +6,4 @@ mod spelling;
 
 pub use self::groups::ApiGroups;
 pub(crate) use self::keys::{Keys, is_crowded};
+pub use keys::key_in;

@@ -238,7 +238,7 @@ impl<F: Framework> Shared<F> {
 }
 
 /// A handler that parses an integer takes `007` and `+7` for 7, so they must be one key.
-fn by_value(text: &str) -> Arg<'static> {
+pub fn by_value(text: &str) -> Arg<'static> {
     let signed = text.parse::<i128>().map(Arg::from);
     signed.or_else(|_| text.parse::<u128>().map(Arg::from)).unwrap_or_else(|_| Arg::display(text))
 }

@@ -16,3 +16,4 @@ pub use self::{
     routes::UNMATCHED,
     service::HttpService,
 };
+pub use admit::by_value;

@@ -1,0 +1,68 @@
+//! The rules that a recording says too little to judge.
+
+use tower_sentinel_core::{
+    Rules,
+    rules::{DegradeRule, GatewayFlowRule, Grade, KeySource, Rule, SystemRule, Trip},
+};
+
+use super::{access_log::HEADERS, record::Format, routes::Routes};
+
+/// What a recording turned out to hold.
+pub(super) struct Evidence<'a> {
+    pub(super) format: Format,
+    pub(super) has_response_times: bool,
+    pub(super) has_unmatched_requests: bool,
+    pub(super) routes: &'a Routes,
+}
+
+/// `rules`, less what would make up decisions from what the recording lacks.
+pub(super) fn playable(mut rules: Rules, format: Format) -> Rules {
+    rules.gateway_flow.retain(|rule| has_key(rule, format));
+    rules.system.iter_mut().for_each(|rule| rule.adaptive = false);
+    rules.system.retain(sets_a_limit);
+    rules
+}
+
+impl Evidence<'_> {
+    /// Why the replay does not show all that `rule` would do, if it does not.
+    pub(super) fn blind_spot(&self, rule: &Rule) -> Option<String> {
+        let logged = self.format == Format::AccessLog;
+        let is_general = rule.is_regex() || rule.resource() == Some(DegradeRule::DEFAULT_RESOURCE);
+        let rejection = rule.resource().filter(|_| logged && !is_general).and_then(|name| self.routes.rejection(name));
+        let reasons = [
+            rejection,
+            (!self.has_response_times && needs_response_times(rule)).then_some("it needs response times"),
+            matches!(rule, Rule::System(rule) if rule.load.is_some() || rule.cpu.is_some() || rule.adaptive)
+                .then_some("load, CPU usage and adaptive shedding depend on the live machine"),
+            matches!(rule, Rule::GatewayFlow(rule) if !has_key(rule, self.format))
+                .then_some("its key is not in the recording"),
+            (is_general && self.has_unmatched_requests)
+                .then_some("some requests match no known route; name the routes with --route"),
+        ];
+        let reasons: Vec<_> = reasons.into_iter().flatten().collect();
+        (!reasons.is_empty()).then(|| reasons.join(", and "))
+    }
+}
+
+fn needs_response_times(rule: &Rule) -> bool {
+    match rule {
+        Rule::Flow(rule) => rule.grade == Grade::Concurrency,
+        Rule::ParamFlow(rule) => rule.limit.grade == Grade::Concurrency,
+        Rule::GatewayFlow(rule) => rule.limit.grade == Grade::Concurrency,
+        Rule::Degrade(rule) => matches!(rule.trip, Trip::SlowRatio { .. }),
+        Rule::System(rule) => rule.max_thread.is_some() || rule.avg_rt.is_some(),
+        _ => false,
+    }
+}
+
+fn sets_a_limit(rule: &SystemRule) -> bool {
+    rule.qps.or(rule.load).or(rule.cpu).is_some() || rule.max_thread.is_some() || rule.avg_rt.is_some()
+}
+
+fn has_key(rule: &GatewayFlowRule, format: Format) -> bool {
+    match (rule.key.as_ref().map(|key| &key.source), format) {
+        (None, _) | (Some(KeySource::ClientIp | KeySource::Query(_)), Format::AccessLog) => true,
+        (Some(KeySource::Header(name)), Format::AccessLog) => HEADERS.iter().any(|logged| logged == name.as_str()),
+        _ => false,
+    }
+}

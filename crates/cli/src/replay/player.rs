@@ -1,0 +1,85 @@
+//! Turns each record into a call of the real engine.
+
+use std::sync::OnceLock;
+
+use http::request::Parts;
+use tower_sentinel_core::{
+    Arg, Call, GatewayRequest, ManualClock, Origin, Resource, Rules, Sentinel, SystemSample,
+    rules::{KeySource, RuleError},
+};
+use tower_sentinel_layer::__private::key_in;
+
+use super::{
+    access_log::Request,
+    record::{Record, Subject},
+    routes::{Naming, Routes},
+    tally::Tally,
+    timeline::{Decision, Run, Timeline},
+};
+
+pub(super) struct Player {
+    pub(super) sentinel: Sentinel,
+    pub(super) routes: Routes,
+    pub(super) tally: Tally,
+    timeline: Timeline,
+}
+
+impl Player {
+    pub(super) fn new(rules: Rules, routes: Routes) -> Result<Self, RuleError> {
+        let clock = ManualClock::new();
+        // This machine's load says nothing of the recorded one's. No decision reads the origins' statistics.
+        let builder = Sentinel::builder().clock(clock.clone()).system_sampler(SystemSample::default).max_origins(0);
+        let sentinel = builder.build();
+        sentinel.load_rules(rules)?;
+        Ok(Self { sentinel, routes, tally: Tally::default(), timeline: Timeline::new(clock) })
+    }
+
+    /// `number` is the record's place in the input.
+    pub(super) fn play(&mut self, number: u64, mut record: Record) -> Result<Decision, String> {
+        let Self { sentinel, routes, tally, timeline } = self;
+        timeline.advance_to(record.at);
+        let (origin, run) = (record.origin.as_ref(), Run { number, rt: record.rt, failed: record.failed });
+        let decision = match &mut record.subject {
+            Subject::Traced(traced) => {
+                let row = tally.row(sentinel, &traced.resource);
+                let call = traced.describe(from(origin, sentinel.call(&traced.resource)));
+                let decision = timeline.follow(call.admit(), run)?;
+                tally.count_on(row, &[], &decision);
+                decision
+            }
+            Subject::Request(request) => {
+                let Naming { own, further, args } = routes.name(request);
+                let row = tally.row(sentinel, own);
+                let rows: Vec<_> = further.iter().map(|name| tally.row(sentinel, name)).collect();
+                let also: Vec<&Resource> = rows.iter().map(|row| tally.resource(*row)).collect();
+                let keys = LoggedKeys { request, client: origin, head: OnceLock::new() };
+                let call = from(origin, tally.resource(row).call()).own_entrance().inbound().args(args);
+                let decision = timeline.follow(call.also(&also).request(&keys).admit(), run)?;
+                tally.count_on(row, &rows, &decision);
+                decision
+            }
+        };
+        tally.count(timeline.now(), &record, &decision);
+        Ok(decision)
+    }
+}
+
+fn from<'a>(origin: Option<&Origin>, call: Call<'a>) -> Call<'a> {
+    origin.into_iter().fold(call, Call::origin)
+}
+
+/// A logged request, whose head is made only if a gateway rule reads it.
+struct LoggedKeys<'a> {
+    request: &'a Request,
+    client: Option<&'a Origin>,
+    head: OnceLock<Parts>,
+}
+
+impl GatewayRequest for LoggedKeys<'_> {
+    fn value(&self, source: &KeySource) -> Arg<'_> {
+        match source {
+            KeySource::ClientIp => self.client.into(),
+            _ => key_in(self.head.get_or_init(|| self.request.head()), source),
+        }
+    }
+}
