@@ -54,8 +54,19 @@ impl Format {
         }
     }
 
-    /// Writes a whole document or, given a `kind`, a bare list of those rules where the syntax allows one.
-    pub(crate) fn write(self, rules: &Rules, kind: Option<RuleKind>) -> Result<String, RuleError> {
+    /// Validates `rules`, and writes a whole document or, given a `kind`, a bare list where the syntax allows one.
+    ///
+    /// Text that would not [read](Self::read) back the same, such as text past the size cap, is an error.
+    pub fn write(self, rules: Rules, kind: Option<RuleKind>) -> Result<String, RuleError> {
+        let rules = rules.validated()?;
+        let text = self.text(&rules, kind)?;
+        if self.read(&text, kind)?.rules != rules {
+            return Err(RuleError::new("these rules would not read back the same in the file's format"));
+        }
+        Ok(text)
+    }
+
+    fn text(self, rules: &Rules, kind: Option<RuleKind>) -> Result<String, RuleError> {
         match (self, kind) {
             // An empty file is refused, and TOML has no `{}`.
             (Self::Toml, _) if rules.is_empty() => Ok(format!("{} = []\n", kind.unwrap_or(RuleKind::Flow).key())),

@@ -59,12 +59,7 @@ impl RuleSink for WritableFile {
 }
 
 fn save(file: &RuleFile, rules: Rules) -> Result<(), RuleError> {
-    let (rules, kind) = (rules.validated()?, sole(&file.kinds));
-    let text = file.format.write(&rules, kind)?;
-    // A file that the next start cannot read, such as one past the size cap, must not replace a good one.
-    if file.format.read(&text, kind)?.rules != rules {
-        return Err(RuleError::new("these rules would not read back the same in the file's format"));
-    }
+    let text = file.format.write(rules, sole(&file.kinds))?;
     replace(&file.path, &text).map_err(|error| RuleError::new(format!("cannot write the file: {error}")))
 }
 

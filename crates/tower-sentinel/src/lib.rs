@@ -20,3 +20,7 @@ pub use tower_sentinel_macros::sentinel_resource;
 #[doc(hidden)]
 #[path = "macro_support/mod.rs"]
 pub mod __private;
+
+#[cfg(feature = "redis")]
+#[doc(inline)]
+pub use tower_sentinel_redis as redis;

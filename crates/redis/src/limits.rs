@@ -1,0 +1,47 @@
+//! Starts sharing a `Sentinel`'s limits.
+
+use std::{thread, time::Duration};
+
+use tower_sentinel_core::{Sentinel, cluster::ClusterOptions};
+
+use crate::{Error, Redis, tokens::Tokens};
+
+/// The settings of a service's shared limits. See [`Redis::limits`].
+#[derive(Clone, Debug)]
+#[must_use = "limits are not shared until `start`"]
+pub struct Limits {
+    redis: Redis,
+    namespace: String,
+    options: ClusterOptions,
+}
+
+impl Limits {
+    pub(crate) fn new(redis: Redis, namespace: String) -> Self {
+        Self { redis, namespace, options: ClusterOptions::default() }
+    }
+
+    /// Sets the longest that a call waits for Redis. The default is 100 ms.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { options: self.options.timeout(timeout), ..self }
+    }
+
+    /// Sets the size of the fleet that a replica assumes if it starts while Redis is down. The default is 1.
+    pub fn expected_replicas(self, replicas: u32) -> Self {
+        Self { options: self.options.expected_replicas(replicas), ..self }
+    }
+
+    /// Makes the rules of `sentinel` that are in cluster mode hold across the fleet, now and after any reload.
+    ///
+    /// This returns at once and needs no runtime. It starts one thread, so that a busy application cannot delay its
+    /// own leases and heartbeats. The thread ends soon after the last clone of `sentinel` is dropped.
+    pub fn start(self, sentinel: &Sentinel) -> Result<(), Error> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {
+            return Err(Error::Namespace(self.namespace));
+        }
+        let task = sentinel.run_token_service(Tokens::new(self.redis, &self.namespace), self.options)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Thread)?;
+        let thread = thread::Builder::new().name("sentinel-redis".into());
+        thread.spawn(move || runtime.block_on(task)).map(drop).map_err(Error::Thread)
+    }
+}

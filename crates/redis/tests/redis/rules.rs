@@ -1,0 +1,87 @@
+//! Rules at a key and on a channel.
+
+use futures::{Stream, StreamExt};
+use tokio::time::timeout;
+use tower_sentinel_config::RuleSink;
+use tower_sentinel_core::rules::{RuleError, RuleKind, format::MAX_BYTES};
+
+use crate::*;
+
+/// As Java's publishers write it.
+fn list(count: u32) -> String {
+    format!(r#"[{{"resource":"orders","count":{count}}}]"#)
+}
+
+fn flow_changes(server: &Server) -> impl Stream<Item = Result<Rules, RuleError>> + Unpin + use<> {
+    open(server).rules("rules", "changes").kind(RuleKind::Flow).changes().boxed()
+}
+
+async fn next_count(changes: &mut (impl Stream<Item = Result<Rules, RuleError>> + Unpin)) -> Result<f64, String> {
+    let item = timeout(PATIENT, changes.next()).await.expect("a change").unwrap();
+    item.map(|rules| rules.flow[0].count).map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_key_is_read_once_and_each_message_replaces_it() {
+    let server = Server::start();
+    server.command::<()>(&format!("SET rules {}", list(1)));
+    let mut changes = flow_changes(&server);
+    assert_eq!(next_count(&mut changes).await, Ok(1.0));
+
+    for message in [&list(1), &list(2), r#"[{"resource":"orders"}]"#, &list(3)] {
+        server.command::<()>(&format!("PUBLISH changes {message}"));
+    }
+    assert_eq!(next_count(&mut changes).await, Ok(2.0));
+    let error = next_count(&mut changes).await.unwrap_err();
+    assert!(error.contains(r#"Redis key "rules""#) && error.contains("count"), "{error}");
+    assert_eq!(next_count(&mut changes).await, Ok(3.0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_change_that_was_missed_is_read_after_a_reconnect() {
+    let server = Server::start();
+    server.command::<()>(&format!("SET rules {}", list(1)));
+    let mut changes = flow_changes(&server);
+    assert_eq!(next_count(&mut changes).await, Ok(1.0));
+    server.command::<()>(&format!("SET rules {}", list(2)));
+    server.command::<()>("CLIENT KILL TYPE pubsub");
+    assert_eq!(next_count(&mut changes).await, Ok(2.0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_silent_or_emptied_redis_is_an_error_and_never_an_empty_rule_set() {
+    let mut server = Server::start();
+    server.command::<()>(&format!("SET rules {}", list(1)));
+    let mut changes = flow_changes(&server);
+    assert_eq!(next_count(&mut changes).await, Ok(1.0));
+    server.pause();
+    assert!(next_count(&mut changes).await.unwrap_err().contains("cannot reach Redis"));
+    server.restart();
+    assert!(next_count(&mut changes).await.unwrap_err().contains("missing or empty"));
+    server.command::<()>(&format!("PUBLISH changes {}", list(2)));
+    assert_eq!(next_count(&mut changes).await, Ok(2.0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_value_past_the_size_cap_is_refused() {
+    let server = Server::start();
+    server.command::<()>(&format!("SETRANGE rules {} x", MAX_BYTES + 10));
+    let error = next_count(&mut flow_changes(&server)).await.unwrap_err();
+    assert!(error.contains("MiB"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_save_stores_its_own_kind_as_a_bare_list_and_never_an_invalid_rule() {
+    let server = Server::start();
+    let sink = open(&server).rules("rules", "changes").kind(RuleKind::Flow).writable();
+    sink.save(&only(hourly(7)).with(hourly_per_user(KeyedLimit::qps(1)))).await.unwrap();
+    assert!(sink.save(&only(FlowRule::qps("orders", -1))).await.is_err());
+    let stored: String = server.command("GET rules");
+    assert!(stored.starts_with('['), "{stored}");
+    assert_eq!(Rules::from_json_kind(RuleKind::Flow, &stored).unwrap(), only(hourly(7)));
+}
