@@ -12,6 +12,10 @@ pub use tower_sentinel_axum as axum;
 #[doc(inline)]
 pub use tower_sentinel_config as config;
 
+#[cfg(feature = "console")]
+#[doc(inline)]
+pub use tower_sentinel_console as console;
+
 /// Guards a function as a resource.
 #[cfg(feature = "macros")]
 pub use tower_sentinel_macros::sentinel_resource;

@@ -17,8 +17,15 @@ impl fmt::Display for Rule {
         if let Some(resource) = self.resource() {
             write!(f, " on {}{}", if self.is_regex() { "pattern " } else { "" }, Quoted(resource))?;
         }
-        f.write_str(": ")?;
-        match self {
+        write!(f, ": {}", self.summary())?;
+        self.id().map_or(Ok(()), |id| write!(f, " (id {})", Quoted(id)))
+    }
+}
+
+impl Rule {
+    /// What the rule does, without its kind, resource or id: `100 per 1s`. The wording may change.
+    pub fn summary(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self {
             Self::Flow(rule) => flow(f, rule),
             Self::Degrade(rule) => degrade(f, rule),
             Self::Authority(rule) => authority(f, rule),
@@ -26,8 +33,7 @@ impl fmt::Display for Rule {
             Self::ParamFlow(rule) => keyed(f, &rule.limit, &format!(" for each value of argument {}", rule.index)),
             Self::GatewayFlow(rule) => keyed(f, &rule.limit, &rule.key.as_ref().map(key).unwrap_or_default()),
             Self::ApiGroup(group) => list(f, group.paths.iter().map(|path| path.text())),
-        }?;
-        self.id().map_or(Ok(()), |id| write!(f, " (id {})", Quoted(id)))
+        })
     }
 }
 

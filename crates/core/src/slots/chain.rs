@@ -83,7 +83,9 @@ impl Chain {
     /// The rules that can refuse calls of the resource `name`, which leaves out those that only measure it.
     pub(crate) fn rules(&self, name: &str) -> impl Iterator<Item = &Arc<Loaded>> {
         let only_reads = move |rule: &Rule| flow::reads(rule, name) && rule.resource() != Some(name);
-        self.sources.iter().filter(move |loaded| !only_reads(&loaded.rule))
+        // A system rule is a source once for each of its fields.
+        let mut seen = std::collections::HashSet::with_hasher(foldhash::fast::FixedState::default());
+        self.sources.iter().filter(move |loaded| !only_reads(&loaded.rule) && seen.insert(Arc::as_ptr(loaded)))
     }
 
     fn breakers(&self) -> impl Iterator<Item = &Arc<degrade::Breaker>> {

@@ -1,0 +1,78 @@
+//! Searching and paging, which every list shares.
+
+use axum::Json;
+use serde::{Deserialize, Deserializer, Serialize};
+use tower_sentinel_core::{Resource, Sentinel};
+
+const MAX_LIMIT: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(default)]
+pub(super) struct Listing {
+    #[serde(deserialize_with = "lowercase")]
+    search: String,
+    /// Only the rows of the resource with exactly this name.
+    resource: Option<String>,
+    offset: usize,
+    limit: usize,
+}
+
+impl Default for Listing {
+    fn default() -> Self {
+        Self { search: String::new(), resource: None, offset: 0, limit: 100 }
+    }
+}
+
+fn lowercase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    String::deserialize(deserializer).map(|text| text.to_lowercase())
+}
+
+#[derive(Serialize)]
+pub(super) struct Page<T> {
+    /// The rows that match, on this page or not.
+    total: usize,
+    rows: Vec<T>,
+}
+
+impl Listing {
+    /// Whether any of `texts` holds what is searched for, in any case.
+    pub(super) fn matches(&self, texts: &[&str]) -> bool {
+        self.search.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(&self.search))
+    }
+
+    /// The resources that are asked about, by name.
+    pub(super) fn resources(&self, sentinel: &Sentinel) -> Vec<Resource> {
+        match &self.resource {
+            Some(name) => sentinel.find_resource(name).into_iter().collect(),
+            None => sentinel.resources(),
+        }
+    }
+
+    /// The page of `rows` that is asked for, each made ready by `show`.
+    pub(super) fn page<R, T>(&self, rows: Vec<R>, show: impl FnMut(R) -> T) -> Json<Page<T>> {
+        let total = rows.len();
+        Json(Page {
+            total,
+            rows: rows.into_iter().skip(self.offset).take(self.limit.min(MAX_LIMIT)).map(show).collect(),
+        })
+    }
+
+    /// The same, in the order of `rank`. There may be millions of `rows`, so only the leaders are kept along the way.
+    pub(super) fn ranked<T, K: Ord>(&self, rows: impl Iterator<Item = T>, rank: impl Fn(&T) -> K) -> Json<Page<T>> {
+        let (mut total, mut leaders) = (0, Vec::new());
+        let trim = |leaders: &mut Vec<T>| {
+            leaders.sort_by_key(&rank);
+            leaders.truncate(MAX_LIMIT);
+        };
+        for row in rows {
+            total += 1;
+            leaders.push(row);
+            if leaders.len() == 2 * MAX_LIMIT {
+                trim(&mut leaders);
+            }
+        }
+        trim(&mut leaders);
+        let Json(page) = self.page(leaders, |row| row);
+        Json(Page { total, ..page })
+    }
+}

@@ -1,0 +1,97 @@
+//! The rule document, and what each rule has seen.
+
+use axum::{
+    Json,
+    extract::{Query, State},
+    http::{
+        HeaderMap,
+        header::{CONTENT_TYPE, ETAG, IF_MATCH},
+    },
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+use tower_sentinel_core::{
+    RuleStatus,
+    rules::format::{Reading, read_json},
+};
+
+use super::{Api, Peer, figures::Described, listing::Listing};
+use crate::{
+    problem::{Cause, Problem},
+    store::{Change, etag},
+};
+
+pub(super) async fn get(State(api): State<Api>) -> Response {
+    let reading = api.reader.read(|sentinel| {
+        let document = sentinel.rules().to_json();
+        ([(CONTENT_TYPE, "application/json")], [(ETAG, etag(&document))], document)
+    });
+    reading.await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Options {
+    /// False changes this process alone, which still works while the source is down.
+    save: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Applied {
+    rules: usize,
+    saved: bool,
+    warnings: Vec<Cause>,
+}
+
+pub(super) async fn put(
+    State(api): State<Api>,
+    Peer(peer): Peer,
+    Query(options): Query<Options>,
+    headers: HeaderMap,
+    document: String,
+) -> Result<impl IntoResponse, Problem> {
+    let read = move || read_json(&document, None).map(|reading| (etag(&reading.rules.to_json()), reading));
+    let (tag, Reading { rules, warnings, .. }) = spawn_blocking(read).await??;
+    let count = rules.len();
+    let change = Change { rules, if_match: if_match(&headers), save: options.save.unwrap_or(true), peer };
+    let saved = api.store.apply(change).await?;
+    Ok(([(ETAG, tag)], Json(Applied { rules: count, saved, warnings: warnings.iter().map(Cause::from).collect() })))
+}
+
+fn if_match(headers: &HeaderMap) -> Option<Vec<String>> {
+    let tags = headers.get_all(IF_MATCH).iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    headers.contains_key(IF_MATCH).then(|| tags.map(|tag| tag.trim().to_owned()).collect())
+}
+
+#[derive(Deserialize)]
+pub(super) struct Filter {
+    list: Option<String>,
+    met: Option<bool>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    #[serde(flatten)]
+    rule: Described,
+    met: bool,
+    would_block: u64,
+}
+
+pub(super) async fn statuses(
+    State(api): State<Api>,
+    Query(listing): Query<Listing>,
+    Query(filter): Query<Filter>,
+) -> Response {
+    let reading = api.reader.read(move |sentinel| {
+        let mut statuses = sentinel.rule_statuses();
+        statuses.retain(|RuleStatus { rule, met, .. }| {
+            filter.list.as_deref().is_none_or(|list| list == rule.kind().key())
+                && filter.met.is_none_or(|wanted| wanted == *met)
+                && listing.matches(&[rule.resource().unwrap_or_default(), rule.id().unwrap_or_default()])
+        });
+        listing.page(statuses, |RuleStatus { rule, met, would_block, .. }| Row { rule: rule.into(), met, would_block })
+    });
+    reading.await
+}

@@ -1,0 +1,155 @@
+//! Who is let in.
+
+use axum::{Router, routing::get};
+use reqwest::Method;
+use serde_json::json;
+use tower_sentinel_console::{Console, ConsoleError};
+use tower_sentinel_core::Sentinel;
+
+use crate::site::{Log, Site, TOKEN, client, serve, status};
+
+const ONE_RULE: &str = r#"{"flow": [{"resource": "orders", "count": 1}]}"#;
+
+fn console() -> Console {
+    Console::new(Sentinel::new())
+}
+
+#[tokio::test]
+async fn its_own_server_does_not_start_off_loopback_without_a_token() {
+    for addr in ["0.0.0.0:0", "[::]:0"] {
+        assert!(matches!(console().start_on(addr).await, Err(ConsoleError::Exposed(_))));
+        // No application stands in front of the console's own port.
+        assert!(matches!(console().authenticated_by_app().start_on(addr).await, Err(ConsoleError::Exposed(_))));
+    }
+}
+
+#[tokio::test]
+async fn a_taken_port_is_an_error_and_stopping_frees_it() {
+    let serving = console().start_on("127.0.0.1:0").await.unwrap();
+    assert!(matches!(console().start_on(serving.addr()).await, Err(ConsoleError::Listen(_))));
+    serving.stop();
+    let restart = async {
+        while console().start_on(serving.addr()).await.is_err() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(30), restart).await.unwrap();
+}
+
+#[test]
+fn nesting_takes_a_token_or_a_statement() {
+    assert!(matches!(console().router::<()>(), Err(ConsoleError::Unauthenticated)));
+    assert!(console().token(TOKEN).router::<()>().is_ok());
+    assert!(console().authenticated_by_app().router::<()>().is_ok());
+}
+
+#[test]
+fn a_weak_token_or_a_host_that_cannot_match_is_refused() {
+    for token in ["", "short", "sixteen or more but spaced", "sixteen-or-more-café"] {
+        assert!(matches!(console().token(token).router::<()>(), Err(ConsoleError::BadToken)), "{token}");
+    }
+    for host in ["", "https://ops.example", "ops.example:443"] {
+        assert!(
+            matches!(console().token(TOKEN).allow_host(host).router::<()>(), Err(ConsoleError::BadHost(_))),
+            "{host}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn all_data_needs_the_token_which_is_never_logged() {
+    let (log, _capturing) = Log::capture();
+    let site = Site::with("{}", |console| console.token(format!("{TOKEN}\n"))).await;
+    let lists = [
+        "status",
+        "inbound",
+        "resources",
+        "tree",
+        "origins",
+        "hot-keys",
+        "breakers",
+        "switch",
+        "rules",
+        "rules/status",
+    ];
+    for path in lists.map(|name| format!("/api/{name}")).into_iter().chain(["/metrics".into()]) {
+        let get = || site.request(Method::GET, &path);
+        assert_eq!(status(get()).await, 401, "{path}");
+        assert_eq!(status(get().bearer_auth(&TOKEN[1..])).await, 401, "{path}");
+        assert_eq!(status(get().bearer_auth(TOKEN.to_uppercase())).await, 401, "{path}");
+        assert_eq!(status(get().bearer_auth(TOKEN)).await, 200, "{path}");
+    }
+    assert_eq!(status(site.put_rules(ONE_RULE)).await, 401);
+    site.assert_rules("{}");
+    assert_eq!(status(site.put_rules(ONE_RULE).bearer_auth(TOKEN)).await, 200);
+    assert_eq!(status(site.request(Method::GET, "/")).await, 200);
+
+    assert_eq!(log.lines_with("changed the rules").len(), 1);
+    assert_eq!(log.lines_with(TOKEN), [""; 0]);
+    assert!(!format!("{:?}", console().token(TOKEN)).contains(TOKEN));
+}
+
+#[tokio::test]
+async fn a_foreign_host_is_refused() {
+    let open = Site::with("{}", |console| console.allow_host("ops.example")).await;
+    let ask = |site: &Site, path, host| status(site.request(Method::GET, path).header("host", host).bearer_auth(TOKEN));
+    for host in ["localhost:8719", "127.0.0.1", "[::1]:80", "OPS.example:8443"] {
+        assert_eq!(ask(&open, "/api/rules", host).await, 200, "{host}");
+    }
+    for host in ["other.example", "localhost.other.example", "127.0.0.1.other.example", "192.0.2.7:8719", "a b"] {
+        for path in ["/", "/api/rules", "/metrics"] {
+            assert_eq!(ask(&open, path, host).await, 403, "{host}{path}");
+        }
+    }
+    // Prometheus names a pod by its address.
+    let guarded = Site::with("{}", |console| console.token(TOKEN)).await;
+    assert_eq!(ask(&guarded, "/metrics", "192.0.2.7:8719").await, 200);
+    assert_eq!(ask(&guarded, "/metrics", "other.example").await, 403);
+}
+
+#[tokio::test]
+async fn a_cross_site_request_is_refused() {
+    let site = Site::new("{}").await;
+    for header in
+        [("sec-fetch-site", "cross-site"), ("sec-fetch-site", "same-site"), ("origin", "http://other.example")]
+    {
+        assert_eq!(status(site.put_rules(ONE_RULE).header(header.0, header.1)).await, 403);
+        let off = site.request(Method::PUT, "/api/switch").json(&json!({"enabled": false}));
+        assert_eq!(status(off.header(header.0, header.1)).await, 403);
+    }
+    site.assert_rules("{}");
+    assert!(site.sentinel.is_enabled());
+
+    let from_elsewhere = |path| status(site.request(Method::GET, path).header("sec-fetch-site", "cross-site"));
+    assert_eq!(from_elsewhere("/metrics").await, 403);
+    assert_eq!(from_elsewhere("/").await, 200, "a link from a runbook works");
+    assert_eq!(status(site.put_rules(ONE_RULE).header("origin", &site.console)).await, 200);
+}
+
+#[tokio::test]
+async fn a_body_past_the_cap_is_refused_unread() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let site = Site::new("{}").await;
+    assert_eq!(status(site.put_rules(&(" ".repeat(3 << 20) + ONE_RULE))).await, 200);
+
+    let mut socket = tokio::net::TcpStream::connect(site.console.trim_start_matches("http://")).await.unwrap();
+    let head = format!("PUT /api/rules HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", (8 << 20) + 1);
+    socket.write_all(head.as_bytes()).await.unwrap();
+    let line = BufReader::new(socket).lines().next_line().await.unwrap().unwrap();
+    assert!(line.starts_with("HTTP/1.1 413"), "{line}");
+}
+
+#[tokio::test]
+async fn a_nested_console_guards_only_its_own_routes() {
+    let nested = console().token(TOKEN).router().unwrap();
+    let url = serve(Router::new().route("/hello", get("hello")).nest("/ops/{team}", nested)).await;
+    let get = |path: &str| client().get(format!("{url}{path}"));
+    assert_eq!(status(get("/hello").header("host", "other.example")).await, 200);
+    assert_eq!(status(get("/ops/a/api/rules")).await, 401);
+    assert_eq!(status(get("/ops/a/api/rules").bearer_auth(TOKEN)).await, 200);
+
+    let page = get("/ops/a&b").send().await.unwrap();
+    assert!(page.headers()["content-security-policy"].to_str().unwrap().contains("frame-ancestors 'none'"));
+    assert!(page.text().await.unwrap().contains(r#"src="./a&amp;b/assets/app.js""#));
+}

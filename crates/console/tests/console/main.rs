@@ -1,0 +1,9 @@
+//! The console as operators use it: over loopback sockets, with promtool, and in a browser.
+
+mod api;
+mod browser;
+mod chromium;
+mod guards;
+mod metrics;
+mod rules;
+mod site;

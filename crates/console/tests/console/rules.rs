@@ -1,0 +1,118 @@
+//! Reading, replacing and saving the rule document.
+
+use std::fs;
+
+use reqwest::Method;
+use serde_json::json;
+use tower_sentinel_config::RuleFile;
+use tower_sentinel_core::{Rules, rules::RuleKind};
+
+use crate::site::{Log, Site, answer, status};
+
+const HIGH: &str = r#"{"flow": [{"resource": "/products/{id}", "count": 100}], "system": [{"qps": 5000}]}"#;
+const LOW: &str = r#"{"flow": [{"resource": "/products/{id}", "count": 2}], "system": [{"qps": 5000}]}"#;
+
+async fn current_tag(site: &Site) -> String {
+    let response = site.request(Method::GET, "/api/rules").send().await.unwrap();
+    response.headers()["etag"].to_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_put_document_is_enforced_at_once_and_reads_back() {
+    let site = Site::new(HIGH).await;
+    assert_eq!(answer(site.put_rules(LOW)).await, (200, json!({"rules": 2, "saved": false, "warnings": []})));
+    assert_eq!(site.load("/products/1", 5).await, [(200, 2), (429, 3)].into());
+    site.assert_rules(&site.get("/api/rules").await.to_string());
+}
+
+#[tokio::test]
+async fn an_invalid_document_names_its_field_and_changes_nothing() {
+    let site = Site::new(HIGH).await;
+    let bad = r#"{"flow": [{"resource": "a", "count": 1}, {"resource": "b", "count": -1}]}"#;
+    let (code, problem) = answer(site.put_rules(bad)).await;
+    assert_eq!(code, 400);
+    assert_eq!([&problem["list"], &problem["index"], &problem["field"]], [&json!("flow"), &json!(1), &json!("count")]);
+    for bad in ["", "null", "{", r#"{"flwo": []}"#] {
+        assert_eq!(status(site.put_rules(bad)).await, 400, "{bad}");
+    }
+    site.assert_rules(HIGH);
+}
+
+#[tokio::test]
+async fn of_racing_edits_of_one_version_exactly_one_wins() {
+    let site = Site::new(HIGH).await;
+    let tag = current_tag(&site).await;
+    let edit =
+        |count: u32| status(site.put_rules(&LOW.replace(": 2}", &format!(": {count}}}"))).header("if-match", &tag));
+    let mut statuses = futures::future::join_all((1..=6).map(edit)).await;
+    statuses.sort_unstable();
+    assert_eq!(statuses, [200, 412, 412, 412, 412, 412]);
+
+    let response = site.put_rules(HIGH).header("if-match", current_tag(&site).await).send().await.unwrap();
+    assert_eq!(response.headers()["etag"], tag, "the same rules have the same tag");
+    site.sentinel.load_rules(Rules::new()).unwrap();
+    assert_eq!(status(site.put_rules(LOW).header("if-match", &tag)).await, 412, "a reload is a change too");
+    assert_eq!(status(site.put_rules(LOW).header("if-match", "*")).await, 200);
+}
+
+#[tokio::test]
+async fn a_change_is_logged_on_one_line_with_its_before_and_after() {
+    let (log, _capturing) = Log::capture();
+    let site = Site::new(HIGH).await;
+    assert_eq!(status(site.put_rules(&LOW.replace("{id}", r"{id}\nINFO forged"))).await, 200);
+    let [line] = &log.lines_with("changed the rules")[..] else { panic!("one change, one line") };
+    let (before, after) = line.split_once("after=").unwrap();
+    assert!(before.contains(r#""count":100"#) && after.contains(r#""count":2"#), "{line}");
+    assert!(after.contains(r"\nINFO forged") && after.contains("peer=127.0.0.1"), "{line}");
+    assert!(!line.contains("5000"), "an unchanged rule is left out: {line}");
+}
+
+#[tokio::test]
+async fn an_edit_is_saved_only_to_the_source_that_owns_its_kind() {
+    let folder = tempfile::tempdir().unwrap();
+    let (flow, system) = (folder.path().join("flow.yaml"), folder.path().join("system.yaml"));
+    fs::write(&system, "# Mind the comment.\n- qps: 5000\n").unwrap();
+    let flow = RuleFile::new(flow).kind(RuleKind::Flow);
+    let system_sink = RuleFile::new(&system).kind(RuleKind::System).writable();
+    let site = Site::with(HIGH, |console| console.save_to(flow.writable()).save_to(system_sink)).await;
+    assert_eq!(site.get("/api/status").await["savedLists"], json!(["flow", "system"]));
+
+    assert_eq!(answer(site.put_rules(LOW)).await.1["saved"], true);
+    assert_eq!(flow.read().unwrap().rules.flow, Rules::from_json(LOW).unwrap().flow);
+    assert!(fs::read_to_string(&system).unwrap().contains("Mind the comment"));
+
+    let with_list = LOW.replacen('{', r#"{"authority": [{"resource": "a", "limitApp": "ops"}], "#, 1);
+    assert_eq!(answer(site.put_rules(&with_list)).await.1["saved"], false, "no source owns authority rules");
+}
+
+#[tokio::test]
+async fn a_failed_save_changes_nothing_unless_the_operator_insists() {
+    let folder = tempfile::tempdir().unwrap();
+    let flow = RuleFile::new(folder.path().join("flow.json")).kind(RuleKind::Flow);
+    let system = RuleFile::new(folder.path().join("missing/system.json")).kind(RuleKind::System);
+    let site = Site::with(HIGH, |console| console.save_to(flow.writable()).save_to(system.writable())).await;
+    let both = LOW.replace("5000", "50");
+
+    let (code, problem) = answer(site.put_rules(&both)).await;
+    assert_eq!(code, 502);
+    assert!(problem["detail"].as_str().unwrap().contains("system.json: cannot write"), "{problem}");
+    site.assert_rules(HIGH);
+    assert_eq!(flow.read().unwrap().rules.flow, site.sentinel.rules().flow, "the first save is taken back");
+
+    let insist = site.request(Method::PUT, "/api/rules?save=false").body(both.clone());
+    assert_eq!(answer(insist).await.1["saved"], false);
+    site.assert_rules(&both);
+
+    fs::create_dir(folder.path().join("missing")).unwrap();
+    assert_eq!(answer(site.put_rules(&both)).await.1["saved"], true);
+    assert_eq!(system.read().unwrap().rules.system[0].qps, Some(50.0), "the next save catches up");
+}
+
+#[tokio::test]
+async fn rules_that_no_call_has_met_are_listed() {
+    let site = Site::new(r#"{"flow": [{"resource": "orders", "count": 5}, {"resource": "odrers", "count": 5}]}"#).await;
+    site.call("orders", 1);
+    let unmet = site.get("/api/rules/status?met=false").await;
+    assert_eq!((&unmet["total"], &unmet["rows"][0]["rule"]["resource"]), (&json!(1), &json!("odrers")));
+    assert_eq!(site.get("/api/status").await["unmetRules"], 1);
+}

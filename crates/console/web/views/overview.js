@@ -1,0 +1,61 @@
+// All inbound traffic, and the table of resources.
+
+import { get } from '../api.js';
+import { charts } from '../chart.js';
+import { h } from '../dom.js';
+import { editRule } from '../editor.js';
+import { count, duration, plural, rate } from '../format.js';
+import { FIGURES, Listing, badge, breakerBadge, button, card, heading, notice, optional, resourceLink, table, tiles } from '../parts.js';
+
+const listing = new Listing(50, { sort: 'minutePassed' });
+
+function limit({ limits: { perSecond, concurrency }, adaptiveLimit }) {
+  if (perSecond != null) return `${rate(perSecond)}/s`;
+  if (concurrency != null) return `${count(concurrency)} at once`;
+  return adaptiveLimit == null ? null : `adaptive ${count(adaptiveLimit)}`;
+}
+
+const COLUMNS = [
+  {
+    label: 'Resource',
+    sort: 'name',
+    wide: true,
+    cell: ({ name, type, breaker }) => h('div.inline',
+      resourceLink(name),
+      type !== 'common' && badge(type),
+      breaker != null && breaker !== 'closed' && breakerBadge(breaker, 'breaker ')),
+  },
+  { label: 'Limit', numeric: true, cell: (row) => optional(limit(row)) },
+  ...Object.values(FIGURES),
+];
+
+function alerts({ reloadFailures, resourceOverflows, keyEvictions, cluster }) {
+  return [
+    cluster.state === 'falling-back' && 'The token service does not answer, so the fleet is not sharing its limits.',
+    reloadFailures > 0 && `${plural(reloadFailures, 'rule reload')} failed since the start, which left the old rules in force. The log has the cause.`,
+    resourceOverflows > 0 && 'There are more resource names than the cap. The rest are counted under __overflow__.',
+    keyEvictions > 0 && `${plural(keyEvictions, 'key')} had to be forgotten, because a rule had more than its cap.`,
+  ].filter(Boolean).map((text) => notice('warn', text));
+}
+
+function scope({ state, replicas }) {
+  const fleet = { connected: ` The fleet shares its limits over ${plural(replicas, 'replica')}.`, connecting: ' It is joining the fleet.' };
+  return `All inbound calls of this process.${fleet[state] ?? ''}`;
+}
+
+export default {
+  load: () => Promise.all([get('inbound'), get('resources', listing.query)]),
+  render: ([inbound, page], status) => [
+    heading('Overview', scope(status.cluster), button('Add rule', () => editRule(status, {}), { class: 'primary' })),
+    alerts(status),
+    tiles(inbound.stats, status.schedulingDelayMs == null ? null : `${duration(status.schedulingDelayMs)} scheduling delay`),
+    charts(inbound.history, inbound.limits),
+    card('Resources', listing.search('Search resources'), table({
+      columns: COLUMNS,
+      page,
+      listing,
+      key: (row) => row.name,
+      empty: 'No resource has been called yet. Each appears here with its first call.',
+    })),
+  ],
+};
