@@ -7,3 +7,19 @@ struct RulesPage;
 #[doc = include_str!("../../docs/rule-files.md")]
 #[cfg(doctest)]
 struct RuleFilesPage;
+
+#[doc = include_str!("../../docs/http.md")]
+#[cfg(doctest)]
+struct HttpPage;
+
+#[doc = include_str!("../../docs/gateway.md")]
+#[cfg(doctest)]
+struct GatewayPage;
+
+#[doc = include_str!("../../docs/grpc.md")]
+#[cfg(doctest)]
+struct GrpcPage;
+
+#[doc = include_str!("../../docs/clients.md")]
+#[cfg(doctest)]
+struct ClientsPage;

@@ -96,6 +96,11 @@ impl SentinelLayer {
         Self(self.0.timeout(timeout))
     }
 
+    /// Tells callers how much of their rate limit is left. See [`HttpLayer::rate_limit_headers`].
+    pub fn rate_limit_headers(self) -> Self {
+        Self(self.0.rate_limit_headers())
+    }
+
     /// Answers refused requests with a plain or async function, which returns anything that axum can respond with.
     pub fn block_handler<R: IntoAnswer<M>, M>(
         self,

@@ -30,7 +30,7 @@ pub use crate::{
     arg::{Arg, ToArg},
     blocked::{BlockKind, Blocked, Refusal},
     builder::{AlreadyInstalled, Builder},
-    call::{Admission, Call, CallInfo, Entry, Exit, Guarded, Outcome, RunError, Waiting},
+    call::{Admission, Call, CallInfo, Entry, Exit, Guarded, Outcome, Quota, RunError, Waiting},
     clock::{Clock, ManualClock, Sleep, TimedOut, Timeout},
     context::{Context, Scoped},
     listener::Listener,

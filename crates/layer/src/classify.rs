@@ -35,15 +35,22 @@ pub(crate) enum Verdict {
 }
 
 /// A classifier with its type erased. The default one has no reference count to change.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Classifier(Option<Arc<Classify>>);
 
 impl Classifier {
+    pub(crate) const DEFAULT: Self = Self(None);
+
     pub(crate) fn new<C>(classifier: C) -> Self
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
     {
         Self(Some(Arc::new(move |response| verdict(classifier.clone(), response))))
+    }
+
+    #[inline]
+    pub(crate) fn is_default(&self) -> bool {
+        self.0.is_none()
     }
 
     /// `maybe_grpc` is false for a body that cannot be gRPC's, which saves looking at the headers.

@@ -27,7 +27,9 @@ pub(crate) fn method(path: &str) -> Option<&str> {
 /// Whether `template` is the one under which tonic mounts a whole service in a router.
 #[inline]
 pub(crate) fn is_service(template: &str) -> bool {
-    template.strip_suffix("/{*rest}").is_some_and(|service| service.contains('.') && service.rfind('/') == Some(0))
+    let service = template.strip_suffix("/{*rest}").filter(|service| service.rfind('/') == Some(0));
+    // The capital keeps out ordinary routes, such as `/v1.0/{*rest}`.
+    service.and_then(|service| service.rsplit_once('.')).is_some_and(|(_, name)| name.starts_with(char::is_uppercase))
 }
 
 /// The trailers-only response that says what the HTTP `status` of one of our own answers does.

@@ -1,19 +1,26 @@
 //! The tower Layers of tower-sentinel, for HTTP, gRPC and any other service.
 //!
 //! [`HttpLayer`] answers a refused request with a response. For an axum `Router`, use `SentinelLayer`, which is the
-//! same Layer with route names.
+//! same Layer with route names. [`GuardLayer`] wraps any other service or client, and reports a refusal as an error.
 
 mod body;
 mod classify;
 mod gateway;
 mod grpc;
+mod guard;
 mod origin;
 mod proxies;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+mod running;
 mod server;
 
+#[cfg(feature = "reqwest")]
+pub use crate::reqwest::ReqwestGuard;
 pub use crate::{
     body::ResponseBody,
     gateway::ApiGroups,
+    guard::{Describe, ErrorsAsFailures, Guard, GuardFuture, GuardLayer, HttpFailures, Judge},
     origin::OriginSource,
     proxies::{InvalidProxy, TrustedProxies},
     server::{Answer, Framework, HttpLayer, HttpService, Plain, Reply, Respond, ResponseFuture, UNMATCHED},

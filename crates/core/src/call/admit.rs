@@ -76,7 +76,7 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
 
 impl Record {
     #[inline(always)]
-    fn inherit(&mut self, details: &Details<'_>) {
+    pub(super) fn inherit(&mut self, details: &Details<'_>) {
         self.entrance = Key::DEFAULT_ENTRANCE;
         Context::with_record(|outer| {
             self.entrance = outer.entrance;

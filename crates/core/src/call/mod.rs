@@ -5,6 +5,7 @@ mod entry;
 mod exit;
 mod guard;
 mod info;
+mod quota;
 mod record;
 mod waiting;
 
@@ -15,6 +16,7 @@ pub use self::{
     entry::Entry,
     guard::{Guarded, RunError},
     info::{CallInfo, Exit, Outcome},
+    quota::Quota,
     waiting::{Admission, Waiting},
 };
 use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};

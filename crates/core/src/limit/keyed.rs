@@ -19,6 +19,7 @@ use super::{
     Ask, CompactRate, Concurrency, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket, hot::MostRefused,
 };
 use crate::{
+    Quota,
     clock::Nanos,
     key::{Key, KeyMap},
 };
@@ -172,6 +173,12 @@ impl<C: KeyedControl> Keyed<C> {
     }
 
     #[inline(never)]
+    fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
+        let (shard, fresh) = (self.store.shard(key).lock(), C::State::default());
+        let slot = shard.slots.find(key.short(), |slot| slot.key() == key.short());
+        self.control(key.short()).quota(slot.map_or(&fresh, |slot| &slot.state), now)
+    }
+
     fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
         if shard.slots.len() >= shard.room {
             self.sweep(shard, now);
@@ -268,6 +275,10 @@ impl KeyedLimiter {
     /// Lists among the most refused a call that another limit has refused.
     pub(crate) fn note_refusal(&self, key: Key, text: &str, now: Nanos) {
         dispatch!(self, limit => limit.record_refusal(&mut limit.store.shard(key).lock(), key, text, now));
+    }
+
+    pub(crate) fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
+        dispatch!(self, limit => limit.quota(key, now))
     }
 
     /// The values refused most lately, most first.

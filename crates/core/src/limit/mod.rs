@@ -22,7 +22,7 @@ pub(crate) use shared::{Limiter, Shared};
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use warm_up::WarmUp;
 
-use crate::clock::Nanos;
+use crate::{Quota, clock::Nanos};
 
 /// What a call wants of a limit.
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +95,11 @@ pub(crate) trait Control: Send + Sync + 'static {
 
     /// Counts as used a part of what is left: one in `parts`, and `most` at most. It follows a `take` at the same time.
     fn lend(&self, _state: &mut Self::State, _parts: u64, _most: u64) -> Option<Loan> {
+        None
+    }
+
+    /// What is left, for a control that counts calls over a period.
+    fn quota(&self, _state: &Self::State, _now: Nanos) -> Option<Quota> {
         None
     }
 

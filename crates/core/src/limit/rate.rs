@@ -5,6 +5,7 @@ use super::{
     warm_up::{WarmUp, Warmth},
 };
 use crate::{
+    Quota,
     clock::{MILLISECOND, Nanos, SECOND},
     leap_array::{LeapArray, Span},
 };
@@ -117,6 +118,13 @@ impl Control for Rate {
         })
     }
 
+    fn quota(&self, window: &Window, now: Nanos) -> Option<Quota> {
+        let bucket = self.span.bucket(now).max(window.newest);
+        let oldest = window.passed.iter().find(|(at, passed)| **passed > 0 && self.span.window(bucket).contains(at));
+        let reset_in = oldest.map_or(0, |(at, _)| self.span.expiry(at).saturating_sub(now));
+        Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
+    }
+
     fn loan_length(&self) -> Nanos {
         self.span.bucket_length()
     }
@@ -171,6 +179,13 @@ impl Control for CompactRate {
 
     fn give_back(&self, state: &mut CompactWindow, amount: u64, stamp: Nanos, role: Role) {
         state.update(|window| self.0.give_back(window, amount, stamp, role));
+    }
+
+    fn quota(&self, state: &CompactWindow, now: Nanos) -> Option<Quota> {
+        match state {
+            CompactWindow::Single { bucket, passed } => self.0.quota(&CompactWindow::expand(*bucket, *passed), now),
+            CompactWindow::Full(window) => self.0.quota(window, now),
+        }
     }
 }
 

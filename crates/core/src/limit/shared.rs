@@ -11,7 +11,7 @@ use std::sync::{
 use parking_lot::Mutex;
 
 use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
-use crate::clock::Nanos;
+use crate::{Quota, clock::Nanos};
 
 /// Enough to make the lock's cost vanish.
 const MAX_LOAN: u64 = 4096;
@@ -110,6 +110,12 @@ impl<C: Control> Shared<C> {
         let inner = &mut *self.inner.lock();
         inner.control.give_back(&mut inner.state, C::amount(units), stamp, role);
         self.forget_refusal();
+    }
+
+    pub(crate) fn quota(&self, now: Nanos) -> Option<Quota> {
+        let inner = &mut *self.inner.lock();
+        self.recall(inner);
+        inner.control.quota(&inner.state, now)
     }
 
     fn lend(&self, inner: &mut Inner<C>) {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Role, Standing};
-use crate::clock::{MILLISECOND, Nanos, nanos};
+use crate::{
+    Quota,
+    clock::{MILLISECOND, Nanos, nanos},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TokenBucket {
@@ -60,6 +63,12 @@ impl Control for TokenBucket {
         }
         *tokens = Tokens { used: used + units, refilled };
         Ok(Grant::at_once(ask))
+    }
+
+    fn quota(&self, tokens: &Tokens, now: Nanos) -> Option<Quota> {
+        let Tokens { used, refilled } = self.refill(*tokens, now);
+        let refill_at = refilled.saturating_add(self.interval).saturating_add(MILLISECOND);
+        Some(Quota::new(self.capacity, used, refill_at.saturating_sub(now)))
     }
 
     fn give_back(&self, tokens: &mut Tokens, amount: u64, stamp: Nanos, _role: Role) {

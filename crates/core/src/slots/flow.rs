@@ -6,7 +6,8 @@ use foldhash::fast::RandomState;
 
 use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source, cluster::ClusterLimit, per_key::PerKey};
 use crate::{
-    BlockKind, CallInfo, Refusal,
+    BlockKind, CallInfo, Quota, Refusal,
+    clock::Nanos,
     engine::{Engine, Loaded, Node},
     key::{Key, KeyMap, KeySet, named_keys},
     leap_array::Span,
@@ -107,6 +108,15 @@ impl FlowCheck {
 
     pub(super) fn per_origin(&self) -> Option<&PerKey> {
         if let Meter::PerOrigin(limiter) = &self.meter { Some(limiter) } else { None }
+    }
+
+    pub(super) fn quota(&self, call: &CallInfo<'_>, now: Nanos) -> Option<Quota> {
+        match &self.meter {
+            _ if self.scope.as_ref().is_some_and(|scope| !scope.includes(call)) => None,
+            Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
+            Meter::PerOrigin(limiter) => limiter.local()?.quota(call.origin?.key, now),
+            _ => None,
+        }
     }
 
     pub(super) fn covered(&self) -> &[Arc<Loaded>] {

@@ -53,6 +53,15 @@ impl KeyReader {
 
 impl GatewayCheck {
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        self.each_key(call, |key, text| self.limiter.take(seat, key, text))
+    }
+
+    /// Visits the keys by which the rule limits `call`, each with its text, until one is refused.
+    pub(super) fn each_key(
+        &self,
+        call: &CallInfo<'_>,
+        mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
+    ) -> Result<Verdict, Refusal> {
         let mut verdict = Verdict::Skipped;
         let mut present = false;
         if let (Some(reader), Some(request)) = (&self.key, call.request) {
@@ -62,11 +71,11 @@ impl GatewayCheck {
                     return Ok(());
                 }
                 verdict = Verdict::Admitted;
-                self.limiter.take(seat, Key::of(value), value)
+                visit(Key::of(value), value)
             })?;
         }
         if !present && self.key.as_ref().is_none_or(|reader| reader.item.required) {
-            self.limiter.take(seat, Key::NO_VALUE, "")?;
+            visit(Key::NO_VALUE, "")?;
             verdict = Verdict::Admitted;
         }
         Ok(verdict)

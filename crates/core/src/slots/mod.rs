@@ -16,6 +16,7 @@ mod gateway;
 mod log;
 mod param_flow;
 mod per_key;
+mod quota;
 mod seat;
 mod system;
 

@@ -49,12 +49,22 @@ fn local_limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLim
 impl ParamCheck {
     #[inline(always)]
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        self.each_key(call, |key, text| self.limiter.take(seat, key, text))
+    }
+
+    /// Visits the keys by which the rule limits `call`, each with its text, until one is refused.
+    #[inline(always)]
+    pub(super) fn each_key(
+        &self,
+        call: &CallInfo<'_>,
+        mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
+    ) -> Result<Verdict, Refusal> {
         let args = call.args();
         let index = usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index));
         let Some(arg) = index.and_then(|index| args.get(index)) else { return Ok(Verdict::Skipped) };
         match arg.as_str() {
-            Some(value) => self.limiter.take(seat, Key::of(value), value)?,
-            None => arg.try_for_each(&mut |value| self.limiter.take(seat, Key::of(value), value))?,
+            Some(value) => visit(Key::of(value), value)?,
+            None => arg.try_for_each(&mut |value| visit(Key::of(value), value))?,
         }
         Ok(Verdict::Admitted)
     }

@@ -1,36 +1,30 @@
 //! Turning a request into a call.
 
-use std::{
-    borrow::Cow,
-    net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::net::IpAddr;
 
-use http::{Method, Response, StatusCode, request::Parts};
+use http::{Response, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
     __private::{Enclosure, enclosure},
-    Admission, Arg, Origin, Resource, ResourceType,
+    Admission, Arg, Call, Origin, Quota, Resource,
 };
 
 use super::{
-    Framework, UNMATCHED,
+    Framework,
     answer::{Fault, Handlers},
     layer::Settings,
-    routes::{Name, Route, Routes},
+    naming::{Lesson, Namer, Naming},
+    once::Once,
+    routes::{Route, Routes},
 };
-use crate::{
-    gateway::{Keys, is_crowded},
-    grpc,
-};
+use crate::gateway::Keys;
 
 /// All that a Layer's services share. It is made with the Layer, since a router calls `layer` many times.
 pub(super) struct Shared<F: Framework> {
     pub(super) settings: Settings,
     pub(super) handlers: Handlers<F::Answer>,
+    namer: Namer,
     routes: Routes,
-    /// Set once a request has had a route, or the user has been told that none has.
-    routed: Once,
     no_peer: Once,
     stacked: Once,
 }
@@ -42,98 +36,49 @@ pub(super) enum Decision {
     Invalid(Fault),
 }
 
-/// What is still to be learnt from the response.
-pub(super) enum Lesson {
-    /// Whether this gRPC method exists.
-    Method(Box<str>),
-    /// Whether a request with no route is served all the same.
-    Unrouted,
-}
-
-/// The name of a request's resource.
-struct Naming<'a> {
-    name: Cow<'a, str>,
-    template: Option<&'a str>,
-    resource_type: ResourceType,
-}
-
+/// What a decision leaves to do when the response is there.
 #[derive(Default)]
-struct Once(AtomicBool);
-
-impl Once {
-    #[inline]
-    fn is_spent(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// True the first time. Later calls write nothing.
-    #[inline]
-    fn spend(&self) -> bool {
-        !self.is_spent() && !self.0.swap(true, Ordering::Relaxed)
-    }
+pub(super) struct Notes {
+    pub(super) lesson: Option<Lesson>,
+    pub(super) quota: Option<Quota>,
 }
 
 impl<F: Framework> Shared<F> {
     pub(super) fn new(settings: Settings, handlers: Handlers<F::Answer>) -> Self {
-        let (routes, routed, no_peer, stacked) = Default::default();
-        Self { settings, handlers, routes, routed, no_peer, stacked }
+        let (namer, routes, no_peer, stacked) = Default::default();
+        Self { settings, handlers, namer, routes, no_peer, stacked }
     }
 
     #[inline]
-    pub(super) fn decide(&self, head: &mut Parts, lesson: &mut Option<Lesson>) -> Decision {
+    pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
         let settings = &self.settings;
-        let Ok(origin) = settings.origin.find(head, || self.client(head)) else {
-            return Decision::Invalid(Fault::TwoOrigins);
+        let origin = settings.origin.find(head, || self.client(head));
+        let naming = self.namer.name::<F>(settings, head, &mut notes.lesson);
+        let decision = match &origin {
+            _ if self.is_excluded(head, &naming) => Decision::Pass,
+            Ok(origin) => self.routes.with(&settings.sentinel, &naming, |route| self.admit(head, route, origin, notes)),
+            Err(_) => Decision::Invalid(Fault::TwoOrigins),
         };
-        if let Some(origin) = &origin {
-            head.extensions.insert(origin.clone());
+        // The default answer to a refusal has no use for the extension.
+        if let Ok(Some(origin)) = origin
+            && !(matches!(decision, Decision::Checked(Admission::Blocked(_))) && self.handlers.is_empty())
+        {
+            head.extensions.insert(origin);
         }
-        let naming = self.name(head, lesson);
-        if self.is_excluded(head, &naming) {
-            *lesson = None;
-            return Decision::Pass;
-        }
-        self.routes
-            .with(&settings.sentinel, &naming.name, naming.resource_type, |route| self.admit(head, route, origin))
+        decision
     }
 
     /// The name under which the request was checked, where a block handler depends on it.
     #[inline]
     pub(super) fn handler_route(&self, head: &Parts) -> String {
-        if self.handlers.by_route.is_empty() { String::new() } else { self.name(head, &mut None).name.into() }
+        if self.handlers.by_route.is_empty() {
+            return String::new();
+        }
+        self.namer.name::<F>(&self.settings, head, &mut None).name.into()
     }
 
-    #[inline]
-    fn name<'a>(&self, head: &'a Parts, lesson: &mut Option<Lesson>) -> Naming<'a> {
-        let template = F::template(head);
-        if let Some(name) = self.settings.route_id.as_ref().and_then(|route_id| route_id(head)) {
-            self.routed.spend();
-            return Naming { name, template, resource_type: ResourceType::Gateway };
-        }
-        if let Some(name) = template {
-            self.routed.spend();
-            if !grpc::is_service(name) {
-                return Naming { name: name.into(), template, resource_type: ResourceType::Web };
-            }
-        }
-        self.name_by_path(head, template, lesson)
-    }
-
-    fn name_by_path<'a>(&self, head: &'a Parts, template: Option<&'a str>, lesson: &mut Option<Lesson>) -> Naming<'a> {
-        if let Some(method) = grpc::method(head.uri.path()) {
-            let claims_grpc = grpc::content_type(&head.headers).is_some();
-            let (named, proven) = match self.settings.outbound && claims_grpc {
-                true => (true, true),
-                false => self.routes.vet(&self.settings.sentinel, method, claims_grpc),
-            };
-            *lesson = (!proven).then(|| Lesson::Method(method.into()));
-            if named {
-                return Naming { name: method.into(), template, resource_type: ResourceType::Rpc };
-            }
-        } else if !self.routed.is_spent() {
-            *lesson = Some(Lesson::Unrouted);
-        }
-        Naming { name: template.unwrap_or(UNMATCHED).into(), template, resource_type: ResourceType::Web }
+    pub(super) fn learn<B>(&self, lesson: &Lesson, response: &Response<B>) {
+        self.namer.learn::<F, B>(&self.settings.sentinel, lesson, response);
     }
 
     #[inline]
@@ -144,67 +89,79 @@ impl<F: Framework> Shared<F> {
     }
 
     #[inline]
-    fn admit(&self, head: &Parts, route: &Route, origin: Option<Origin>) -> Decision {
-        let settings = &self.settings;
-        let enclosure = if settings.outbound { Enclosure::None } else { enclosure(&route.own.resource) };
-        if enclosure == Enclosure::SameRoute {
-            if self.stacked.spend() {
-                tracing::warn!(
-                    target: "tower_sentinel",
-                    route = route.own.resource.name(),
-                    "a request met two Layers of one Sentinel, and only the outer one checks it",
-                );
-            }
-            return Decision::Pass;
-        }
-        let inbound = !settings.outbound && enclosure == Enclosure::None;
+    fn admit(&self, head: &Parts, route: &Route, origin: &Option<Origin>, notes: &mut Notes) -> Decision {
+        let (settings, resource) = (&self.settings, &route.own.resource);
+        let inbound = match enclosure(resource) {
+            _ if settings.outbound => false,
+            Enclosure::None => true,
+            Enclosure::OtherRoute => false,
+            Enclosure::SameRoute => return self.pass_stacked(resource),
+        };
 
         let mut also = SmallVec::<[&Resource; 4]>::new();
-        let mut reads_args = route.own.reads_args;
-        let is_crowded = |name: &Name| name.keys.iter().any(|source| is_crowded(head, source));
-        if is_crowded(&route.own) {
+        let (mut reads_args, mut is_crowded) = (route.own.reads_args, route.own.is_crowded(head));
+        route.for_each_further(&head.method, inbound.then_some(|| F::path(head)), |name| {
+            reads_args |= name.reads_args;
+            is_crowded |= name.is_crowded(head);
+            also.push(&name.resource);
+        });
+        if is_crowded {
             return Decision::Invalid(Fault::TooManyKeys);
-        }
-        if !route.by_method.is_empty() || !route.plan.groups.is_empty() {
-            // HEAD runs the handler of GET.
-            let applies = |method| method == head.method || method == Method::GET && head.method == Method::HEAD;
-            let by_method = route.by_method.iter().filter(|(method, _)| applies(method)).map(|(_, name)| name);
-            let groups =
-                (inbound && !route.plan.groups.is_empty()).then(|| route.plan.matcher.positions(F::path(head)));
-            for name in by_method.chain(groups.into_iter().flatten().map(|position| &route.plan.groups[position])) {
-                if is_crowded(name) {
-                    return Decision::Invalid(Fault::TooManyKeys);
-                }
-                reads_args |= name.reads_args;
-                also.push(&name.resource);
-            }
         }
 
         let keys = Keys { head, client: &|| self.client(head) };
-        let mut call = route.own.resource.call().also(&also).request(&keys);
-        if !settings.outbound {
-            call = call.own_entrance();
+        let call = || self.describe(resource.call().also(&also).request(&keys), head, origin, reads_args);
+        let admission = self.weigh(call(), head, inbound).admit();
+        if settings.rate_limit_headers {
+            notes.quota = call().quota();
         }
-        if inbound {
-            call = call.inbound();
+        Decision::Checked(admission)
+    }
+
+    /// Adds what decides which limits the call meets.
+    #[inline(always)]
+    fn describe<'a>(&self, mut call: Call<'a>, head: &Parts, origin: &Option<Origin>, reads_args: bool) -> Call<'a> {
+        if !self.settings.outbound {
+            call = call.own_entrance();
         }
         match origin {
             Some(origin) => call = call.origin(origin),
-            None if settings.origin.is_set() => call = call.anonymous(),
+            None if self.settings.origin.is_set() => call = call.anonymous(),
             None => {}
-        }
-        if let Some(cost) = &settings.cost {
-            call = call.count(cost(head).max(1));
-        }
-        if settings.priority.as_ref().is_some_and(|test| test(head)) {
-            call = call.prioritized();
         }
         if reads_args {
             let mut args = SmallVec::<[Arg<'_>; 2]>::new();
             F::params(head, |text| args.push(by_value(text)));
             call = call.args(args);
         }
-        Decision::Checked(call.admit())
+        call
+    }
+
+    /// Adds what decides how the call fares there.
+    #[inline(always)]
+    fn weigh<'a>(&self, mut call: Call<'a>, head: &Parts, inbound: bool) -> Call<'a> {
+        if inbound {
+            call = call.inbound();
+        }
+        if let Some(cost) = &self.settings.cost {
+            call = call.count(cost(head).max(1));
+        }
+        if self.settings.priority.as_ref().is_some_and(|test| test(head)) {
+            call = call.prioritized();
+        }
+        call
+    }
+
+    #[cold]
+    fn pass_stacked(&self, resource: &Resource) -> Decision {
+        if self.stacked.spend() {
+            tracing::warn!(
+                target: "tower_sentinel",
+                route = resource.name(),
+                "a request met two Layers of one Sentinel, and only the outer one checks it",
+            );
+        }
+        Decision::Pass
     }
 
     #[inline]
@@ -217,23 +174,6 @@ impl<F: Framework> Shared<F> {
             return None;
         };
         Some(self.settings.proxies.as_ref().map_or(peer, |proxies| proxies.client(peer, &head.headers)))
-    }
-
-    pub(super) fn learn<B>(&self, lesson: &Lesson, response: &Response<B>) {
-        let headers = response.headers();
-        if let (Lesson::Method(name), Some(_)) = (lesson, grpc::content_type(headers)) {
-            // An early error proves nothing: authentication gives one for any path.
-            if headers.get(grpc::STATUS).is_none_or(|status| status == "0") {
-                self.routed.spend();
-                self.routes.prove(name);
-            }
-        } else if response.status() != StatusCode::NOT_FOUND
-            && self.routed.spend()
-            && self.settings.sentinel.rules().api_groups.is_empty()
-        {
-            let advice = F::ROUTE_ADVICE;
-            tracing::warn!(target: "tower_sentinel", "no request has had a route, so all count as {UNMATCHED}: {advice}");
-        }
     }
 }
 

@@ -4,8 +4,11 @@ use std::{collections::HashMap, fmt, sync::Arc};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{HeaderValue, Response, StatusCode, request::Parts};
-use tower_sentinel_core::{__private::problem, BlockKind, Blocked};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request::Parts};
+use tower_sentinel_core::{
+    __private::{number, problem, whole_seconds},
+    BlockKind, Blocked, Quota,
+};
 
 use crate::grpc;
 
@@ -69,6 +72,11 @@ pub(super) struct Handlers<A> {
 
 impl<A: From<&'static str>> Handlers<A> {
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.general.is_none() && self.by_kind.is_empty() && self.by_route.is_empty()
+    }
+
+    #[inline]
     pub(super) fn answer(&self, route: &str, head: Parts, blocked: Blocked) -> Answer<A> {
         let by_kind = || self.by_kind.get(&blocked.kind());
         if let Some(handler) = self.by_route.get(route).or_else(by_kind).or(self.general.as_ref()) {
@@ -118,4 +126,10 @@ impl Fault {
         };
         grpc.map_or_else(|| problem(status, body), |content_type| grpc::answer(status, content_type)).map(A::from)
     }
+}
+
+pub(super) fn report_quota(quota: &Quota, headers: &mut HeaderMap) {
+    headers.insert(const { HeaderName::from_static("ratelimit-limit") }, number(quota.limit));
+    headers.insert(const { HeaderName::from_static("ratelimit-remaining") }, number(quota.remaining));
+    headers.insert(const { HeaderName::from_static("ratelimit-reset") }, number(whole_seconds(quota.reset)));
 }

@@ -56,6 +56,7 @@ pub(super) struct Settings {
     pub(super) priority: Read<bool>,
     pub(super) classifier: Classifier,
     pub(super) timeout: Option<Duration>,
+    pub(super) rate_limit_headers: bool,
     pub(super) outbound: bool,
 }
 
@@ -87,8 +88,9 @@ impl<F: Framework> HttpLayer<F> {
             exclude_if: None,
             cost: None,
             priority: None,
-            classifier: Classifier::default(),
+            classifier: Classifier::DEFAULT,
             timeout: None,
+            rate_limit_headers: false,
             outbound: false,
         };
         Self { shared: Arc::new(Shared::new(settings, Handlers::default())) }
@@ -160,6 +162,13 @@ impl<F: Framework> HttpLayer<F> {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.timeout = Some(timeout))
+    }
+
+    /// Adds `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset` to responses, for the rate limit of which
+    /// the request has the least left. Reading it takes that limit's lock.
+    #[must_use]
+    pub fn rate_limit_headers(self) -> Self {
+        self.set(|settings| settings.rate_limit_headers = true)
     }
 
     /// Answers refused requests with `answer`, a plain or async function of the request's head and the refusal.

@@ -5,6 +5,8 @@ mod answer;
 mod framework;
 mod future;
 mod layer;
+mod naming;
+mod once;
 mod routes;
 mod service;
 
@@ -13,7 +15,7 @@ pub use self::{
     framework::{Framework, Plain, Respond},
     future::ResponseFuture,
     layer::HttpLayer,
-    routes::UNMATCHED,
+    naming::UNMATCHED,
     service::HttpService,
 };
 pub use admit::by_value;

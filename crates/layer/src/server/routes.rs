@@ -1,29 +1,19 @@
 //! What the rules in force mean for each route, worked out once for each reload.
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
-};
+use std::{collections::HashSet, sync::Arc};
 
 use arc_swap::ArcSwapOption;
-use http::Method;
+use http::{Method, request::Parts};
 use tower_sentinel_core::{
     Resource, ResourceType, Sentinel,
     rules::{KeySource, Rule},
 };
 
-use crate::ApiGroups;
-
-/// The resource of all requests that have no route.
-pub const UNMATCHED: &str = "__unmatched__";
+use super::naming::Naming;
+use crate::{ApiGroups, gateway};
 
 /// Routes past this many are worked out for each request.
 const MAX_ROUTES: usize = 8192;
-/// How many gRPC methods get a name on the caller's word alone, before the server has shown that they exist.
-const MAX_UNPROVEN: usize = 8;
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
@@ -31,16 +21,13 @@ const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 pub(super) struct Routes {
     routes: papaya::HashMap<Box<str>, Route, foldhash::fast::RandomState>,
     plan: ArcSwapOption<Plan>,
-    /// The gRPC methods that have names, and whether each is known to exist.
-    methods: papaya::HashMap<Box<str>, AtomicBool>,
-    unproven: AtomicUsize,
 }
 
 /// The part that is the same for all routes.
-pub(super) struct Plan {
+struct Plan {
     version: u64,
-    pub(super) matcher: ApiGroups,
-    pub(super) groups: Vec<Name>,
+    matcher: ApiGroups,
+    groups: Vec<Name>,
     /// The methods that may be in front of a route's name.
     methods: HashSet<Method>,
 }
@@ -49,26 +36,21 @@ pub(super) struct Plan {
 pub(super) struct Name {
     pub(super) resource: Resource,
     pub(super) reads_args: bool,
-    pub(super) keys: Vec<KeySource>,
+    keys: Vec<KeySource>,
 }
 
 pub(super) struct Route {
     version: u64,
     pub(super) own: Name,
     /// The names such as `GET:/orders` that have rules.
-    pub(super) by_method: Vec<(Method, Name)>,
-    pub(super) plan: Arc<Plan>,
+    by_method: Vec<(Method, Name)>,
+    plan: Arc<Plan>,
 }
 
 impl Routes {
     #[inline]
-    pub(super) fn with<R>(
-        &self,
-        sentinel: &Sentinel,
-        name: &str,
-        resource_type: ResourceType,
-        visit: impl FnOnce(&Route) -> R,
-    ) -> R {
+    pub(super) fn with<R>(&self, sentinel: &Sentinel, naming: &Naming<'_>, visit: impl FnOnce(&Route) -> R) -> R {
+        let (name, resource_type) = (&*naming.name, naming.resource_type);
         let (routes, version, uncached) = (self.routes.pin(), sentinel.rules_version(), &mut None);
         let route = match routes.get(name) {
             Some(route) if route.version >= version => route,
@@ -98,35 +80,22 @@ impl Routes {
         });
         Route { version, own: Name::new(sentinel, name, resource_type), by_method: by_method.collect(), plan }
     }
+}
 
-    /// Whether the gRPC method `name` has a resource of its own, and whether it is known to exist.
-    ///
-    /// Callers choose the path, so they could otherwise make resources without limit. What they say of the content type
-    /// cannot take a name away, since tonic serves a method whatever that is.
-    pub(super) fn vet(&self, sentinel: &Sentinel, name: &str, claims_grpc: bool) -> (bool, bool) {
-        let methods = self.methods.pin();
-        if let Some(proven) = methods.get(name) {
-            return (true, proven.load(Ordering::Relaxed));
-        }
-        if sentinel.has_rules_for(name) {
-            methods.get_or_insert(name.into(), true.into());
-            return (true, true);
-        }
-        let take = |taken| (taken < MAX_UNPROVEN).then_some(taken + 1);
-        let named = claims_grpc && self.unproven.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok();
-        if named && methods.try_insert(name.into(), false.into()).is_err() {
-            self.unproven.fetch_sub(1, Ordering::Relaxed);
-        }
-        (named, false)
-    }
-
-    /// Notes that the server has served the gRPC method `name`.
-    pub(super) fn prove(&self, name: &str) {
-        let methods = self.methods.pin();
-        match methods.get(name) {
-            Some(proven) if !proven.swap(true, Ordering::Relaxed) => _ = self.unproven.fetch_sub(1, Ordering::Relaxed),
-            None if methods.len() < MAX_ROUTES => _ = methods.get_or_insert(name.into(), true.into()),
-            _ => {}
+impl Route {
+    /// Visits the names that a request enters beside the route's own. Without a `path`, it is in no API group.
+    #[inline]
+    pub(super) fn for_each_further<'a, 'p>(
+        &'a self,
+        method: &Method,
+        path: Option<impl FnOnce() -> &'p str>,
+        mut visit: impl FnMut(&'a Name),
+    ) {
+        // HEAD runs the handler of GET.
+        let applies = |named: &Method| named == method || named == Method::GET && method == Method::HEAD;
+        self.by_method.iter().filter(|(named, _)| applies(named)).for_each(|(_, name)| visit(name));
+        if let Some(path) = path.filter(|_| !self.plan.groups.is_empty()) {
+            self.plan.matcher.positions(path()).for_each(|position| visit(&self.plan.groups[position]));
         }
     }
 }
@@ -152,5 +121,11 @@ impl Name {
         let keys = rules.gateway_flow.iter().filter(|rule| rule.resource == name && !rule.shadow);
         let keys = keys.filter_map(|rule| Some(rule.key.as_ref()?.source.clone())).collect();
         Self { reads_args: resource.reads_args(), resource, keys }
+    }
+
+    /// Whether the request repeats one of the keys more often than is allowed.
+    #[inline]
+    pub(super) fn is_crowded(&self, head: &Parts) -> bool {
+        self.keys.iter().any(|source| gateway::is_crowded(head, source))
     }
 }

@@ -1,7 +1,7 @@
 //! The service that the Layer makes.
 
 use std::{
-    fmt, mem,
+    fmt,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -13,11 +13,10 @@ use tower_sentinel_core::Admission;
 
 use super::{
     Framework, Plain, Respond, ResponseFuture,
-    admit::{Decision, Shared},
-    answer::Answer,
-    future::{Queued, State},
+    admit::{Decision, Notes, Shared},
+    future::{Extras, Queued, State},
 };
-use crate::grpc;
+use crate::{grpc, running::take_ready};
 
 /// A service behind an [`HttpLayer`](crate::HttpLayer).
 pub struct HttpService<S, F: Framework = Plain> {
@@ -49,22 +48,25 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let (shared, mut lesson) = (&self.shared, None);
+        let (shared, mut notes) = (&self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
-        ResponseFuture::new(match shared.decide(&mut head, &mut lesson) {
+        let decision = shared.decide(&mut head, &mut notes);
+        let extras = Extras::new(shared, &head, notes);
+        let state = match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
-                State::start(shared, &mut self.inner, Request::from_parts(head, body), entry, lesson)
+                State::start(shared, &mut self.inner, Request::from_parts(head, body), entry)
             }
             Decision::Checked(Admission::Blocked(blocked)) => State::refuse(shared, head, blocked),
             Decision::Checked(Admission::Waiting(waiting)) => {
-                // It is this instance that is ready, so it goes with the request and the clone stays.
-                let clone = self.inner.clone();
-                let (service, request) = (mem::replace(&mut self.inner, clone), Request::from_parts(head, body));
-                State::queue(Queued { waiting, service, request, lesson, shared: shared.clone() })
+                let (service, request) = (take_ready(&mut self.inner), Request::from_parts(head, body));
+                State::Queued { queued: Some(Box::new(Queued { waiting, service, request, shared: shared.clone() })) }
             }
-            Decision::Pass => State::pass(self.inner.call(Request::from_parts(head, body))),
-            Decision::Invalid(fault) => Answer::Now(fault.answer(grpc::content_type(&head.headers).cloned())).into(),
-        })
+            Decision::Pass => State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) },
+            Decision::Invalid(fault) => {
+                State::Answered { response: Some(fault.answer(grpc::content_type(&head.headers).cloned())) }
+            }
+        };
+        ResponseFuture::new(state, extras)
     }
 }
 

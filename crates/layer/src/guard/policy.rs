@@ -1,0 +1,90 @@
+//! What a request means to the rules, and what its result does.
+
+use std::fmt;
+
+use http::Response;
+use http_body::Body;
+use tower::BoxError;
+use tower_sentinel_core::{Blocked, Call, Entry, Outcome, Resource};
+
+use crate::{ResponseBody, body::Hold, classify::Classifier};
+
+/// Says which call a request is. A [`Resource`] does, and so does a function from the request to a [`Call`].
+pub trait Describe<Request> {
+    /// The call that `request` is.
+    fn describe<'a>(&self, request: &'a Request) -> Call<'a>;
+}
+
+impl<Request> Describe<Request> for Resource {
+    #[inline]
+    fn describe<'a>(&self, _: &'a Request) -> Call<'a> {
+        self.call()
+    }
+}
+
+impl<Request, F: Fn(&Request) -> Call<'_>> Describe<Request> for F {
+    #[inline]
+    fn describe<'a>(&self, request: &'a Request) -> Call<'a> {
+        self(request)
+    }
+}
+
+/// Ends a call according to its result. A function from the result to an [`Outcome`] does.
+pub trait Judge<T> {
+    /// What the caller gets in place of the response.
+    type Response;
+
+    /// Sets the outcome of `entry`, and drops it or hands it to the response.
+    fn judge(&self, result: Result<T, BoxError>, entry: Entry) -> Result<Self::Response, BoxError>;
+}
+
+impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {
+    type Response = T;
+
+    fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
+        entry.set_outcome(self(&result));
+        result
+    }
+}
+
+/// Counts every error as a failure, except the [`Blocked`] of a guard further in.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ErrorsAsFailures;
+
+impl<T> Judge<T> for ErrorsAsFailures {
+    type Response = T;
+
+    #[inline]
+    fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
+        entry.set_outcome(match &result {
+            Err(error) if error.is::<Blocked>() => Outcome::Cancelled,
+            result => Outcome::of(result),
+        });
+        result
+    }
+}
+
+/// Judges HTTP and gRPC responses as [`HttpLayer`](crate::HttpLayer) does. See [`GuardLayer::http`](crate::GuardLayer::http).
+#[derive(Clone)]
+pub struct HttpFailures(pub(super) Classifier);
+
+impl<B: Body> Judge<Response<B>> for HttpFailures {
+    type Response = Response<ResponseBody<B>>;
+
+    fn judge(&self, result: Result<Response<B>, BoxError>, entry: Entry) -> Result<Self::Response, BoxError> {
+        match result {
+            Ok(mut response) => {
+                let hold = Hold::new(entry, &mut response, &self.0);
+                Ok(response.map(|body| ResponseBody::new(body, hold)))
+            }
+            Err(error) => ErrorsAsFailures.judge(Err(error), entry),
+        }
+    }
+}
+
+impl fmt::Debug for HttpFailures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpFailures").finish_non_exhaustive()
+    }
+}

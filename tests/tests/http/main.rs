@@ -1,0 +1,14 @@
+//! The Layers, as an application meets them.
+
+mod answers;
+mod endings;
+mod gateway;
+mod grpc;
+mod guard;
+mod names;
+mod origins;
+mod outbound;
+mod paths;
+mod readiness;
+mod streams;
+mod support;
