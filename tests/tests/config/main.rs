@@ -3,6 +3,7 @@
 mod caps;
 mod errors;
 mod poll;
+mod properties;
 mod quirks;
 mod reload;
 mod round_trip;

@@ -7,6 +7,7 @@ mod context;
 mod endings;
 mod flow;
 mod hooks;
+mod model;
 mod names;
 mod pacing;
 mod params;
