@@ -1,0 +1,52 @@
+//! Three replica processes on one limit, against a `redis-server` that this starts on loopback.
+//!
+//! `cargo run --release -p tower-sentinel-bench --features redis --bin cluster -- limits|faults|cost`
+
+mod cost;
+mod faults;
+mod fleet;
+mod limits;
+mod replica;
+#[path = "../../../../redis/tests/redis/server.rs"]
+mod server;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Command {
+    /// What the fleet admits at twice and at half its limit.
+    Limits {
+        /// Uses a three-node Redis Cluster.
+        #[arg(long)]
+        redis_cluster: bool,
+        /// The limits to try, in calls a second.
+        #[arg(default_values_t = [5, 1000, 10_000, 100_000])]
+        limits: Vec<u32>,
+    },
+    /// What it does when Redis or a replica fails.
+    Faults,
+    /// What a call costs, beside one script call for each request.
+    Cost,
+    /// One process of the fleet. Its plan is JSON.
+    #[command(hide = true)]
+    Replica { plan: String },
+}
+
+fn main() -> ExitCode {
+    let met = match Command::parse() {
+        Command::Limits { redis_cluster, limits } => limits::run(redis_cluster, &limits),
+        Command::Faults => faults::run(),
+        Command::Cost => cost::run(),
+        Command::Replica { plan } => {
+            replica::run(&serde_json::from_str(&plan).expect("a plan"));
+            true
+        }
+    };
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "ok" } else { "MISSED" }
+}
