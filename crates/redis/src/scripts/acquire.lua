@@ -17,6 +17,9 @@ local TEN_YEARS = 3.2e14
 local stored, fields = {}, redis.call('HGETALL', key)
 for i = 1, #fields, 2 do stored[fields[i]] = tonumber(fields[i + 1]) end
 
+-- Debt for which there was no room. It is counted as room comes back, so that over time the limit still holds.
+local overdraft = stored.overdraft or 0
+
 local function digits(number) return string.format('%.0f', number) end
 local function store(field, number) redis.call('HSET', key, field, digits(number)) end
 
@@ -91,12 +94,14 @@ local function token_bucket()
     store('refilled', kept_refilled)
     return earned(min(kept_used, capacity))
   end
-  local function freed() return earned(min(kept_used, capacity) - (capacity - least)) end
+  local function freed() return earned(min(kept_used, capacity) - (capacity - least) + overdraft) end
   return capacity, used, refilled, refilled + interval, save, freed
 end
 
 local capacity, used, period, period_end, save, freed = (buckets > 0 and window or token_bucket)()
-local room = max(capacity - used - debt, 0)
+local room = max(capacity - used, 0)
+local paid = min(debt + overdraft, room)
+room, overdraft = room - paid, min(debt + overdraft - paid, capacity)
 local valid_for = max(min(period_end - now, lease), 0)
 
 local needed, ahead = 0, 0
@@ -112,12 +117,18 @@ if ahead > 0 then
   lent = max(lent, now + valid_for + REFUND_TIME)
   store('lent', lent)
 end
-local expiry = save(debt + granted)
+local expiry = save(paid + granted)
 if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1)) end
+if overdraft == 0 and stored.overdraft then
+  redis.call('HDEL', key, 'overdraft')
+elseif overdraft > 0 and debt + paid > 0 then
+  store('overdraft', overdraft)
+  redis.call('PEXPIRE', key, digits(max(redis.call('PTTL', key), 2 * millis)))
+end
 
 local left, retry, recheck = room - granted, 0, 0
 if left < least then
-  retry = max(freed(used + debt + granted + least - capacity) - now, 1)
+  retry = max(freed(used + paid + granted + overdraft + least - capacity) - now, 1)
   recheck = lent > now and min(retry, lent - now) or retry
 end
 return { granted, period, valid_for, left, retry, recheck }

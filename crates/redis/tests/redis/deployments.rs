@@ -31,7 +31,7 @@ fn refusal(redis: &Redis) -> String {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_password_or_a_user_with_the_documented_rights_is_enough() {
-    let rights = "~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire +zadd \
+    let rights = "~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire +pttl +zadd \
                   +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish";
     let server = Server::with(&format!("requirepass p@ss/word\nuser shop on >secret {rights}"));
     let url = |user: &str, database: u8| format!("redis://{user}@127.0.0.1:{}/{database}", server.port);

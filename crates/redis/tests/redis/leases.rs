@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::{FutureExt, executor::block_on, future::join_all};
+use tower_sentinel_core::Admission;
 
 use crate::{server::eventually, *};
 
@@ -81,4 +82,45 @@ fn try_enter_borrows_at_most_a_share_and_the_fleet_is_charged() {
     server.resume();
     eventually("the debt is counted", || counted(&server) == 10);
     assert_eq!(admitted(&fleet[1..], 100), 20);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn what_try_enter_borrows_past_the_limit_is_paid_when_there_is_room() {
+    let rules: [fn(u32) -> Rules; 2] =
+        [|count| only(hourly(count)), |count| only(hourly_per_user(KeyedLimit::qps(count.into())))];
+    for rules in rules {
+        let server = Server::start();
+        let fleet = fleet::<2>(&server, &rules(3));
+        assert_eq!(admitted(&fleet[..1], 3), 3);
+        let unaware = || fleet[1].call("orders").arg("anyone").try_enter().is_ok();
+        assert!(unaware());
+        assert_eq!(admitted(&fleet[1..], 1), 0);
+        assert!(!unaware());
+
+        fleet[0].load_rules(rules(6)).unwrap();
+        assert_eq!(admitted(&fleet[..1], 10), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_call_that_a_lease_serves_allocates_nothing() {
+    const CALLS: usize = 10_000;
+    for rules in [only(hourly(1_000_000)), only(hourly_per_user(KeyedLimit::qps(1_000_000)))] {
+        let server = Server::start();
+        let fleet = fleet::<1>(&server, &rules);
+        let orders = fleet[0].resource("orders");
+        let (mut leased, mut allocating) = (0, 0);
+        while leased < CALLS {
+            let mut admission = None;
+            let allocations = allocation_counter::measure(|| admission = Some(orders.call().arg("ann").admit()));
+            match admission.unwrap() {
+                Admission::Waiting(call) => drop(block_on(call)),
+                _ => (leased, allocating) = (leased + 1, allocating + allocations.count_total.min(1)),
+            }
+        }
+        // The statistics allocate now and then, as their windows fill.
+        assert!(allocating < CALLS as u64 / 200, "{allocating} calls allocated");
+    }
 }

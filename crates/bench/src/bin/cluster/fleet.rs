@@ -19,7 +19,7 @@ impl Plan {
     pub(crate) fn new(url: &str, count: u32, rate: f64, seconds: u64) -> Self {
         let first_window = (now() + 1000).next_multiple_of(BUCKET);
         let (start, end) = (first_window - BUCKET / 2, first_window + 1000 * seconds);
-        Self { url: url.into(), count, per_replica: false, rate, start, end, work: Work::Decisions }
+        Self { url: url.into(), count, per_replica: false, try_enter: false, rate, start, end, work: Work::Decisions }
     }
 
     pub(crate) fn first_window(&self) -> u64 {

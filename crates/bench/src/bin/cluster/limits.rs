@@ -9,17 +9,19 @@ use crate::{
 
 const SECONDS: u64 = 3;
 
-pub(crate) fn run(redis_cluster: bool, limits: &[u32]) -> bool {
+pub(crate) fn run(redis_cluster: bool, try_enter: bool, limits: &[u32]) -> bool {
     let servers = if redis_cluster { Server::cluster().into() } else { vec![Server::start()] };
     let url = if redis_cluster { Server::cluster_url(&servers) } else { servers[0].url() };
     println!("| Limit | Traffic | Fullest window | Of the limit | Refused | Admitted per round trip | |");
     println!("|---|---|---|---|---|---|---|");
     let mut all_met = true;
     for &limit in limits {
-        for (traffic, load, shares, least_usage) in
-            [("twice, even", 2.0, EVEN, 0.95), ("twice, 90% on one", 2.0, SKEWED, 0.9), ("half, 90% on one", 0.5, SKEWED, 0.0)]
-        {
-            let plan = Plan::new(&url, limit, load * f64::from(limit), SECONDS);
+        for (traffic, load, shares, least_usage) in [
+            ("twice, even", 2.0, EVEN, 0.95),
+            ("twice, 90% on one", 2.0, SKEWED, 0.9),
+            ("half, 90% on one", 0.5, SKEWED, 0.0),
+        ] {
+            let plan = Plan { try_enter, ..Plan::new(&url, limit, load * f64::from(limit), SECONDS) };
             let reports = Fleet::start(&plan, shares).finish();
             let peak = reports.peak(plan.first_window() - BUCKET..plan.end);
             let usage = reports.usage(limit, plan.first_window()..plan.end);
@@ -28,7 +30,7 @@ pub(crate) fn run(redis_cluster: bool, limits: &[u32]) -> bool {
             let per_trip = admitted as f64 / reports.sum(|report| report.round_trips) as f64;
 
             let is_busy = load.min(1.0) * f64::from(limit) >= 10_000.0;
-            let met = peak <= limit.into()
+            let met = (try_enter || peak <= limit.into())
                 && usage >= least_usage
                 && (load > 1.0 || refused == 0)
                 && (!is_busy || per_trip >= 100.0)

@@ -21,6 +21,9 @@ enum Command {
         /// Uses a three-node Redis Cluster.
         #[arg(long)]
         redis_cluster: bool,
+        /// Calls with `try_enter`, which borrows instead of waiting, and so may pass the limit in one window.
+        #[arg(long)]
+        try_enter: bool,
         /// The limits to try, in calls a second.
         #[arg(default_values_t = [5, 1000, 10_000, 100_000])]
         limits: Vec<u32>,
@@ -36,7 +39,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let met = match Command::parse() {
-        Command::Limits { redis_cluster, limits } => limits::run(redis_cluster, &limits),
+        Command::Limits { redis_cluster, try_enter, limits } => limits::run(redis_cluster, try_enter, &limits),
         Command::Faults => faults::run(),
         Command::Cost => cost::run(),
         Command::Replica { plan } => {

@@ -23,6 +23,7 @@ pub(crate) struct Plan {
     pub(crate) url: String,
     pub(crate) count: u32,
     pub(crate) per_replica: bool,
+    pub(crate) try_enter: bool,
     /// This replica's calls a second.
     pub(crate) rate: f64,
     pub(crate) start: u64,
@@ -118,34 +119,38 @@ async fn decide(plan: &Plan, sentinel: &Sentinel) -> Report {
     let (mut pacing, mut seen) = (true, None);
     while pacing || !waiting.is_empty() {
         tokio::select! {
-            biased;
-            Some((arrival, wait, passed)) = waiting.next() => {
-                record(arrival, passed);
-                report.longest_wait = report.longest_wait.max(wait);
-            }
-            due = pacer.next(), if pacing => {
-                pacing = due.is_some();
-                for _ in 0..due.unwrap_or(0) {
-                    report.offered += 1;
-                    let arrival = now();
-                    match orders.call().admit() {
-                        Admission::Waiting(call) => {
-                            let began = Instant::now();
-                            waiting.push(async move {
-                                let passed = call.await.is_ok();
-                                (arrival, began.elapsed(), passed)
-                            });
-                        }
-                        decided => record(arrival, matches!(decided, Admission::Admitted(_))),
-                    }
-                }
-                let status = sentinel.cluster_status();
-                let state = (status.state == ClusterState::Connected, status.replicas);
-                if seen.replace(state).is_some_and(|seen| seen != state) {
-                    report.last_change = Some((now(), state.0));
-                }
-            }
+                   biased;
+                   Some((arrival, wait, passed)) = waiting.next() => {
+                       record(arrival, passed);
+                       report.longest_wait = report.longest_wait.max(wait);
+                   }
+                   due = pacer.next(), if pacing => {
+                       pacing = due.is_some();
+                       for _ in 0..due.unwrap_or(0) {
+                           report.offered += 1;
+                           let arrival = now();
+                           if plan.try_enter {
+        record(arrival, orders.try_enter().is_ok());
+        continue;
         }
+                           match orders.call().admit() {
+                               Admission::Waiting(call) => {
+                                   let began = Instant::now();
+                                   waiting.push(async move {
+                                       let passed = call.await.is_ok();
+                                       (arrival, began.elapsed(), passed)
+                                   });
+                               }
+                               decided => record(arrival, matches!(decided, Admission::Admitted(_))),
+                           }
+                       }
+                       let status = sentinel.cluster_status();
+                       let state = (status.state == ClusterState::Connected, status.replicas);
+                       if seen.replace(state).is_some_and(|seen| seen != state) {
+                           report.last_change = Some((now(), state.0));
+                       }
+                   }
+               }
     }
     Report { refused, admitted: admitted.into_iter().collect(), ..report }
 }

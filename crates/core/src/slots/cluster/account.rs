@@ -223,7 +223,7 @@ impl Account {
         answers.into_iter().for_each(|(answer, decision)| drop(answer.send(decision)));
     }
 
-    /// Refunds the lease, unless it has been renewed past `end`.
+    /// Refunds the lease, unless it has been renewed past `end`, and fetches the next if calls are still coming.
     pub(super) fn expire(self: &Arc<Self>, end: Nanos) {
         let state = &mut *self.state.lock();
         if state.watched == end {
@@ -234,6 +234,7 @@ impl Account {
             self.terms.share.count(self.key, state.ledger.take_used(), end);
             if state.ledger.balance() > 0 {
                 state.ledger.close_lease();
+                state.ledger.want_more();
                 self.summon(state);
             }
         }
@@ -243,6 +244,7 @@ impl Account {
     pub(super) fn abandon(&self) {
         let state = &mut *self.state.lock();
         state.ledger.forget_reports();
+        self.terms.share.count(self.key, state.ledger.take_used(), self.terms.clock.nanos());
         (state.busy, state.waiters) = (false, Vec::new());
     }
 

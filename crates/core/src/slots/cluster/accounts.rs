@@ -14,7 +14,7 @@ use crate::{
 };
 
 const SHARDS: usize = 16;
-/// About 30 MiB.
+/// An account is some hundreds of bytes.
 const MAX_ACCOUNTS: usize = 65_536;
 
 pub(super) struct Accounts {

@@ -67,7 +67,7 @@ pub struct TokenRequest {
     pub replicas: u32,
     /// Quota that was granted and not used, each with its [period](TokenGrant::period).
     pub refunds: Vec<(u64, u64)>,
-    /// Quota that calls have already used. It is counted whether or not there is room.
+    /// Quota that calls have already used. What there is no room for is counted as room comes back.
     pub debt: u64,
     /// The smallest grant that is of use.
     pub least: u64,
