@@ -10,7 +10,11 @@ use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use tokio::net::TcpListener;
-use tower_sentinel::{Sentinel, config::RuleFile};
+use tower_sentinel::{
+    Sentinel,
+    config::RuleFile,
+    console::{Console, ConsoleError},
+};
 
 /// A small shop behind tower-sentinel. It serves until Ctrl-C.
 #[derive(Parser)]
@@ -22,6 +26,9 @@ struct Args {
     /// The rules, in JSON, YAML or TOML; changes apply while the shop runs
     #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/shop/rules.yaml"))]
     rules: PathBuf,
+    /// The console's address, on loopback [default: 127.0.0.1:8719, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR")]
+    console: Option<SocketAddr>,
     /// Only serve: do not send the sample requests
     #[arg(long)]
     no_traffic: bool,
@@ -48,7 +55,9 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         .await
         .map_err(|error| format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))?;
     let address = listener.local_addr()?;
+    let console = start_console(Console::new(sentinel.clone()), args.console).await?;
     println!("Listening on http://{address}");
+    println!("Console on http://{console}");
     println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
 
     if !args.no_traffic {
@@ -59,4 +68,16 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         served = axum::serve(listener, app) => Ok(served?),
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
     }
+}
+
+async fn start_console(console: Console, address: Option<SocketAddr>) -> Result<SocketAddr, ConsoleError> {
+    let serving = match address {
+        Some(address) => console.start_on(address).await?,
+        // A second shop can run beside the first.
+        None => match console.clone().start().await {
+            Ok(serving) => serving,
+            Err(_) => console.start_on("127.0.0.1:0").await?,
+        },
+    };
+    Ok(serving.addr())
 }

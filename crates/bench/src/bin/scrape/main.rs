@@ -57,7 +57,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// Each scrape's milliseconds, and the share of calls that its second lost beside the quiet second of its pair.
-fn under_load(resources: &[Resource], addr: SocketAddr, threads: usize, pairs: u32) -> io::Result<(Vec<f64>, Vec<f64>)> {
+fn under_load(
+    resources: &[Resource],
+    addr: SocketAddr,
+    threads: usize,
+    pairs: u32,
+) -> io::Result<(Vec<f64>, Vec<f64>)> {
     // The first pair of seconds warms the threads up. The order within a pair alternates, which cancels drift.
     let (start, seconds) = (Instant::now(), 2 * (pairs + 1));
     let scraped = |pair: u32| 2 * pair + pair % 2;
