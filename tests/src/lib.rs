@@ -23,3 +23,7 @@ struct GrpcPage;
 #[doc = include_str!("../../docs/clients.md")]
 #[cfg(doctest)]
 struct ClientsPage;
+
+#[doc = include_str!("../../docs/java-sentinel.md")]
+#[cfg(doctest)]
+struct JavaSentinelPage;

@@ -104,3 +104,9 @@ fn an_empty_file_and_one_from_windows_are_read() {
     assert_eq!(Replay::new("{}", "").run(&[]).unwrap(), "0 calls in 0ns: 0 passed, 0 queued, 0 blocked (0.0%)\n");
     assert_eq!(Replay::new("{}", "\u{feff}{\"at\": 0, \"resource\": \"r\"}\r\n").decisions(), "pass");
 }
+
+#[test]
+fn a_rule_in_cluster_mode_applies_its_count_to_the_whole_recording() {
+    let calls = "{\"at\": 0, \"resource\": \"r\"}\n".repeat(2);
+    assert_eq!(Replay::new("flow: {resource: r, count: 1, clusterMode: true}", calls).decisions(), "pass, block flow");
+}
