@@ -27,3 +27,7 @@ struct ClientsPage;
 #[doc = include_str!("../../docs/java-sentinel.md")]
 #[cfg(doctest)]
 struct JavaSentinelPage;
+
+#[doc = include_str!("../../docs/macro.md")]
+#[cfg(doctest)]
+struct MacroPage;

@@ -1,7 +1,8 @@
 //! Which `Sentinel` a function uses, what it inherits, and the options `sentinel` and `crate`.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
+use tempfile::NamedTempFile;
 use tower_sentinel::{Blocked, Context, Rules, Sentinel, rules::FlowRule, sentinel_resource};
 
 use crate::World;
@@ -30,14 +31,21 @@ async fn a_function_follows_a_reload() {
     assert!(world.run(inner()).await.is_err());
 }
 
+/// This is the only test that touches the global `Sentinel`.
 #[test]
-fn outside_any_context_the_global_sentinel_is_used() {
-    #[sentinel_resource(name = "global")]
+fn outside_any_context_the_global_is_used_with_one_warning_while_it_has_no_rules() {
+    #[sentinel_resource(name = "r")]
     fn alone() -> Result<(), Blocked> {
         Ok(())
     }
 
-    Sentinel::global().load_rules(Rules::new().with(FlowRule::qps("global", 0))).unwrap();
+    let _other = World::allowing(0);
+    let log = NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    tracing::subscriber::with_default(subscriber, || (0..3).for_each(|_| alone().unwrap()));
+    assert_eq!(fs::read_to_string(log).unwrap().matches("the global Sentinel, which has no rules").count(), 1);
+
+    Sentinel::global().load_rules(Rules::new().with(FlowRule::qps("r", 0))).unwrap();
     assert!(alone().is_err());
 }
 

@@ -29,16 +29,13 @@ impl Expansion<'_> {
         let error = quote_spanned!(at(fallback)=> error);
         let arguments: Vec<_> = self.kept().map(|kept| quote!(#kept)).chain([error]).collect();
         let prelude = quote_spanned!(Span::mixed_site()=> let (#(#arguments,)*) = 'failed: { #code };);
-        self.answer(fallback, prelude, &arguments)
+        self.answer(fallback, prelude, &arguments, self.convert(quote_spanned!(at(fallback)=> answer), at(fallback)))
     }
 
     /// The code that answers `blocked`.
     pub(super) fn refuse(&self) -> TokenStream {
         if let Some(handler) = &self.options.block_handler {
-            let params = self.params.iter().map(|Param { cfg, variable, .. }| quote!(#cfg #variable));
-            let arguments: Vec<_> = params.chain([quote_spanned!(at(handler)=> blocked)]).collect();
-            let answer = self.answer(handler, TokenStream::new(), &arguments);
-            return quote_spanned!(Span::mixed_site()=> return #answer;);
+            return self.handle_block(handler);
         }
         if let Some(fallback) = &self.options.fallback {
             let (clones, support, kept) = (self.clone_fallback_args(), self.support(at(fallback)), self.kept());
@@ -50,6 +47,18 @@ impl Expansion<'_> {
             Shape::Response => quote_spanned!(output.span=> #support::respond(blocked)),
             Shape::OkResponse | Shape::Other => quote_spanned!(output.span=> #support::refuse(blocked)),
         }
+    }
+
+    fn handle_block(&self, handler: &Expr) -> TokenStream {
+        let (span, support) = (at(handler), self.support(at(handler)));
+        let (blocked, answer) = if self.function.output.shape == Shape::Response {
+            (quote_spanned!(span=> blocked.clone()), quote_spanned!(span=> #support::respond_to(blocked, answer)))
+        } else {
+            (quote_spanned!(span=> blocked), self.convert(quote_spanned!(span=> answer), span))
+        };
+        let params = self.params.iter().map(|Param { cfg, variable, .. }| quote!(#cfg #variable));
+        let answer = self.answer(handler, TokenStream::new(), &params.chain([blocked]).collect::<Vec<_>>(), answer);
+        quote_spanned!(Span::mixed_site()=> return #answer;)
     }
 
     /// Statements that set the fallback's arguments aside, before the body takes the originals.
@@ -65,14 +74,13 @@ impl Expansion<'_> {
         self.options.fallback_args.iter().enumerate().map(|(index, arg)| format_ident!("kept{index}", span = at(arg)))
     }
 
-    /// An expression that runs `prelude`, calls `handler`, and awaits its answer if it is async.
-    fn answer(&self, handler: &Expr, prelude: TokenStream, arguments: &[TokenStream]) -> TokenStream {
+    /// An expression that runs `prelude`, calls `handler`, awaits its `answer` if it is async, and gives `result`.
+    fn answer(&self, handler: &Expr, prelude: TokenStream, arguments: &[TokenStream], result: TokenStream) -> TokenStream {
         let (krate, span, call) = (&self.krate, at(handler), call(handler, arguments));
-        let answer = self.convert(quote_spanned!(span=> answer), span);
         // A closure's type may follow from its use, so it is judged by how it is written.
         let is_plain_closure = matches!(handler, Expr::Closure(closure) if closure.asyncness.is_none() && !matches!(*closure.body, Expr::Async(_)));
         if !self.function.is_async() || is_plain_closure {
-            return quote_spanned!(span=> { #prelude let answer = #call; #answer });
+            return quote_spanned!(span=> { #prelude let answer = #call; #result });
         }
         // Only the handler's future lives across the `await`: an error or an answer need not be `Send`.
         quote_spanned!(span=> {
@@ -84,12 +92,12 @@ impl Expansion<'_> {
                     (&answer).timing()
                 };
                 match timing.split(answer) {
-                    #krate::__private::timing::Answer::Now(answer) => return #answer,
+                    #krate::__private::timing::Answer::Now(answer) => return #result,
                     #krate::__private::timing::Answer::Later(future) => future,
                 }
             };
             let answer = future.await;
-            #answer
+            #result
         })
     }
 

@@ -11,7 +11,7 @@ mod verdict;
 pub use tower_sentinel_core::__private::Site;
 
 #[cfg(feature = "axum")]
-pub use self::response::{respond, responding};
+pub use self::response::{respond, respond_to, responding};
 pub use self::{
     answer::{block_as_error, keep, or_timed_out, recoverable, refuse, timing},
     name::function_path,

@@ -3,7 +3,7 @@
 use axum_core::response::{IntoResponse, Response};
 use http::StatusCode;
 
-use super::{Verdict, answer::HoldsTimeout, by_type::Telling};
+use super::{Verdict, answer::{HoldsBlock, HoldsTimeout}, by_type::Telling};
 use crate::{Blocked, TimedOut};
 
 #[inline]
@@ -14,6 +14,22 @@ pub fn respond(value: impl IntoResponse) -> Response {
 #[inline]
 pub async fn responding(future: impl Future<Output: IntoResponse>) -> Response {
     future.await.into_response()
+}
+
+/// Marks a block handler's 5xx as made from a block, so that an enclosing call does not count it as its own failure.
+pub fn respond_to(blocked: Blocked, answer: impl IntoResponse) -> Response {
+    let mut response = answer.into_response();
+    if response.status().is_server_error() {
+        response.extensions_mut().insert(blocked);
+    }
+    response
+}
+
+#[diagnostic::do_not_recommend]
+impl HoldsBlock for Response {
+    fn hold(blocked: Blocked) -> Self {
+        blocked.into_response()
+    }
 }
 
 #[diagnostic::do_not_recommend]
