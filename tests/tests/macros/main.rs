@@ -9,6 +9,7 @@ mod context;
 mod fallback;
 mod is_failure;
 mod name;
+mod panics;
 mod responses;
 mod signatures;
 mod timeout;

@@ -131,7 +131,7 @@ async fn a_block_handlers_5xx_is_no_failure_of_the_enclosing_calls() {
     assert_eq!(send(&behind_layer(&world, Router::new().route("/", get(outer))), "/", "").await.0, 503);
     for name in ["/", "outer"] {
         let total = world.sentinel.resource(name).stats().total;
-        assert_eq!((total.completed, total.errors), (1, 0), "{name}");
+        assert_eq!((total.cancelled, total.errors), (1, 0), "{name}");
     }
 }
 

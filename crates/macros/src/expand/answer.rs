@@ -75,7 +75,13 @@ impl Expansion<'_> {
     }
 
     /// An expression that runs `prelude`, calls `handler`, awaits its `answer` if it is async, and gives `result`.
-    fn answer(&self, handler: &Expr, prelude: TokenStream, arguments: &[TokenStream], result: TokenStream) -> TokenStream {
+    fn answer(
+        &self,
+        handler: &Expr,
+        prelude: TokenStream,
+        arguments: &[TokenStream],
+        result: TokenStream,
+    ) -> TokenStream {
         let (krate, span, call) = (&self.krate, at(handler), call(handler, arguments));
         // A closure's type may follow from its use, so it is judged by how it is written.
         let is_plain_closure = matches!(handler, Expr::Closure(closure) if closure.asyncness.is_none() && !matches!(*closure.body, Expr::Async(_)));

@@ -3,7 +3,11 @@
 use axum_core::response::{IntoResponse, Response};
 use http::StatusCode;
 
-use super::{Verdict, answer::{HoldsBlock, HoldsTimeout}, by_type::Telling};
+use super::{
+    Verdict,
+    answer::{HoldsBlock, HoldsTimeout},
+    by_type::Telling,
+};
 use crate::{Blocked, TimedOut};
 
 #[inline]

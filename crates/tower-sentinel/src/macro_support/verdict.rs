@@ -7,7 +7,7 @@ use crate::Outcome;
 pub enum Verdict {
     /// A value, or an error that does not count.
     Fine,
-    /// The block of a nested call. The fallback has it, but it is no failure of this resource.
+    /// The block of a nested call. The fallback has it, but it says nothing of this resource's health.
     Refused,
     Failed,
 }
@@ -15,7 +15,11 @@ pub enum Verdict {
 impl Verdict {
     #[inline]
     pub fn outcome(self) -> Outcome {
-        if self == Self::Failed { Outcome::Failure } else { Outcome::Success }
+        match self {
+            Self::Fine => Outcome::Success,
+            Self::Refused => Outcome::Cancelled,
+            Self::Failed => Outcome::Failure,
+        }
     }
 }
 
