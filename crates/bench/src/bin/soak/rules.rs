@@ -28,6 +28,10 @@ pub(crate) fn of_round(round: u32) -> Rules {
         .with(FlowRule::concurrency("/slow", now(CONCURRENCY)))
         .with(FlowRule::concurrency("/stream", now(CONCURRENCY)))
         .with(FlowRule::qps("/paced", 50).pace(Duration::from_millis(40)))
+        // These are never reached, unless a panic leaks a slot.
+        .with(FlowRule::concurrency("/panic/handler", 10))
+        .with(FlowRule::concurrency("/panic/slot", 10))
+        .with(FlowRule::concurrency("/panic/listener", 10))
         .with(FlowRule::qps("/panic/block-handler", 0))
         .with(DegradeRule::error_ratio("/flaky/{n}", 0.3, Duration::from_millis(300)))
         .with(FlowRule::qps(format!("campaign-{round}"), 1))
