@@ -12,7 +12,7 @@ use crate::{
     engine::Lane,
     key::Key,
     limit::Ask,
-    slots::{Gate, Seat, traits},
+    slots::{Gate, Holds, Seat, traits},
     stats::{Event, Label, RowKeys, event},
 };
 
@@ -42,13 +42,13 @@ impl Whence<'_> {
 }
 
 /// What a call must wait for, from the chains of all its names.
-#[derive(Default)]
 struct Pending {
+    can_wait: bool,
     wait: Nanos,
     gates: Vec<Gate>,
 }
 
-/// The one copy of the admission path: every way of entering comes here.
+/// Every way of entering comes here.
 pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
     let record = &mut *call;
     let now = record.lane().clock.nanos();
@@ -56,19 +56,43 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
     record.arrive(now);
     let whence = Whence::Entrance(&details.entrance);
 
-    if record.lane().engine.enabled.load(Ordering::Relaxed) {
-        let mut pending = Pending::default();
-        if !record.reserve(details, traits::PRIMARY, can_wait, &mut pending, &whence) {
-            return Admission::Blocked(refuse(call, now, &whence));
+    // Most calls get through their whole chain at a glance. The rest go on from the first step that needs more.
+    let lane = lane_of(&record.lane);
+    if lane.engine.enabled.load(Ordering::Relaxed) {
+        let ask = Ask { now, units: record.units, wait: 0, can_wait, prioritized: record.prioritized };
+        let traits = traits::PRIMARY | if record.inbound { traits::INBOUND } else { 0 };
+        for (index, step) in lane.steps.iter().enumerate() {
+            match if index < Holds::PLAIN_STEPS { step.glance(&ask, traits) } else { None } {
+                Some(Ok(())) => record.holds.push_plain(index),
+                Some(Err(refusal)) => {
+                    (record.step, record.refusal) = (index, refusal);
+                    return Admission::Blocked(refuse(call, now, &whence));
+                }
+                None => return decide_from(index, call, details, can_wait),
+            }
         }
-        if !details.also.is_empty() && !record.reserve_also(details, can_wait, &mut pending, &whence) {
-            let member = record.also.len();
-            return Admission::Blocked(refuse_at(call, now, member, &whence));
+        if !details.also.is_empty() {
+            return decide_from(lane.steps.len(), call, details, can_wait);
         }
-        if pending.wait > 0 || !pending.gates.is_empty() {
-            let label = whence.label(record.lane());
-            return Admission::Waiting(Waiting::new(call, pending.wait, pending.gates, label));
-        }
+    }
+    record.start(now, &whence);
+    Admission::Admitted(Entry(call))
+}
+
+#[inline(never)]
+fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
+    let (record, whence) = (&mut *call, Whence::Entrance(&details.entrance));
+    let (now, mut pending) = (record.since, Pending { can_wait, wait: 0, gates: Vec::new() });
+    if !record.reserve(first_step, details, traits::PRIMARY, &mut pending, &whence) {
+        return Admission::Blocked(refuse(call, now, &whence));
+    }
+    if !details.also.is_empty() && !record.reserve_also(details, &mut pending, &whence) {
+        let member = record.also.len();
+        return Admission::Blocked(refuse_at(call, now, member, &whence));
+    }
+    if pending.wait > 0 || !pending.gates.is_empty() {
+        let label = whence.label(record.lane());
+        return Admission::Waiting(Waiting::new(call, pending.wait, pending.gates, label));
     }
     record.start(now, &whence);
     Admission::Admitted(Entry(call))
@@ -105,9 +129,9 @@ impl Record {
     #[inline(always)]
     fn reserve(
         &mut self,
+        first_step: usize,
         details: &Details<'_>,
         primary: u8,
-        can_wait: bool,
         pending: &mut Pending,
         whence: &Whence<'_>,
     ) -> bool {
@@ -117,10 +141,10 @@ impl Record {
         let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 
-        let ask = Ask { now, units, wait: pending.wait, can_wait, prioritized };
+        let ask = Ask { now, units, wait: pending.wait, can_wait: pending.can_wait, prioritized };
         let mut seat =
             Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates, refusal: &mut self.refusal };
-        for (index, step) in lane.steps.iter().enumerate() {
+        for (index, step) in lane.steps.iter().enumerate().skip(first_step) {
             seat.step = index;
             if step.shadow {
                 check_shadow(lane, &call, traits, &mut seat, whence);
@@ -135,13 +159,7 @@ impl Record {
 
     /// Runs the chains of the call's further names. If one refuses, it is the last in `also`.
     #[inline(never)]
-    fn reserve_also(
-        &mut self,
-        details: &Details<'_>,
-        can_wait: bool,
-        pending: &mut Pending,
-        whence: &Whence<'_>,
-    ) -> bool {
+    fn reserve_also(&mut self, details: &Details<'_>, pending: &mut Pending, whence: &Whence<'_>) -> bool {
         for resource in details.also {
             let mut member = resource.record();
             // A name given twice is entered once.
@@ -152,7 +170,7 @@ impl Record {
             (member.units, member.prioritized) = (self.units, self.prioritized);
             member.arrive(self.since);
             let first_gate = pending.gates.len();
-            let passed = member.reserve(details, 0, can_wait, pending, &Whence::Beside(self.lane(), whence));
+            let passed = member.reserve(0, details, 0, pending, &Whence::Beside(self.lane(), whence));
             self.also.push(member);
             pending.gates[first_gate..].iter_mut().for_each(|gate| gate.member = self.also.len());
             if !passed {

@@ -9,7 +9,7 @@ mod quota;
 mod record;
 mod waiting;
 
-use std::{fmt, time::Duration};
+use std::{fmt, mem::ManuallyDrop, time::Duration};
 
 pub(crate) use self::record::{Pooled, Record};
 pub use self::{
@@ -205,11 +205,13 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn decide(self, can_wait: bool) -> Admission {
         let Self { record, mut details } = self;
+        if details.args.capacity() == 0 {
+            // It owns nothing, which the compiler can tell only before the call.
+            return admit::decide(record, &ManuallyDrop::new(details), can_wait);
+        }
         let mut admission = admit::decide(record, &details, can_wait);
-        if details.args.capacity() > 0
-            && let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission
-        {
-            details.args.clear();
+        if let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission {
+            while details.args.pop().is_some() {}
             // Collecting in place keeps the allocation, and ends the borrow.
             record.args = details.args.into_iter().map(|_| Arg::missing()).collect();
         }

@@ -14,8 +14,8 @@ use crate::{
     Clock, Origin,
     call::{Pooled, Record},
     clock::Nanos,
-    slots::{Chain, Step},
-    stats::{Event, Label, RowKeys, Stripe},
+    slots::Step,
+    stats::{Event, Home, Label, RowKeys, Stripe},
 };
 
 /// A thread drops what it has not used for between one and two of these.
@@ -29,14 +29,15 @@ thread_local! {
 }
 
 /// A resource with its current chain. The reference count is on one thread's cache line.
+#[derive(Clone)]
 pub(crate) struct Lane {
     pub(crate) engine: Arc<Engine>,
     pub(crate) node: Arc<Node>,
-    chain: Arc<Chain>,
-    generation: u64,
-    // Copies of what each call needs first, to save it a pointer's chase.
     pub(crate) steps: Arc<[Step]>,
     pub(crate) exit_mask: u64,
+    generation: u64,
+    home: Home,
+    // Copies of what each call needs first, to save it a pointer's chase.
     pub(crate) clock: Clock,
     pub(crate) has_listeners: bool,
     number: u32,
@@ -90,20 +91,21 @@ impl Table {
         TABLE.try_with(visit).ok()?
     }
 
-    /// Visits the thread's state for the node of `lane`, making it if need be.
+    /// Visits the thread's state for the node of this number, making it with `lane` if need be.
     ///
     /// The state is taken out of the table meanwhile, and dropped outside it, so that `visit` and destructors are free
     /// to use the table. On a thread that is shutting down it is simply made and dropped.
-    fn with_local(lane: &Lane, visit: impl FnOnce(&mut Local)) {
-        let index = lane.node.number as usize;
+    fn with_local<R>(number: u32, lane: impl FnOnce(Home) -> Lane, visit: impl FnOnce(&mut Local) -> R) -> R {
+        let index = number as usize;
         let taken = TABLE.try_with(|table| table.borrow_mut().locals.get_mut(index)?.take()).ok().flatten();
         let mut local = taken.unwrap_or_else(|| {
-            let lane = Lane::new(&lane.engine, &lane.node, lane.chain.clone(), lane.generation);
-            Box::new(Local { lane, spare: None, spares: 0, stripe: Stripe::default(), used: true })
+            let stripe = Stripe::new();
+            Box::new(Local { lane: Arc::new(lane(stripe.home.clone())), spare: None, spares: 0, stripe, used: true })
         });
         local.used = true;
-        visit(&mut local);
+        let result = visit(&mut local);
         let _dropped = TABLE.try_with(|table| table.borrow_mut().put(index, local));
+        result
     }
 
     /// Returns what is to be dropped.
@@ -129,22 +131,6 @@ impl Table {
 }
 
 impl Lane {
-    fn new(engine: &Arc<Engine>, node: &Arc<Node>, chain: Arc<Chain>, generation: u64) -> Arc<Self> {
-        let (clock, has_listeners, number) = (engine.clock.clone(), !engine.listeners.is_empty(), node.number);
-        let (steps, exit_mask) = (chain.steps.clone(), chain.exit_mask);
-        Arc::new(Self {
-            engine: engine.clone(),
-            node: node.clone(),
-            chain,
-            steps,
-            exit_mask,
-            generation,
-            clock,
-            has_listeners,
-            number,
-        })
-    }
-
     /// A new call on this thread's lane for `node`, which may predate a reload: see [`is_current`](Self::is_current).
     #[inline(always)]
     pub(crate) fn call(engine: &Arc<Engine>, node: &Arc<Node>) -> Pooled {
@@ -168,17 +154,32 @@ impl Lane {
     pub(crate) fn open(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<Self> {
         let book = engine.book.load_full();
         let chain = node.chain(engine, &book);
-        let lane = Self::new(engine, node, chain, book.generation);
-        Table::with_local(&lane, |local| {
+        let lane = |home| Self {
+            engine: engine.clone(),
+            node: node.clone(),
+            steps: chain.steps.clone(),
+            exit_mask: chain.exit_mask,
+            generation: book.generation,
+            home,
+            clock: engine.clock.clone(),
+            has_listeners: !engine.listeners.is_empty(),
+            number: node.number,
+        };
+        Table::with_local(node.number, lane, |local| {
             local.drop_spares();
-            local.lane = lane.clone();
-        });
-        lane
+            local.lane = Arc::new(lane(local.stripe.home.clone()));
+            local.lane.clone()
+        })
     }
 
     /// Counts an event on this thread's stripe, and says whether it could without a lock.
     #[inline(always)]
     pub(crate) fn try_record(&self, now: Nanos, rows: &mut RowKeys, event: impl Event, units: u32) -> bool {
+        self.home.try_record(now, *rows, event, units) || self.try_record_on_stripe(now, rows, event, units)
+    }
+
+    #[inline(never)]
+    fn try_record_on_stripe(&self, now: Nanos, rows: &mut RowKeys, event: impl Event, units: u32) -> bool {
         Table::try_local(self.number, move |local| local.stripe.try_record(now, rows, event, units).then_some(()))
             .is_some()
     }
@@ -194,10 +195,14 @@ impl Lane {
         entrance: &dyn Fn() -> Option<Label>,
         origin: Option<&Origin>,
     ) {
-        Table::with_local(self, |local| {
-            local.stripe.prepare(&self.node.stats, now, rows, entrance, origin);
-            local.stripe.try_record(now, rows, event, units);
-        });
+        Table::with_local(
+            self.number,
+            |home| Self { home, ..self.clone() },
+            |local| {
+                local.stripe.prepare(&self.node.stats, now, rows, entrance, origin);
+                local.stripe.try_record(now, rows, event, units);
+            },
+        );
     }
 
     /// Keeps the record of a call that has ended for this thread's next one.

@@ -54,22 +54,28 @@ impl<C: Control> Shared<C> {
         self.clone()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        self.glance(ask, role)
+            .map_or_else(|| self.take_locked(ask, role), |answer| answer.map(|()| Grant::at_once(ask)))
+    }
+
+    /// Answers from this thread's lease, or from a remembered refusal, if either can.
+    #[inline(always)]
+    fn glance(&self, ask: &Ask, role: Role) -> Option<Result<(), Denial>> {
         let need = u64::from(ask.units.max(1));
         let leased = match role {
             Role::Peek => self.leases.covers(ask.now, need),
             Role::Take | Role::Count => self.leases.withdraw(ask.now, need, C::amount(ask.units)),
         };
         if leased {
-            return Ok(Grant::at_once(ask));
+            return Some(Ok(()));
         }
         let until = self.full_until.load(Ordering::Acquire);
-        if ask.now < until && is_plain(ask, role) {
+        (ask.now < until && is_plain(ask, role)).then(|| {
             let retry_at = self.retry_at.load(Ordering::Relaxed);
-            return Err(Denial { retry_at: (retry_at > 0).then_some(retry_at), until });
-        }
-        self.take_locked(ask, role)
+            Err(Denial { retry_at: (retry_at > 0).then_some(retry_at), until })
+        })
     }
 
     #[inline(never)]
@@ -152,6 +158,16 @@ pub(crate) enum Limiter {
 }
 
 impl Limiter {
+    /// The answer of [`take`](Self::take), if it needs no lock. An admission is at once.
+    #[inline(always)]
+    pub(crate) fn glance(&self, ask: &Ask, role: Role) -> Option<Result<(), Denial>> {
+        match self {
+            Self::Rate(limit) => limit.glance(ask, role),
+            Self::Concurrency(limit) => limit.glance(ask, role),
+            Self::Pace(limit) => limit.glance(ask, role),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         match self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Check, Stage, Step, adaptive, authority,
+    Check, Holds, Stage, Step, adaptive, authority,
     cluster::{ClusterLimit, ClusterLimits},
     degrade, flow, gateway, param_flow,
 };
@@ -71,7 +71,12 @@ impl Chain {
             steps.extend(readers.into_iter().filter_map(flow::feed));
         }
 
-        let exit_mask = steps.iter().take(64).enumerate().map(|(index, step)| u64::from(step.exits()) << index).sum();
+        let exit_mask = steps
+            .iter()
+            .take(Holds::PLAIN_STEPS)
+            .enumerate()
+            .map(|(index, step)| u64::from(step.exits()) << index)
+            .sum();
         Arc::new(Self { steps: steps.into(), exit_mask, sources })
     }
 

@@ -65,10 +65,14 @@ impl Scope {
 }
 
 impl FlowCheck {
-    /// Whether it is one limit on every call.
+    /// The limit, if it is one for every call.
     #[inline(always)]
-    pub(super) fn is_usual(&self) -> bool {
-        self.scope.is_none() && matches!(self.meter, Meter::Shared(..))
+    pub(super) fn limit_for_all(&self) -> Option<(&Limiter, Role)> {
+        if let (Meter::Shared(limiter, role), None) = (&self.meter, &self.scope) {
+            Some((limiter, *role))
+        } else {
+            None
+        }
     }
 
     #[inline(always)]

@@ -37,6 +37,7 @@ use crate::{
     BlockKind, CallInfo, Exit, Refusal,
     clock::Nanos,
     engine::{Lane, Loaded},
+    limit::{Ask, Role},
 };
 
 /// One check of one resource.
@@ -87,17 +88,21 @@ impl Step {
         Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), check, log }
     }
 
-    /// Says whether the call passed. If not, the reason is on the seat.
+    /// The step's answer, if that needs neither a lock nor the call's details. An admission holds the usual thing.
     #[inline(always)]
-    pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> bool {
-        if self.needs & !traits != 0 {
-            return true;
+    pub(crate) fn glance(&self, ask: &Ask, traits: u8) -> Option<Result<(), Refusal>> {
+        if self.shadow || self.needs & !traits != 0 || self.rule.as_ref().is_some_and(|rule| !rule.is_met()) {
+            return None;
         }
-        match &self.check {
-            Check::Flow(check) if check.is_usual() => self.conclude(check.check(call, seat), seat),
-            Check::Degrade(breaker) => self.conclude(breaker.check(seat), seat),
-            _ => self.check_other(call, seat),
-        }
+        let (limiter, role) = match &self.check {
+            Check::Flow(check) => check.limit_for_all()?,
+            Check::System(system::SystemCheck::Qps(limiter) | system::SystemCheck::MaxThread(limiter)) => {
+                (limiter, Role::Take)
+            }
+            Check::Degrade(breaker) => return breaker.glance(ask.now),
+            _ => return None,
+        };
+        Some(limiter.glance(ask, role)?.map_err(|denial| Refusal::denied(denial, ask.now)))
     }
 
     #[inline(always)]
@@ -108,10 +113,10 @@ impl Step {
         result.map_err(|refusal| *seat.refusal = refusal).is_ok()
     }
 
-    /// Apart, so that the commonest checks stay small enough to inline.
-    #[inline(never)]
-    fn check_other(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> bool {
+    /// Says whether the call passed. If not, the reason is on the seat.
+    pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> bool {
         match &self.check {
+            _ if self.needs & !traits != 0 => true,
             Check::Authority(check) => self.conclude(check.check(call), seat),
             Check::System(check) => self.conclude(check.check(seat), seat),
             Check::Adaptive(check) => self.conclude(check.check(seat), seat),

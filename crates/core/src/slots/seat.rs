@@ -64,6 +64,14 @@ impl Holds {
         !self.boxed.is_empty()
     }
 
+    /// The steps that can have a plain hold.
+    pub(crate) const PLAIN_STEPS: usize = 64;
+
+    #[inline(always)]
+    pub(crate) fn push_plain(&mut self, step: usize) {
+        self.plain |= 1 << step;
+    }
+
     /// Visits the holds that steps look after.
     #[inline(always)]
     pub(crate) fn for_each(&self, arrival: Nanos, mut visit: impl FnMut(usize, Hold)) {
@@ -80,8 +88,10 @@ impl Holds {
     #[inline(always)]
     pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize) -> bool) {
         self.plain &= mask;
-        if !self.listed.is_empty() {
-            self.listed.retain(|(step, _)| keep(*step));
+        match self.listed[..] {
+            [] => {}
+            [(step, _)] => self.listed.truncate(keep(step).into()),
+            _ => self.listed.retain(|(step, _)| keep(*step)),
         }
     }
 
@@ -136,8 +146,8 @@ impl Seat<'_> {
 
     #[inline(always)]
     pub(crate) fn hold(&mut self, hold: Hold) {
-        if hold.key.is_none() && hold.stamp == self.ask.now && self.step < 64 {
-            self.holds.plain |= 1 << self.step;
+        if hold.key.is_none() && hold.stamp == self.ask.now && self.step < Holds::PLAIN_STEPS {
+            self.holds.push_plain(self.step);
         } else {
             self.holds.listed.push((self.step, hold));
         }

@@ -12,5 +12,5 @@ mod tally;
 
 pub use counts::{Counts, Latency, NodeStats};
 pub(crate) use node::{DEFAULT_ENTRANCE, Label, OVERFLOW, Stats, Totals};
-pub(crate) use stripe::{RowKeys, Stripe};
+pub(crate) use stripe::{Home, RowKeys, Stripe};
 pub(crate) use tally::{Event, event};

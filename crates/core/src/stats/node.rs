@@ -103,7 +103,7 @@ struct StatNode {
 }
 
 pub(super) enum Joined {
-    Row(Arc<Tally>),
+    Row,
     Full(Option<Arc<RowSet>>),
 }
 
@@ -113,12 +113,6 @@ fn second_of(bucket: u64) -> u64 {
 }
 
 impl StatNode {
-    fn open_tally(&mut self, bucket: u64) -> Arc<Tally> {
-        let tally = Arc::new(Tally::new(bucket));
-        self.open.push(tally.clone());
-        tally
-    }
-
     fn in_flight(&self) -> u64 {
         (self.in_flight + self.open.iter().map(|tally| tally.in_flight()).sum::<i64>()).max(0).cast_unsigned()
     }
@@ -218,24 +212,25 @@ impl Stats {
         self.nodes.lock()
     }
 
-    /// Opens a tally on the node of `key`, which is made if there is room and it has a label.
-    pub(super) fn join(&self, axis: Axis, key: u64, bucket: u64, label: &dyn Fn() -> Option<Label>) -> Joined {
+    /// Opens `tally` on the node of `key`, which is made if there is room and it has a label.
+    pub(super) fn join(&self, axis: Axis, key: u64, tally: &Arc<Tally>, label: &dyn Fn() -> Option<Label>) -> Joined {
         // A label may come from the statistics of this same resource, so it is fetched outside the lock.
         let overflow = key == axis.overflow(key);
         let label = if overflow { Some(Label::new(OVERFLOW, None)) } else { label() };
         let mut nodes = self.lock();
         let table = nodes.table(axis);
         if let Some(node) = table.get_mut(key) {
-            return Joined::Row(node.open_tally(bucket));
+            node.open.push(tally.clone());
+            return Joined::Row;
         }
         let cap = if axis == Axis::Origin { self.max_origins } else { MAX_ENTRANCES };
-        let full = table.full(axis, cap, bucket).filter(|_| !overflow);
+        let full = table.full(axis, cap, tally.bucket()).filter(|_| !overflow);
         let (None, Some(label)) = (&full, label) else { return Joined::Full(full) };
         let (second, minute, total, open) = Default::default();
         let mut node = Box::new(StatNode { key, label, second, minute, total, in_flight: 0, open });
-        let tally = node.open_tally(bucket);
+        node.open.push(tally.clone());
         table.nodes.insert_unique(key, node, |node| node.key);
-        Joined::Row(tally)
+        Joined::Row
     }
 
     pub(crate) fn in_flight(&self) -> u64 {

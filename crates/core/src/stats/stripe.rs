@@ -27,8 +27,35 @@ impl RowKeys {
     }
 }
 
-#[derive(Debug, Default)]
+/// The tally of a stripe's first entrance, which is the only one for most resources. Calls reach it directly.
+#[derive(Clone, Debug)]
+pub(crate) struct Home {
+    tally: Arc<Tally>,
+    thread: usize,
+}
+
+/// A number that no other running thread has.
+#[inline(always)]
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
+
+impl Home {
+    /// Records an event if it is on the stripe's thread and for this tally alone, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn try_record(&self, now: Nanos, keys: RowKeys, event: impl Event, units: u32) -> bool {
+        let home = keys.origin == 0 && self.thread == this_thread() && self.tally.is_home(keys.entrance, now);
+        if home {
+            event.record(&self.tally, units.into());
+        }
+        home
+    }
+}
+
+#[derive(Debug)]
 pub(crate) struct Stripe {
+    pub(crate) home: Home,
     bucket: u64,
     bucket_end: Nanos,
     entrances: Rows,
@@ -37,7 +64,8 @@ pub(crate) struct Stripe {
 
 #[derive(Debug, Default)]
 struct Rows {
-    /// Most resources have one entrance, which is found here without a look-up.
+    /// The tally that `first` always uses, if it is the stripe's home.
+    home: Option<Arc<Tally>>,
     first: Option<Row>,
     rest: HashTable<Row>,
     /// The keys that have a node, once there is room for no more. A flood of others then takes no lock.
@@ -69,9 +97,11 @@ impl Rows {
         if self.get(key).is_some() {
             return key;
         }
-        match stats.join(axis, key, bucket, label) {
-            Joined::Row(tally) if self.first.is_none() => self.first = Some(Row { key, tally }),
-            Joined::Row(tally) => drop(self.rest.insert_unique(key, Row { key, tally }, |row| row.key)),
+        let tally = self.home.clone().filter(|_| self.first.is_none()).unwrap_or_default();
+        tally.restart(bucket);
+        match stats.join(axis, key, &tally, label) {
+            Joined::Row if self.first.is_none() => self.first = Some(Row { key, tally }),
+            Joined::Row => drop(self.rest.insert_unique(key, Row { key, tally }, |row| row.key)),
             Joined::Full(listed) => {
                 self.listed = listed.or(self.listed.take());
                 return self.open(stats, axis, axis.overflow(key), bucket, label);
@@ -104,6 +134,13 @@ impl Rows {
 }
 
 impl Stripe {
+    /// A stripe for this thread.
+    pub(crate) fn new() -> Self {
+        let home = Home { tally: Arc::default(), thread: this_thread() };
+        let entrances = Rows { home: Some(home.tally.clone()), ..Rows::default() };
+        Self { home, bucket: 0, bucket_end: 0, entrances, origins: Rows::default() }
+    }
+
     /// Records an event if that needs no lock, and says whether it did.
     #[inline(always)]
     pub(crate) fn try_record<E: Event>(&self, now: Nanos, keys: &mut RowKeys, event: E, units: u32) -> bool {
@@ -140,6 +177,7 @@ impl Stripe {
             self.fold(stats, Some(self.bucket));
         }
         keys.entrance = self.entrances.open(stats, Axis::Entrance, keys.entrance, self.bucket, entrance);
+        self.home.tally.set_home(self.entrances.first.as_ref().map_or(0, |row| row.key), self.bucket_end);
         if let Some(origin) = origin {
             let label = || Some(Label::new(origin.label(), None));
             keys.origin = self.origins.open(stats, Axis::Origin, keys.origin, self.bucket, &label);
@@ -148,6 +186,7 @@ impl Stripe {
 
     /// Folds what is left, before the stripe is dropped.
     pub(crate) fn close(&mut self, stats: &Stats) {
+        self.home.tally.set_home(0, 0);
         self.fold(stats, None);
     }
 

@@ -111,6 +111,8 @@ impl Cell {
 /// Only its thread writes it, and that thread clears it only under the node's lock.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
+    /// While it is a stripe's home tally: the key of its node, and the end of its bucket. Otherwise zero.
+    home: [Cell; 2],
     bucket: Cell,
     passed: Cell,
     errors: Cell,
@@ -124,10 +126,14 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(bucket: u64) -> Self {
-        let tally = Self::default();
-        tally.bucket.add(bucket);
-        tally
+    /// Says which events the tally takes without a look at its stripe.
+    pub(super) fn set_home(&self, key: u64, until: Nanos) {
+        self.home.iter().zip([key, until]).for_each(|(cell, value)| cell.0.store(value, Relaxed));
+    }
+
+    #[inline(always)]
+    pub(super) fn is_home(&self, key: u64, now: Nanos) -> bool {
+        self.home[0].get() == key && now < self.home[1].get()
     }
 
     pub(super) fn bucket(&self) -> u64 {

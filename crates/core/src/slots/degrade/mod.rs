@@ -62,14 +62,20 @@ pub(super) fn step(rule: &DegradeRule, source: Source<'_>) -> Step {
 }
 
 impl Breaker {
+    /// The answer, unless the call may be a probe.
     #[inline(always)]
-    pub(super) fn check(&self, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+    pub(super) fn glance(&self, now: Nanos) -> Option<Result<(), Refusal>> {
         match self.door.load(Ordering::Acquire) {
-            0 => seat.hold_plain(),
-            door if seat.ask.now < door & !1 => {
-                return Err(Refusal::until((door & 1 == 0).then_some(door), seat.ask.now));
-            }
-            _ => self.probe(seat)?,
+            0 => Some(Ok(())),
+            door => (now < door & !1).then(|| Err(Refusal::until((door & 1 == 0).then_some(door), now))),
+        }
+    }
+
+    #[inline]
+    pub(super) fn check(&self, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        match self.glance(seat.ask.now) {
+            Some(answer) => answer.map(|()| seat.hold_plain())?,
+            None => self.probe(seat)?,
         }
         Ok(Verdict::Admitted)
     }
