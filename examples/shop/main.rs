@@ -3,6 +3,7 @@
 //! Run `cargo run --release --example shop`, and edit `examples/shop/rules.yaml` while it serves.
 
 mod api;
+mod crowd;
 mod services;
 mod traffic;
 
@@ -61,7 +62,7 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
 
     if !args.no_traffic {
-        tokio::spawn(traffic::demonstrate(address, sentinel.clone()));
+        tokio::spawn(traffic::demonstrate(address, console, sentinel.clone()));
     }
     let app = api::router(sentinel).into_make_service_with_connect_info::<SocketAddr>();
     tokio::select! {

@@ -10,25 +10,28 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::json;
 use tower_sentinel::{BlockKind, Sentinel};
 
-use crate::{api::CUSTOMER, services::HANGING_CARD};
+use crate::{api::CUSTOMER, crowd, services::HANGING_CARD};
 
-pub(crate) async fn demonstrate(mut address: SocketAddr, sentinel: Sentinel) {
+pub(crate) async fn demonstrate(mut address: SocketAddr, console: SocketAddr, sentinel: Sentinel) {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     if !address.ip().is_loopback() {
         return println!("Sample requests go only to loopback, so none are sent.");
     }
-    match send_all(address).await {
+    let client =
+        Client::builder().no_proxy().timeout(Duration::from_secs(10)).build().expect("it has no TLS to set up");
+    match send_all(address, &client).await {
         Ok(scenes) => println!("\n{scenes}\n{}", report(&sentinel)),
         Err(error) => eprintln!("shop: the sample requests failed: {error}"),
     }
     println!("Try `curl -i http://{address}/products/1`, or edit the rules. Ctrl-C stops the shop.");
+    println!("Sample customers keep coming for ten minutes. Watch them at http://{console}");
+    crowd::visit(address, client).await;
 }
 
 /// Plays each scene, and returns a line for each with the statuses that it got.
-async fn send_all(address: SocketAddr) -> reqwest::Result<String> {
-    let client = Client::builder().no_proxy().timeout(Duration::from_secs(10)).build()?;
+async fn send_all(address: SocketAddr, client: &Client) -> reqwest::Result<String> {
     let get = |customer: &str, path: &str| client.get(format!("http://{address}{path}")).header(CUSTOMER, customer);
     let order = |card: &str| client.post(format!("http://{address}/orders")).json(&json!({"product": 1, "card": card}));
     let times = |count, request: &dyn Fn(u32) -> RequestBuilder| (0..count).map(request).collect::<Vec<_>>();

@@ -35,6 +35,7 @@ async function refresh() {
   state.data = data.value ?? state.data;
   state.error = status.reason ?? data.reason ?? null;
   draw();
+  document.getElementById('token')?.focus();
   if (state.arrived && state.data) {
     state.arrived = false;
     document.querySelector('h1')?.focus();
@@ -114,7 +115,7 @@ function signIn() {
     brand(),
     h('div.field',
       h('label', { for: 'token' }, 'Token'),
-      h('input', { id: 'token', type: 'password', autocomplete: 'current-password', autofocus: true, 'aria-invalid': hasToken() }),
+      h('input', { id: 'token', type: 'password', autocomplete: 'current-password', 'aria-invalid': hasToken() }),
       hasToken() ? h('p.error', { role: 'alert' }, 'That is not this console’s token.') : h('p.hint', 'It is kept until this tab is closed.')),
     h('button.primary', { type: 'submit' }, 'Open the console'));
 }

@@ -30,6 +30,12 @@ function chart(title, history, series, limit, { figure, tick, least }) {
   const y = (value) => 100 - (100 * value) / top;
   const ticks = Array.from({ length: STEPS + 1 }, (_, step) => (top * step) / STEPS);
   const level = (selector, value) => h(selector, { x1: 0, x2: 100, y1: y(value), y2: y(value) });
+  // A series of zeros would only paint over the base line.
+  const lines = series.filter(({ value }, index) => index === 0 || history.some(value)).map(({ tone, value }) => {
+    const runs = unbroken(history.map((second, index) => value(second) != null && [x(index), y(value(second))]));
+    const area = runs.map((run) => `M${run[0][0]},100L${run.join('L')}V100`).join('');
+    return { tone, area, stroke: runs.map((run) => `M${run.join('L')}h0`).join('') };
+  });
   const shown = history[picked ?? last];
 
   const pick = (index) => {
@@ -60,14 +66,9 @@ function chart(title, history, series, limit, { figure, tick, least }) {
         limit != null && h('li.limit', 'Limit', h('b', figure(limit))))),
     h('div.plot', plot,
       h('svg', { viewBox: '0 0 100 100', preserveAspectRatio: 'none' },
+        lines.map(({ tone, area }) => h(`path.area.${tone}`, { d: area })),
         ticks.map((value) => level('line.grid', value)),
-        // A series of zeros would only paint over the others' base line. The first is drawn last, on top.
-        series.filter(({ value }, index) => index === 0 || history.some(value)).reverse().map(({ tone, value }) => {
-          const runs = unbroken(history.map((second, index) => value(second) != null && [x(index), y(value(second))]));
-          const area = runs.map((run) => `M${run[0][0]},100L${run.join('L')}V100`);
-          const stroke = runs.map((run) => `M${run.join('L')}h0`);
-          return [h(`path.area.${tone}`, { d: area.join('') }), h(`path.stroke.${tone}`, { d: stroke.join('') })];
-        }),
+        lines.toReversed().map(({ tone, stroke }) => h(`path.stroke.${tone}`, { d: stroke })),
         drawsLimit && level('line.limit', limit),
         picked != null && h('line.cursor', { x1: x(picked), x2: x(picked), y1: 0, y2: 100 })),
       ticks.map((value) => h('span.y', { style: `top:${y(value)}%` }, value ? tick(value) : 0)),

@@ -4,7 +4,7 @@ import { get, replaceRule } from './api.js';
 import { showForm, toast } from './dialog.js';
 import { h } from './dom.js';
 import { KINDS } from './kinds.js';
-import { button, name, notice } from './parts.js';
+import { button, name } from './parts.js';
 
 const read = (object, path) => path.split('.').reduce((inner, key) => inner?.[key], object);
 
@@ -51,7 +51,10 @@ class Form {
   note(path, hint) {
     const invalid = this.fault?.field === path;
     this.placed ||= invalid;
-    return (invalid || hint != null) && h(invalid ? 'p.error' : 'p.hint', { id: `${path}-note` }, invalid ? this.fault.message : hint);
+    const id = `${path}-note`;
+    // Many of the server's messages continue from the field's name.
+    if (invalid) return h('p.error', { id }, this.fault.message.replace(/^(is|must|has|needs) /, 'This $&'));
+    return hint != null && h('p.hint', { id }, hint);
   }
 
   labelled(field, draft, path) {
@@ -102,10 +105,8 @@ class Form {
 
 const UNSAVED = 'until the next reload or restart';
 
-function lifetime(status, list) {
-  if (status.savedLists.includes(list)) return h('p.hint', 'This change is saved to the rule source.');
-  return notice('info', `No writable source holds these rules, so this change lasts ${UNSAVED}.`);
-}
+const lifetime = (status, list) =>
+  status.savedLists.includes(list) ? 'This is saved to the rule source.' : `This lasts ${UNSAVED}.`;
 
 function report(done, { saved, warnings }) {
   toast(saved ? `Rule ${done} and saved.` : `Rule ${done}, ${UNSAVED}.`);
@@ -139,9 +140,9 @@ export function editRule(status, { list = 'flow', rule = null, preset = {} }) {
         h('p.muted', KINDS[list].about),
         h('div.fields', { key: list }, form.fields(KINDS[list].fields, draft)),
         h('datalist', { id: 'resource-names' }, names.map((value) => h('option', { value }))),
-        lifetime(status, list),
       ];
     },
+    note: () => lifetime(status, list),
     explain: (error) => {
       if (!error.own) return error.message;
       const { list: faulty, field, message } = error.problem;
@@ -161,7 +162,8 @@ export function deleteRule(status, { list, rule, summary }) {
     title: 'Delete this rule?',
     action: 'Delete',
     danger: true,
-    content: () => [h('p', name(rule.resource ?? rule.apiName ?? 'System'), h('br'), summary), lifetime(status, list)],
+    content: () => h('p', name(rule.resource ?? rule.apiName ?? 'System'), summary),
+    note: () => lifetime(status, list),
     submit: async (options) => report('deleted', await replaceRule(list, rule, null, options)),
   });
 }

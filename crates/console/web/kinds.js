@@ -19,7 +19,7 @@ const resource = (hint) => text('resource', 'Resource', { wide: true, suggest: t
 const regex = flag('regex', 'The resource is a regular expression');
 const grade = choice('grade', 'Limit on', { 1: 'Calls per interval', 0: 'Calls running at once' }, 1);
 const common = [
-  text('id', 'Label', { wide: true, unset: 'Optional, for logs and reports' }),
+  text('id', 'Label', { unset: 'Optional, for logs and reports' }),
   flag('shadow', 'Shadow: refuse nothing, and count what would be refused'),
 ];
 
@@ -61,11 +61,11 @@ export const KINDS = {
       choice('controlBehavior', 'Over the limit', { 0: 'Reject', 1: 'Warm up, and reject', 2: 'Pace evenly', 3: 'Warm up, and pace' }, 0, { when: isRate }),
       number('warmUpPeriodSec', 'Warm-up (s)', { when: both(isRate, is('controlBehavior', 1, 3)), unset: 10 }),
       number('maxQueueingTimeMs', 'Longest wait (ms)', { when: paces, unset: 500 }),
-      text('limitApp', 'Callers', { unset: 'default', hint: '“default” is all together, “other” is each origin apart; or name one.' }),
+      text('limitApp', 'Callers', { unset: 'All together', hint: 'An origin, or “other” for each one apart.' }),
       choice('strategy', 'Measure', { 0: 'This resource', 1: 'A related resource', 2: 'Calls through one entrance' }, 0),
       text('refResource', 'Related resource or entrance', { when: is('strategy', 1, 2), wide: true, suggest: true }),
-      number('sampleCount', 'Buckets in the window', { when: isRate, unset: 'Automatic' }),
       ...cluster(both(rejects, is('strategy', 0))),
+      number('sampleCount', 'Buckets in the window', { when: isRate, unset: 'Automatic' }),
       ...common,
     ],
   },

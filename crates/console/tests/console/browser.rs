@@ -33,6 +33,7 @@ async fn an_operator_watches_traffic_and_lowers_a_limit() {
         page.fill("count", "-5").await;
         page.click("dialog [type=submit]").await;
         page.counts("[name=count][aria-invalid=true]:focus + .error", 1).await;
+        page.counts("dialog .notice", 0).await;
         site.assert_rules(LIMIT);
         page.fill("count", "8").await;
         page.submit().await;

@@ -21,7 +21,7 @@ function act({ resource, index, summary }, action) {
     title: `${label}?`,
     action: label,
     danger: action !== 'reset',
-    content: () => [h('p', name(resource), h('br'), summary), h('p.muted', `${effect} This affects only this process.`)],
+    content: () => [h('p', name(resource), summary), h('p.muted', `${effect} This affects only this process.`)],
     submit: async () => {
       const { data } = await request('POST', 'breakers', { body: { resource, index, action } });
       toast(`The breaker is ${data.forced ? 'forced ' : ''}${data.state}.`);

@@ -8,12 +8,12 @@ const origins = new Listing(10);
 const keys = new Listing(10);
 
 // Without a `listing` the rows are of one resource, which they need not name.
-const resourceColumn = (listing) => (listing ? [{ label: 'Resource', cell: (row) => resourceLink(row.resource) }] : []);
+const resourceColumn = (listing, wide) => (listing ? [{ label: 'Resource', wide, cell: (row) => resourceLink(row.resource) }] : []);
 
 export const originTable = (page, listing) => table({
   columns: [
-    { label: 'Origin', wide: true, cell: (row) => name(row.origin) },
-    ...resourceColumn(listing),
+    { label: 'Origin', wide: !listing, cell: (row) => name(row.origin) },
+    ...resourceColumn(listing, true),
     FIGURES.passed, FIGURES.blocked, FIGURES.rt, FIGURES.minutePassed, FIGURES.minuteBlocked,
   ],
   page,

@@ -8,13 +8,20 @@ import { FIGURES, Listing, badge, button, card, heading, icon, name, resourceLin
 const listing = new Listing();
 const collapsed = new Set();
 
+/** A route is its own entrance, and two rows would say the same. */
+function merged(entrance) {
+  const [only, ...others] = entrance.children;
+  const isRoute = only?.name === entrance.name && others.length + entrance.omitted === 0;
+  return isRoute ? only : { ...entrance, plain: true };
+}
+
 function flatten(node, parentPath, depth) {
   const path = parentPath + JSON.stringify(node.name);
   const below = collapsed.has(path) ? [] : node.children.flatMap((child) => flatten(child, path, depth + 1));
   return [{ ...node, path, depth }, ...below];
 }
 
-function label({ name: text, path, depth, children, omitted }) {
+function label({ name: text, path, depth, children, omitted, plain }) {
   const toggle = () => {
     if (!collapsed.delete(path)) collapsed.add(path);
     redraw();
@@ -22,7 +29,8 @@ function label({ name: text, path, depth, children, omitted }) {
   const props = { class: 'toggle', 'aria-expanded': !collapsed.has(path), 'aria-label': `Calls below ${text}` };
   return h('div.inline', { style: `padding-left:${depth * 22}px` },
     children.length ? button(icon('m9 6 6 6-6 6'), toggle, props) : h('span.toggle'),
-    depth ? resourceLink(text) : [h('b', name(text)), badge('entrance')],
+    h(depth ? 'span' : 'b', plain ? name(text) : resourceLink(text)),
+    depth === 0 && badge('entrance'),
     omitted > 0 && badge(`${count(omitted)} quieter not shown`, 'info'));
 }
 
@@ -33,7 +41,7 @@ export default {
     card('Entrances', listing.search('Search the tree'),
       table({
         columns: [{ label: 'Name', wide: true, cell: label }, ...Object.values(FIGURES)],
-        page: { rows: root.children.flatMap((entrance) => flatten(entrance, '', 0)) },
+        page: { rows: root.children.flatMap((entrance) => flatten(merged(entrance), '', 0)) },
         listing,
         key: (row) => row.path,
         empty: 'No call has been made yet.',
