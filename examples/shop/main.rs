@@ -9,12 +9,13 @@ mod traffic;
 
 use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode};
 
-use clap::Parser;
+use clap::{Parser, builder::ArgPredicate};
 use tokio::net::TcpListener;
 use tower_sentinel::{
     Sentinel,
     config::RuleFile,
     console::{Console, ConsoleError},
+    redis::Redis,
 };
 
 /// A small shop behind tower-sentinel. It serves until Ctrl-C.
@@ -26,10 +27,14 @@ struct Args {
     listen: SocketAddr,
     /// The rules, in JSON, YAML or TOML; changes apply while the shop runs
     #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/shop/rules.yaml"))]
+    #[arg(default_value_if("redis", ArgPredicate::IsPresent, concat!(env!("CARGO_MANIFEST_DIR"), "/shop/fleet.yaml")))]
     rules: PathBuf,
     /// The console's address, on loopback [default: 127.0.0.1:8719, or a free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     console: Option<SocketAddr>,
+    /// Share the limits that are in cluster mode through this Redis; the default rules are then shop/fleet.yaml
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
     /// Only serve: do not send the sample requests
     #[arg(long)]
     no_traffic: bool,
@@ -50,6 +55,9 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let sentinel = Sentinel::global();
+    if let Some(url) = &args.redis {
+        Redis::open(url)?.limits("shop").start(&sentinel)?;
+    }
     RuleFile::new(&args.rules).watch(&sentinel).await?;
 
     let listener = TcpListener::bind(args.listen)

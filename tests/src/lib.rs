@@ -31,3 +31,7 @@ struct JavaSentinelPage;
 #[doc = include_str!("../../docs/macro.md")]
 #[cfg(doctest)]
 struct MacroPage;
+
+#[doc = include_str!("../../docs/cluster.md")]
+#[cfg(doctest)]
+struct ClusterPage;

@@ -8,6 +8,10 @@ use tower_sentinel_config::RuleSink;
 
 use crate::{server::eventually, *};
 
+/// An ACL user with the rights that the manual lists.
+const USER: &str = "shop on >secret ~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire +pttl \
+                    +zadd +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish";
+
 /// Stores rules, has three replicas follow a change to them, and checks that they share the limit.
 fn assert_shares_rules_and_limits(redis: &Redis) -> (Runtime, [Sentinel; 3]) {
     let runtime = Runtime::new().unwrap();
@@ -31,9 +35,7 @@ fn refusal(redis: &Redis) -> String {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_password_or_a_user_with_the_documented_rights_is_enough() {
-    let rights = "~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire +pttl +zadd \
-                  +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish";
-    let server = Server::with(&format!("requirepass p@ss/word\nuser shop on >secret {rights}"));
+    let server = Server::with(&format!("requirepass p@ss/word\nuser {USER}"));
     let url = |user: &str, database: u8| format!("redis://{user}@127.0.0.1:{}/{database}", server.port);
     assert_shares_rules_and_limits(&Redis::open(&url(":p%40ss%2Fword", 0)).unwrap());
     assert_shares_rules_and_limits(&Redis::open(&url("shop:secret", 1)).unwrap());
@@ -84,8 +86,8 @@ fn tls_verifies_the_server_and_presents_a_client_certificate() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_fleet_follows_sentinel_to_a_new_master_and_keeps_its_counts() {
-    let mut master = Server::with("repl-diskless-sync-delay 0");
-    let standby = Server::with(&format!("replicaof 127.0.0.1 {}", master.port));
+    let mut master = Server::with(&format!("user {USER} +role\nrepl-diskless-sync-delay 0"));
+    let standby = Server::with(&format!("user {USER} +role\nreplicaof 127.0.0.1 {}", master.port));
     let is_synced = || standby.command::<String>("INFO replication").contains("master_link_status:up");
     eventually("the standby has synced", is_synced);
     let sentinel = Server::with(&format!(
@@ -96,7 +98,7 @@ fn a_fleet_follows_sentinel_to_a_new_master_and_keeps_its_counts() {
     let silent = Server::start();
     silent.pause();
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", silent.port, sentinel.port);
-    let redis = Redis::open(&format!("redis+sentinel://{hosts}/main?sentinel_password=watch")).unwrap();
+    let redis = Redis::open(&format!("redis+sentinel://shop:secret@{hosts}/main?sentinel_password=watch")).unwrap();
     let (runtime, fleet) = assert_shares_rules_and_limits(&redis);
     assert_eq!(admitted_for(&fleet, "ann", 3), 3);
     let counters = |server: &Server| server.command::<Vec<String>>("KEYS *:limit:*").len();
@@ -115,7 +117,9 @@ fn a_fleet_follows_sentinel_to_a_new_master_and_keeps_its_counts() {
 #[ignore = "needs redis-server"]
 fn a_cluster_spreads_the_counters_over_its_nodes() {
     let nodes = Server::cluster();
-    let (_runtime, fleet) = assert_shares_rules_and_limits(&Redis::open(&Server::cluster_url(&nodes)).unwrap());
+    nodes.iter().for_each(|node| node.command::<()>(&format!("ACL SETUSER {USER} +cluster|slots")));
+    let url = Server::cluster_url(&nodes).replace("://", "://shop:secret@");
+    let (_runtime, fleet) = assert_shares_rules_and_limits(&Redis::open(&url).unwrap());
     assert!(nodes.iter().all(|node| !node.command::<Vec<String>>("KEYS *:limit:*").is_empty()));
 
     nodes.iter().for_each(|node| node.command::<()>("SCRIPT FLUSH"));

@@ -100,7 +100,7 @@ impl<S: TokenService> Driver<S> {
             let cause = error.to_string();
             if self.link.go_down() || cause != last_cause {
                 let replicas = self.link.replicas();
-                tracing::warn!(target: "tower_sentinel", %cause, replicas, "no token service; cluster rules fall back");
+                tracing::warn!(target: "tower_sentinel", %cause, replicas, "cannot use the token service; cluster rules fall back");
             }
             last_cause = cause;
             self.clock.sleep(RECONNECT).await;
