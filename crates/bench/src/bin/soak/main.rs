@@ -35,7 +35,7 @@ async fn main() -> Result<ExitCode, Box<dyn Error>> {
     let duration = Duration::from_secs(Args::parse().seconds);
     app::hush_planned_panics();
     // The caps are low so that the run spends most of its time at them.
-    let sentinel = Sentinel::builder().max_keys(500).max_resources(200).slot(0, Faulty).listener(Faulty).build();
+    let sentinel = Sentinel::builder().max_keys(64).max_resources(200).slot(0, Faulty).listener(Faulty).build();
     sentinel.load_rules(rules::of_round(0))?;
     let meters = Arc::new(Meters::new(sentinel.clock().clone()));
 
