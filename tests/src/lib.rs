@@ -35,3 +35,11 @@ struct MacroPage;
 #[doc = include_str!("../../docs/cluster.md")]
 #[cfg(doctest)]
 struct ClusterPage;
+
+#[doc = include_str!("../../docs/console.md")]
+#[cfg(doctest)]
+struct ConsolePage;
+
+#[doc = include_str!("../../docs/metrics.md")]
+#[cfg(doctest)]
+struct MetricsPage;

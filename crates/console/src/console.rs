@@ -1,21 +1,14 @@
 //! Setting a console up, and starting it.
 
-use std::{
-    fmt,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{fmt, net::Ipv4Addr, sync::Arc};
 
 use axum::Router;
-use tokio::{
-    net::{TcpListener, ToSocketAddrs},
-    sync::Notify,
-};
+use tokio::net::{TcpListener, ToSocketAddrs};
 use tower_sentinel_config::RuleSink;
 use tower_sentinel_core::Sentinel;
 
 use crate::{
-    ConsoleError, Metrics, api,
+    ConsoleError, Metrics, Serving, api,
     guard::{Guard, Token},
     page,
     store::Store,
@@ -96,13 +89,8 @@ impl Console {
             return Err(ConsoleError::Exposed(*exposed));
         }
         let authenticated = self.token.is_some();
-        let service = self.build::<()>(authenticated)?.into_make_service_with_connect_info::<SocketAddr>();
-        let listener = TcpListener::bind(&*addrs).await?;
-        let serving = Serving { addr: listener.local_addr()?, stop: Arc::default() };
-        let stopped = serving.stop.clone().notified_owned();
-        tokio::spawn(axum::serve(listener, service).with_graceful_shutdown(stopped).into_future());
-        tracing::info!(target: "tower_sentinel", addr = %serving.addr, "the console is listening");
-        Ok(serving)
+        let router = self.build(authenticated)?;
+        Ok(Serving::start(TcpListener::bind(&*addrs).await?, router)?)
     }
 
     /// A router to nest at any path. It needs a [`token`](Self::token) or
@@ -136,24 +124,5 @@ impl fmt::Debug for Console {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut console = f.debug_struct("Console");
         console.field("has_token", &self.token.is_some()).field("hosts", &self.hosts).finish_non_exhaustive()
-    }
-}
-
-/// A console's own server. Dropping this does not stop it.
-#[derive(Clone, Debug)]
-pub struct Serving {
-    addr: SocketAddr,
-    stop: Arc<Notify>,
-}
-
-impl Serving {
-    /// The address that it listens on.
-    pub fn addr(&self) -> SocketAddr {
-        self.addr
-    }
-
-    /// Closes the port. Requests that have begun are answered.
-    pub fn stop(&self) {
-        self.stop.notify_one();
     }
 }

@@ -11,8 +11,10 @@ mod metrics;
 mod page;
 mod problem;
 mod reader;
+mod server;
 mod store;
 
-pub use console::{Console, Serving};
+pub use console::Console;
 pub use error::ConsoleError;
 pub use metrics::Metrics;
+pub use server::Serving;

@@ -8,7 +8,7 @@ use tower_sentinel_core::{
 use super::text::{Exposition, Family, label};
 
 /// About what one resource's lines take, so that the text is allocated once.
-const BYTES_PER_RESOURCE: usize = 2500;
+const BYTES_PER_RESOURCE: usize = 2200;
 
 /// One reading of a resource, from which all its samples come, so that they agree.
 struct Row {

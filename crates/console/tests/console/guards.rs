@@ -1,8 +1,14 @@
 //! Who is let in.
 
+use std::time::Duration;
+
 use axum::{Router, routing::get};
 use reqwest::Method;
 use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
 use tower_sentinel_console::{Console, ConsoleError};
 use tower_sentinel_core::Sentinel;
 
@@ -33,7 +39,7 @@ async fn a_taken_port_is_an_error_and_stopping_frees_it() {
             tokio::task::yield_now().await;
         }
     };
-    tokio::time::timeout(std::time::Duration::from_secs(30), restart).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(30), restart).await.unwrap();
 }
 
 #[test]
@@ -128,16 +134,33 @@ async fn a_cross_site_request_is_refused() {
 
 #[tokio::test]
 async fn a_body_past_the_cap_is_refused_unread() {
-    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-
     let site = Site::new("{}").await;
     assert_eq!(status(site.put_rules(&(" ".repeat(3 << 20) + ONE_RULE))).await, 200);
 
-    let mut socket = tokio::net::TcpStream::connect(site.console.trim_start_matches("http://")).await.unwrap();
+    let mut socket = TcpStream::connect(site.console.trim_start_matches("http://")).await.unwrap();
     let head = format!("PUT /api/rules HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", (8 << 20) + 1);
     socket.write_all(head.as_bytes()).await.unwrap();
     let line = BufReader::new(socket).lines().next_line().await.unwrap().unwrap();
     assert!(line.starts_with("HTTP/1.1 413"), "{line}");
+}
+
+#[tokio::test]
+async fn silent_connections_are_capped_and_closed() {
+    let addr = console().start_on("127.0.0.1:0").await.unwrap().addr();
+    let mut silent = Vec::new();
+    for _ in 0..128 {
+        silent.push(TcpStream::connect(addr).await.unwrap());
+    }
+    let mut last = TcpStream::connect(addr).await.unwrap();
+    last.write_all(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+    let answered = tokio::time::timeout(Duration::from_millis(200), last.peek(&mut [0])).await.is_ok();
+    assert!(!answered, "it waits its turn");
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(30)).await;
+    tokio::time::resume();
+    assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
+    assert_eq!(BufReader::new(last).lines().next_line().await.unwrap().unwrap(), "HTTP/1.1 200 OK");
 }
 
 #[tokio::test]

@@ -18,6 +18,9 @@ use tower_sentinel::{
 };
 
 const WINDOW: Duration = Duration::from_secs(1);
+const METRICS: &str = "/metrics";
+/// What the console's first page asks for each second.
+const OVERVIEW: [&str; 3] = ["/api/status", "/api/inbound", "/api/resources?sort=minutePassed&limit=50"];
 
 #[derive(Parser)]
 struct Options {
@@ -44,15 +47,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let addr = runtime.block_on(Console::new(sentinel).start_on("127.0.0.1:0"))?.addr();
     call_until(&resources, Instant::now() + WINDOW);
 
-    let (_, bytes) = scrape(addr)?;
-    let idle = (0..20).map(|_| Ok(scrape(addr)?.0)).collect::<io::Result<_>>()?;
+    let (_, bytes) = get(addr, METRICS)?;
+    let idle = (0..20).map(|_| Ok(get(addr, METRICS)?.0)).collect::<io::Result<_>>()?;
     println!("{} resources, {:.1} MB a scrape, over loopback HTTP\n", resources.len(), bytes as f64 / 1e6);
     println!("| Calling threads | Scrape, ms | Slowdown of calls, % |\n|---|---|---|\n| 0 | {} | |", spread(idle));
     for &threads in &options.threads {
         let (times, slowdowns) = under_load(&resources, addr, threads, options.pairs)?;
         println!("| {threads} | {} | {} |", spread(times), spread(slowdowns));
     }
-    println!("\nEach cell is the median, and then the least and the most.");
+    let refresh = |_| OVERVIEW.iter().map(|path| Ok(get(addr, path)?.0)).sum::<io::Result<f64>>();
+    println!("\nA refresh of the console's overview, ms: {}", spread((0..20).map(refresh).collect::<Result<_, _>>()?));
+    println!("Each figure is the median, and then the least and the most.");
     Ok(())
 }
 
@@ -75,7 +80,7 @@ fn under_load(
             while let Some(wait) = due.checked_duration_since(Instant::now()) {
                 thread::park_timeout(wait);
             }
-            times.push(scrape(addr)?.0);
+            times.push(get(addr, METRICS)?.0);
         }
         let counts: Vec<_> = callers.into_iter().map(|caller| caller.join().expect("a caller panicked")).collect();
         let calls = |second: u32| counts.iter().map(|counts| counts[second as usize]).sum::<usize>() as f64;
@@ -91,10 +96,10 @@ fn call_until(resources: &[Resource], end: Instant) -> usize {
 }
 
 /// The milliseconds to the last byte, and the bytes.
-fn scrape(addr: SocketAddr) -> io::Result<(f64, u64)> {
+fn get(addr: SocketAddr, path: &str) -> io::Result<(f64, u64)> {
     let start = Instant::now();
     let mut socket = TcpStream::connect(addr)?;
-    socket.write_all(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")?;
+    socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").as_bytes())?;
     let bytes = io::copy(&mut io::BufReader::with_capacity(1 << 16, socket), &mut io::sink())?;
     Ok((start.elapsed().as_secs_f64() * 1e3, bytes))
 }
