@@ -6,7 +6,7 @@ use axum::{
     BoxError,
     body::{Body, Bytes, HttpBody},
     extract::{ConnectInfo, FromRequestParts, MatchedPath, OriginalUri, RawPathParams, connect_info::MockConnectInfo},
-    http::{Request, request::Parts},
+    http::request::Parts,
     response::IntoResponse,
 };
 use futures::FutureExt;
@@ -33,11 +33,8 @@ impl Framework for Axum {
         head.extensions.get().map_or(&head.uri, |OriginalUri(uri)| uri).path()
     }
 
-    fn params(head: &Parts, mut visit: impl FnMut(&str)) {
-        // The extractor is the only way to axum's parameters, and it wants a head that it could change.
-        let (mut copy, ()) = Request::new(()).into_parts();
-        copy.extensions = head.extensions.clone();
-        if let Some(Ok(params)) = RawPathParams::from_request_parts(&mut copy, &()).now_or_never() {
+    fn params(head: &mut Parts, mut visit: impl FnMut(&str)) {
+        if let Some(Ok(params)) = RawPathParams::from_request_parts(head, &()).now_or_never() {
             params.iter().for_each(|(_, value)| visit(value));
         }
     }

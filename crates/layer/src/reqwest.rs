@@ -6,9 +6,9 @@ use http::Extensions;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Error, Middleware, Next};
 use tower_http::classify::ClassifyResponse;
-use tower_sentinel_core::{Blocked, Call, Resource, Sentinel};
+use tower_sentinel_core::{Blocked, Call, Outcome, Resource, Sentinel};
 
-use crate::{ResponseBody, body::Hold, classify::Classifier, running::Running};
+use crate::{ResponseBody, body::Hold, classify::Classifier};
 
 type Describe = dyn Fn(&Request) -> Call<'_> + Send + Sync;
 
@@ -70,9 +70,13 @@ impl ReqwestGuard {
 #[async_trait::async_trait]
 impl Middleware for ReqwestGuard {
     async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response, Error> {
-        let entry = (self.describe)(&request).enter().await.map_err(Error::middleware)?;
-        let running = Running::start(entry, self.timeout, || next.run(request, extensions));
-        let (result, mut entry) = running.await.map_err(Error::middleware)?;
+        let mut entry = (self.describe)(&request).enter().await.map_err(Error::middleware)?;
+        entry.set_outcome(Outcome::Cancelled);
+        let sending = entry.context().scope(next.run(request, extensions));
+        let result = match self.timeout {
+            Some(timeout) => entry.clock().timeout(timeout, sending).await.map_err(Error::middleware).flatten(),
+            None => sending.await,
+        };
         let response = result.inspect_err(|error| {
             if !matches!(error, Error::Middleware(error) if error.is::<Blocked>()) {
                 entry.fail();

@@ -1,64 +1,61 @@
 //! An admitted call of a service, up to its response.
 
 use std::{
-    pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use futures::FutureExt;
-use pin_project_lite::pin_project;
 use tower_sentinel_core::{Entry, Outcome, Sleep, TimedOut};
 
 pub(crate) const FINISHED: &str = "polled after it finished";
 
-pin_project! {
-    /// Makes, polls and drops a service's future in its call's context. Dropping this cancels the call.
-    pub(crate) struct Running<T> {
-        #[pin]
-        future: Option<T>,
-        entry: Option<Entry>,
-        // Boxed, so that a call with no timeout stays small.
-        deadline: Option<Box<(Sleep, Duration)>>,
-    }
-
-    impl<T> PinnedDrop for Running<T> {
-        fn drop(this: Pin<&mut Self>) {
-            let mut this = this.project();
-            if let Some(entry) = this.entry {
-                entry.in_scope(|| this.future.set(None));
-            }
-        }
-    }
+/// An admitted call, kept beside the service's future, which is too large to move into a wrapper.
+///
+/// Dropping it cancels the call. The default is no call.
+#[derive(Default)]
+pub(crate) struct Running {
+    entry: Option<Entry>,
+    /// Boxed, so that a call with no timeout stays small.
+    deadline: Option<Box<(Sleep, Duration)>>,
 }
 
-impl<T> Running<T> {
+impl Running {
     #[inline]
-    pub(crate) fn start(mut entry: Entry, timeout: Option<Duration>, call: impl FnOnce() -> T) -> Self {
+    pub(crate) fn new(mut entry: Entry, timeout: Option<Duration>) -> Self {
         let deadline = timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout)));
         entry.set_outcome(Outcome::Cancelled);
-        Self { future: Some(entry.in_scope(call)), entry: Some(entry), deadline }
+        Self { entry: Some(entry), deadline }
     }
-}
 
-impl<T: Future> Future for Running<T> {
-    /// The entry comes with the output, which decides how it ends.
-    type Output = Result<(T::Output, Entry), TimedOut>;
+    /// Runs `code`, which makes or polls the service's future, in the call's context.
+    #[inline(always)]
+    pub(crate) fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        self.entry.as_mut().expect(FINISHED).in_scope(code)
+    }
 
+    /// Takes the entry, for the service's result to decide how it ends.
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let (entry, future) = this.entry.as_mut().zip(this.future.as_mut().as_pin_mut()).expect(FINISHED);
-        if let Poll::Ready(output) = entry.in_scope(|| future.poll(cx)) {
-            return Poll::Ready(Ok((output, this.entry.take().expect(FINISHED))));
-        }
-        let Some((sleep, timeout)) = this.deadline.as_deref_mut() else { return Poll::Pending };
+    pub(crate) fn finish(&mut self) -> Entry {
+        self.entry.take().expect(FINISHED)
+    }
+
+    /// Ends the call as a failure once its time is up. `stop` drops the work, which must come before its slot is free.
+    pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<TimedOut> {
+        let Some((sleep, timeout)) = self.deadline.as_deref_mut() else { return Poll::Pending };
         ready!(sleep.poll_unpin(cx));
-        // The work must stop before its slot is free.
-        entry.in_scope(|| this.future.set(None));
-        entry.fail();
-        *this.entry = None;
-        Poll::Ready(Err(TimedOut::new(*timeout)))
+        let timed_out = TimedOut::new(*timeout);
+        self.in_scope(stop);
+        self.finish().fail();
+        Poll::Ready(timed_out)
+    }
+
+    /// Drops the work with `stop`, in the call's context, if the call has not ended.
+    #[inline]
+    pub(crate) fn cancel(&mut self, stop: impl FnOnce()) {
+        if let Some(entry) = &mut self.entry {
+            entry.in_scope(stop);
+        }
     }
 }
 

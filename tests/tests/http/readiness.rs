@@ -107,3 +107,14 @@ async fn the_plain_layer_keeps_the_services_error_and_takes_a_block_handler() {
     }
     assert_eq!(text(service.oneshot(Request::default()).await.unwrap()).await, "degrade");
 }
+
+#[tokio::test]
+async fn dropping_the_app_drops_what_its_layer_holds() {
+    let held = std::sync::Arc::new(());
+    let watch = std::sync::Arc::downgrade(&held);
+    let layer = layer(&sentinel("{}").0).cost(move |_| std::sync::Arc::strong_count(&held) as u32);
+    let app = Router::new().route("/", get("ok")).layer(layer).with_state(());
+    assert_eq!(statuses(&app, ["/", "/"]).await, [200, 200]);
+    drop(app);
+    assert_eq!(watch.strong_count(), 0);
+}

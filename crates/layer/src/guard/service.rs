@@ -43,16 +43,18 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let (admission, timeout) = (self.layer.describe.describe(&request).admit(), self.layer.timeout);
+        let mut running = Running::default();
         let state = match admission {
             Admission::Admitted(entry) => {
-                State::Running { running: Running::start(entry, timeout, || self.inner.call(request)) }
+                running = Running::new(entry, timeout);
+                State::Running { future: running.in_scope(|| self.inner.call(request)) }
             }
             Admission::Blocked(blocked) => State::Refused { blocked: Some(blocked) },
             Admission::Waiting(waiting) => {
                 State::Queued { waiting, call: Some(Box::new((take_ready(&mut self.inner), request))), timeout }
             }
         };
-        GuardFuture { state, judge: self.layer.judge.clone() }
+        GuardFuture { state, running, judge: self.layer.judge.clone() }
     }
 }
 
@@ -65,7 +67,18 @@ pin_project! {
     {
         #[pin]
         state: State<S, Request>,
+        running: Running,
         judge: J,
+    }
+
+    impl<S, Request, J> PinnedDrop for GuardFuture<S, Request, J>
+    where
+        S: Service<Request>,
+    {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            this.running.cancel(|| this.state.set(State::Over));
+        }
     }
 }
 
@@ -75,9 +88,10 @@ pin_project! {
     where
         S: Service<Request>,
     {
-        Running { #[pin] running: Running<S::Future> },
+        Running { #[pin] future: S::Future },
         Queued { waiting: Waiting, call: Option<Box<(S, Request)>>, timeout: Option<Duration> },
         Refused { blocked: Option<Blocked> },
+        Over,
     }
 }
 
@@ -92,16 +106,19 @@ where
         let mut this = self.project();
         loop {
             match this.state.as_mut().project() {
-                Projected::Running { running } => {
-                    let (result, entry) = ready!(running.poll(cx))?;
-                    return Poll::Ready(this.judge.judge(result.map_err(Into::into), entry));
+                Projected::Running { future } => {
+                    let Poll::Ready(result) = this.running.in_scope(|| future.poll(cx)) else {
+                        let timed_out = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
+                        return Poll::Ready(Err(timed_out.into()));
+                    };
+                    return Poll::Ready(this.judge.judge(result.map_err(Into::into), this.running.finish()));
                 }
                 Projected::Queued { waiting, call, timeout } => {
-                    let entry = ready!(waiting.poll_unpin(cx))?;
+                    *this.running = Running::new(ready!(waiting.poll_unpin(cx))?, *timeout);
                     let (mut service, request) = *call.take().expect(FINISHED);
-                    let running = Running::start(entry, *timeout, || service.call(request));
-                    this.state.set(State::Running { running });
+                    this.state.set(State::Running { future: this.running.in_scope(|| service.call(request)) });
                 }
+                Projected::Over => panic!("{FINISHED}"),
                 Projected::Refused { blocked } => return Poll::Ready(Err(blocked.take().expect(FINISHED).into())),
             }
         }

@@ -17,7 +17,7 @@ use super::{
     once::Once,
     routes::{Route, Routes},
 };
-use crate::gateway::Keys;
+use crate::{gateway::Keys, origin::Ambiguous};
 
 /// All that a Layer's services share. It is made with the Layer, since a router calls `layer` many times.
 pub(super) struct Shared<F: Framework> {
@@ -51,13 +51,17 @@ impl<F: Framework> Shared<F> {
 
     #[inline]
     pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
-        let settings = &self.settings;
-        let origin = settings.origin.find(head, || self.client(head));
-        let naming = self.namer.name::<F>(settings, head, &mut notes.lesson);
-        let decision = match &origin {
-            _ if self.is_excluded(head, &naming) => Decision::Pass,
-            Ok(origin) => self.routes.with(&settings.sentinel, &naming, |route| self.admit(head, route, origin, notes)),
-            Err(_) => Decision::Invalid(Fault::TwoOrigins),
+        let origin = self.settings.origin.find(head, || self.client(head));
+        let mut args = None;
+        let decision = loop {
+            match self.check(head, &origin, args.as_deref(), notes) {
+                Some(decision) => break decision,
+                // A framework wants the head to itself for this, so it waits until a rule is known to read them.
+                None => F::params(head, {
+                    let args = args.insert(SmallVec::<[Arg<'_>; 2]>::new());
+                    |text| args.push(by_value(text))
+                }),
+            }
         };
         // The default answer to a refusal has no use for the extension.
         if let Ok(Some(origin)) = origin
@@ -66,6 +70,23 @@ impl<F: Framework> Shared<F> {
             head.extensions.insert(origin);
         }
         decision
+    }
+
+    /// Gives no decision if that needs the path's parameters, and `args` is `None`.
+    #[inline(always)]
+    fn check(
+        &self,
+        head: &Parts,
+        origin: &Result<Option<Origin>, Ambiguous>,
+        args: Option<&[Arg<'_>]>,
+        notes: &mut Notes,
+    ) -> Option<Decision> {
+        let naming = self.namer.name::<F>(&self.settings, head, &mut notes.lesson);
+        if self.is_excluded(head, &naming) {
+            return Some(Decision::Pass);
+        }
+        let Ok(origin) = origin else { return Some(Decision::Invalid(Fault::TwoOrigins)) };
+        self.routes.with(&self.settings.sentinel, &naming, |route| self.admit(head, route, origin, args, notes))
     }
 
     /// The name under which the request was checked, where a block handler depends on it.
@@ -88,14 +109,21 @@ impl<F: Framework> Shared<F> {
         self.settings.excluded.iter().any(is_listed) || self.settings.exclude_if.as_ref().is_some_and(|test| test(head))
     }
 
-    #[inline]
-    fn admit(&self, head: &Parts, route: &Route, origin: &Option<Origin>, notes: &mut Notes) -> Decision {
+    #[inline(always)]
+    fn admit(
+        &self,
+        head: &Parts,
+        route: &Route,
+        origin: &Option<Origin>,
+        args: Option<&[Arg<'_>]>,
+        notes: &mut Notes,
+    ) -> Option<Decision> {
         let (settings, resource) = (&self.settings, &route.own.resource);
         let inbound = match enclosure(resource) {
             _ if settings.outbound => false,
             Enclosure::None => true,
             Enclosure::OtherRoute => false,
-            Enclosure::SameRoute => return self.pass_stacked(resource),
+            Enclosure::SameRoute => return Some(self.pass_stacked(resource)),
         };
 
         let mut also = SmallVec::<[&Resource; 4]>::new();
@@ -106,21 +134,22 @@ impl<F: Framework> Shared<F> {
             also.push(&name.resource);
         });
         if is_crowded {
-            return Decision::Invalid(Fault::TooManyKeys);
+            return Some(Decision::Invalid(Fault::TooManyKeys));
         }
+        let args = if reads_args { args? } else { &[] };
 
         let keys = Keys { head, client: &|| self.client(head) };
-        let call = || self.describe(resource.call().also(&also).request(&keys), head, origin, reads_args);
-        let admission = self.weigh(call(), head, inbound).admit();
+        let call = self.describe(resource.call().also(&also).request(&keys), origin, args);
+        let admission = self.weigh(call, head, inbound).admit();
         if settings.rate_limit_headers {
-            notes.quota = call().quota();
+            notes.quota = self.describe(resource.call().also(&also).request(&keys), origin, args).quota();
         }
-        Decision::Checked(admission)
+        Some(Decision::Checked(admission))
     }
 
     /// Adds what decides which limits the call meets.
     #[inline(always)]
-    fn describe<'a>(&self, mut call: Call<'a>, head: &Parts, origin: &Option<Origin>, reads_args: bool) -> Call<'a> {
+    fn describe<'a>(&self, mut call: Call<'a>, origin: &Option<Origin>, args: &[Arg<'a>]) -> Call<'a> {
         if !self.settings.outbound {
             call = call.own_entrance();
         }
@@ -129,10 +158,8 @@ impl<F: Framework> Shared<F> {
             None if self.settings.origin.is_set() => call = call.anonymous(),
             None => {}
         }
-        if reads_args {
-            let mut args = SmallVec::<[Arg<'_>; 2]>::new();
-            F::params(head, |text| args.push(by_value(text)));
-            call = call.args(args);
+        if !args.is_empty() {
+            call = call.args(args.iter().cloned());
         }
         call
     }

@@ -28,7 +28,7 @@ pub trait Framework: 'static {
     }
 
     /// Visits the route's decoded parameters, in order.
-    fn params(_head: &Parts, _visit: impl FnMut(&str)) {}
+    fn params(_head: &mut Parts, _visit: impl FnMut(&str)) {}
 
     /// The address at the other end of the connection.
     fn peer(head: &Parts) -> Option<IpAddr> {

@@ -12,7 +12,7 @@ use http::{HeaderValue, Request, Response, request::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
-use tower_sentinel_core::{Blocked, Entry, Quota, Waiting};
+use tower_sentinel_core::{Blocked, Entry, Waiting};
 
 use super::{
     Framework, Plain, Respond,
@@ -37,7 +37,19 @@ pin_project! {
     {
         #[pin]
         state: State<S, B, F>,
+        running: Running,
         extras: Option<Box<Extras<F>>>,
+    }
+
+    impl<S, B, F> PinnedDrop for ResponseFuture<S, B, F>
+    where
+        S: Service<Request<B>>,
+        F: Framework,
+    {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            this.running.cancel(|| this.state.set(State::Over));
+        }
     }
 }
 
@@ -48,11 +60,12 @@ pin_project! {
         S: Service<Request<B>>,
         F: Framework,
     {
-        Running { #[pin] running: Running<S::Future> },
+        Running { #[pin] future: S::Future },
         Unchecked { #[pin] future: S::Future },
         Queued { queued: Option<Box<Queued<S, B, F>>> },
         Answered { response: Option<Response<F::Answer>> },
         Answering { future: BoxFuture<'static, Response<F::Answer>> },
+        Over,
     }
 }
 
@@ -80,24 +93,42 @@ impl<F: Framework> Extras<F> {
             .then(|| Box::new(Self { shared: shared.clone(), notes, grpc: grpc::content_type(&head.headers).cloned() }))
     }
 
-    fn quota(&self) -> Option<&Quota> {
-        self.notes.quota.as_ref()
+    /// Ends the call, or returns what a body that streams must keep.
+    #[inline(never)]
+    fn finish<B: Body>(&self, entry: Entry, response: &mut Response<B>) -> Option<Box<Hold>> {
+        if let Some(lesson) = &self.notes.lesson {
+            self.shared.learn(lesson, response);
+        }
+        self.report_quota(response);
+        Hold::new(entry, response, &self.shared.settings.classifier)
+    }
+
+    fn report_quota<B>(&self, response: &mut Response<B>) {
+        if let Some(quota) = &self.notes.quota {
+            report_quota(quota, response.headers_mut());
+        }
     }
 }
 
 impl<S: Service<Request<B>>, B, F: Framework> ResponseFuture<S, B, F> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(state: State<S, B, F>, extras: Option<Box<Extras<F>>>) -> Self {
-        Self { state, extras }
+        Self { state, running: Running::default(), extras }
+    }
+
+    #[inline(always)]
+    pub(super) fn start(
+        entry: Entry,
+        shared: &Shared<F>,
+        extras: Option<Box<Extras<F>>>,
+        call: impl FnOnce() -> S::Future,
+    ) -> Self {
+        let mut running = Running::new(entry, shared.settings.timeout);
+        Self { state: State::Running { future: running.in_scope(call) }, running, extras }
     }
 }
 
 impl<S: Service<Request<B>>, B, F: Framework> State<S, B, F> {
-    #[inline]
-    pub(super) fn start(shared: &Shared<F>, service: &mut S, request: Request<B>, entry: Entry) -> Self {
-        Self::Running { running: Running::start(entry, shared.settings.timeout, || service.call(request)) }
-    }
-
     #[inline]
     pub(super) fn refuse(shared: &Shared<F>, head: Parts, blocked: Blocked) -> Self {
         match shared.handlers.answer(&shared.handler_route(&head), head, blocked) {
@@ -116,50 +147,65 @@ where
     type Output = Result<Response<F::Body>, S::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let (mut state, extras) = (this.state, this.extras.as_deref());
-        let mut response = loop {
-            break match state.as_mut().project() {
-                Projected::Running { running } => match ready!(running.poll(cx)) {
-                    Ok((result, mut entry)) => finish(result.inspect_err(|_| entry.fail())?, entry, extras),
-                    Err(_) => Fault::TimedOut.answer(extras.and_then(|extras| extras.grpc.clone())).map(F::answer),
-                },
-                Projected::Unchecked { future } => ready!(future.poll(cx))?.map(F::finished),
-                Projected::Answered { response } => response.take().expect(FINISHED).map(F::answer),
-                Projected::Answering { future } => ready!(future.poll_unpin(cx)).map(F::answer),
-                Projected::Queued { queued } => {
-                    let admission = ready!(queued.as_mut().expect(FINISHED).waiting.poll_unpin(cx));
-                    let Queued { mut service, request, shared, .. } = *queued.take().expect(FINISHED);
-                    state.set(match admission {
-                        Ok(entry) => State::start(&shared, &mut service, request, entry),
-                        Err(blocked) => State::refuse(&shared, request.into_parts().0, blocked),
-                    });
-                    continue;
-                }
-            };
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let Projected::Running { future } = this.state.project() else { return self.poll_unstarted(cx) };
+        let mut polled = this.running.in_scope(|| future.poll(cx));
+        let hold = match &mut polled {
+            Poll::Ready(Ok(response)) => match this.extras {
+                None => Hold::new(this.running.finish(), response, &Classifier::DEFAULT),
+                Some(extras) => extras.finish(this.running.finish(), response),
+            },
+            Poll::Ready(Err(_)) => {
+                this.running.finish().fail();
+                None
+            }
+            Poll::Pending => return self.poll_deadline(cx),
         };
-        if let Some(quota) = extras.and_then(Extras::quota) {
-            report_quota(quota, response.headers_mut());
+        match hold {
+            None => polled.map_ok(|response| response.map(F::finished)),
+            hold => polled.map_ok(|response| response.map(|body| F::streaming(ResponseBody::new(body, hold)))),
         }
-        Poll::Ready(Ok(response))
     }
 }
 
-/// Ends the call, or hands it to a body that streams.
-#[inline]
-fn finish<B: Body, F: Respond<B>>(
-    mut response: Response<B>,
-    entry: Entry,
-    extras: Option<&Extras<F>>,
-) -> Response<F::Body> {
-    if let Some(Extras { shared, notes: Notes { lesson: Some(lesson), .. }, .. }) = extras {
-        shared.learn(lesson, &response);
+impl<S, F, ReqBody, ResBody> ResponseFuture<S, ReqBody, F>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>>,
+    F: Respond<ResBody>,
+    ResBody: Body,
+{
+    /// Polls a request that has no running call: it is excluded, queued or answered by the Layer.
+    #[inline(never)]
+    fn poll_unstarted(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
+        let mut this = self.as_mut().project();
+        let mut answer = match this.state.as_mut().project() {
+            Projected::Unchecked { future } => return future.poll(cx).map_ok(|response| response.map(F::finished)),
+            Projected::Answered { response } => response.take().expect(FINISHED),
+            Projected::Answering { future } => ready!(future.poll_unpin(cx)),
+            Projected::Queued { queued } => {
+                let admission = ready!(queued.as_mut().expect(FINISHED).waiting.poll_unpin(cx));
+                let Queued { mut service, request, shared, .. } = *queued.take().expect(FINISHED);
+                let extras = this.extras.take();
+                self.set(match admission {
+                    Ok(entry) => Self::start(entry, &shared, extras, || service.call(request)),
+                    Err(blocked) => Self::new(State::refuse(&shared, request.into_parts().0, blocked), extras),
+                });
+                return self.poll(cx);
+            }
+            Projected::Running { .. } | Projected::Over => panic!("{FINISHED}"),
+        };
+        if let Some(extras) = this.extras {
+            extras.report_quota(&mut answer);
+        }
+        Poll::Ready(Ok(answer.map(F::answer)))
     }
-    let classifier = extras.map_or(&Classifier::DEFAULT, |extras| &extras.shared.settings.classifier);
-    match Hold::new(entry, &mut response, classifier) {
-        None => response.map(F::finished),
-        hold => response.map(|body| F::streaming(ResponseBody::new(body, hold))),
+
+    fn poll_deadline(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
+        let mut this = self.project();
+        ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
+        let grpc = this.extras.take().and_then(|extras| extras.grpc);
+        Poll::Ready(Ok(Fault::TimedOut.answer(grpc).map(F::answer)))
     }
 }
 

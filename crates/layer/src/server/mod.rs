@@ -4,6 +4,7 @@ mod admit;
 mod answer;
 mod framework;
 mod future;
+mod handle;
 mod layer;
 mod naming;
 mod once;

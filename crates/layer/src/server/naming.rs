@@ -43,7 +43,7 @@ pub(super) enum Lesson {
 }
 
 impl Namer {
-    #[inline]
+    #[inline(always)]
     pub(super) fn name<'a, F: Framework>(
         &self,
         settings: &Settings,
@@ -69,6 +69,7 @@ impl Namer {
     /// The request's gRPC method, if that has a resource of its own.
     ///
     /// The content type can give a name and cannot take one away, since tonic serves a method whatever that is.
+    #[inline(never)]
     fn method<'a>(&self, settings: &Settings, head: &'a Parts, lesson: &mut Option<Lesson>) -> Option<&'a str> {
         let Some(name) = grpc::method(head.uri.path()) else {
             *lesson = (!self.routed.is_spent()).then_some(Lesson::Unrouted);

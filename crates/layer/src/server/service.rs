@@ -15,18 +15,19 @@ use super::{
     Framework, Plain, Respond, ResponseFuture,
     admit::{Decision, Notes, Shared},
     future::{Extras, Queued, State},
+    handle::Handle,
 };
 use crate::{grpc, running::take_ready};
 
 /// A service behind an [`HttpLayer`](crate::HttpLayer).
 pub struct HttpService<S, F: Framework = Plain> {
     inner: S,
-    shared: Arc<Shared<F>>,
+    shared: Handle<Shared<F>>,
 }
 
 impl<S, F: Framework> HttpService<S, F> {
     pub(super) fn new(inner: S, shared: Arc<Shared<F>>) -> Self {
-        Self { inner, shared }
+        Self { inner, shared: Handle::new(shared) }
     }
 }
 
@@ -48,25 +49,32 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let (shared, mut notes) = (&self.shared, Notes::default());
+        self.shared.mark_used();
+        let (shared, mut notes) = (&*self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
         let decision = shared.decide(&mut head, &mut notes);
         let extras = Extras::new(shared, &head, notes);
-        let state = match decision {
+        // Each arm builds the future in place, since it is large.
+        match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
-                State::start(shared, &mut self.inner, Request::from_parts(head, body), entry)
+                ResponseFuture::start(entry, shared, extras, || self.inner.call(Request::from_parts(head, body)))
             }
-            Decision::Checked(Admission::Blocked(blocked)) => State::refuse(shared, head, blocked),
+            Decision::Checked(Admission::Blocked(blocked)) => {
+                ResponseFuture::new(State::refuse(shared, head, blocked), extras)
+            }
             Decision::Checked(Admission::Waiting(waiting)) => {
                 let (service, request) = (take_ready(&mut self.inner), Request::from_parts(head, body));
-                State::Queued { queued: Some(Box::new(Queued { waiting, service, request, shared: shared.clone() })) }
+                let queued = Some(Box::new(Queued { waiting, service, request, shared: shared.clone() }));
+                ResponseFuture::new(State::Queued { queued }, extras)
             }
-            Decision::Pass => State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) },
+            Decision::Pass => {
+                ResponseFuture::new(State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) }, None)
+            }
             Decision::Invalid(fault) => {
-                State::Answered { response: Some(fault.answer(grpc::content_type(&head.headers).cloned())) }
+                let response = Some(fault.answer(grpc::content_type(&head.headers).cloned()));
+                ResponseFuture::new(State::Answered { response }, None)
             }
-        };
-        ResponseFuture::new(state, extras)
+        }
     }
 }
 
