@@ -29,7 +29,7 @@ export function tiles({ second, minute, inFlight }, inFlightNote) {
     tile('Passed / s', 'passed', count(second.passed), `${count(minute.passed)} in the last minute`),
     tile('Blocked / s', 'blocked', count(second.blocked), `${percent(minute.blocked, calls)} of the last minute`),
     tile('Errors / s', 'errors', count(second.errors), `${percent(minute.errors, minute.completed)} of the last minute`),
-    tile('Mean latency', 'latency', duration(second.meanRtMs), `${duration(minute.meanRtMs)} over the last minute`),
+    tile('Mean latency', 'latency', duration(second.meanRtMs), `${duration(minute.meanRtMs)} in the last minute`),
     tile('In flight', 'limit', count(inFlight), inFlightNote ?? 'calls running now'));
 }
 

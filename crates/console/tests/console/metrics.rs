@@ -10,14 +10,16 @@ use std::{
 use reqwest::Method;
 use serde_json::Value;
 use tower_sentinel_console::Metrics;
-use tower_sentinel_core::Sentinel;
+use tower_sentinel_core::{
+    Rules, Sentinel,
+    rules::{RuleKind, SystemRule},
+};
 
 use crate::site::{Site, client, serve, status};
 
 const RULES: &str = r#"{
     "flow": [{"resource": "/products/{id}", "count": 300}, {"resource": "/products/{id}", "count": 100, "shadow": true}],
-    "degrade": [{"resource": "/broken", "grade": "error-count", "count": 9, "timeWindow": 60}],
-    "system": [{"adaptive": true}]
+    "degrade": [{"resource": "/broken", "grade": "error-count", "count": 9, "timeWindow": 60}]
 }"#;
 
 fn samples(text: &str) -> HashMap<&str, f64> {
@@ -29,6 +31,11 @@ fn samples(text: &str) -> HashMap<&str, f64> {
         .collect();
     assert_eq!(samples.len(), lines.count(), "no series is repeated");
     samples
+}
+
+/// Adaptive protection has metrics of its own. It is kept out of the load run, where it might shed some calls.
+fn turn_adaptive_on(site: &Site) {
+    site.sentinel.load_kinds(&[RuleKind::System], Rules::new().with(SystemRule::adaptive())).unwrap();
 }
 
 async fn scrape(site: &Site) -> String {
@@ -48,6 +55,7 @@ async fn scrape_after_load() -> String {
     let broken = site.load("/broken", 50).await;
     site.call("a \"quoted\" back\\slash\n} 1\nforged_total 1 é\r\0", 1);
 
+    turn_adaptive_on(&site);
     let text = scrape(&site).await;
     let samples = samples(&text);
     for (series, expected) in [
@@ -59,6 +67,7 @@ async fn scrape_after_load() -> String {
         (r#"sentinel_errors_total{resource="/broken"}"#, broken[&500]),
         (r#"sentinel_blocked_total{resource="/broken",kind="degrade"}"#, broken[&503]),
         (r#"sentinel_breaker_state{resource="/broken",breaker="0",shadow="false"}"#, 2),
+        (r#"sentinel_adaptive_waiting{resource="/broken"}"#, 0),
         (r#"sentinel_cluster_state{state="local"}"#, 1),
         ("sentinel_passed_total{resource=\"a \\\"quoted\\\" back\\\\slash\\n} 1\\nforged_total 1 é\r\0\"}", 1),
     ] {
@@ -110,7 +119,9 @@ fn dashboard_queries() -> Vec<String> {
 
 #[tokio::test]
 async fn every_metric_is_documented_and_the_dashboard_uses_no_other() {
-    let (text, page) = (scrape(&Site::new(RULES).await).await, document("metrics.md"));
+    let site = Site::new(RULES).await;
+    turn_adaptive_on(&site);
+    let (text, page) = (scrape(&site).await, document("metrics.md"));
     let names: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     names.iter().for_each(|name| assert!(page.contains(&format!("`{name}`")), "{name}"));
 
