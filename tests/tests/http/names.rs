@@ -155,3 +155,14 @@ async fn the_route_is_the_entrance_of_its_handlers_calls() {
     let app = Router::new().route("/a", query.clone()).route("/b", query).layer(layer(&sentinel));
     assert_eq!(statuses(&app, ["/a", "/b"]).await, [429, 200]);
 }
+
+#[tokio::test]
+async fn a_rule_holds_when_there_are_more_routes_than_the_layer_keeps() {
+    let (sentinel, _) = sentinel(&qps("GET:last", 1));
+    let app =
+        Router::new().route("/", get("ok")).layer(layer(&sentinel).route_id(|head| head.uri.query().map(Into::into)));
+    for n in 0..5000 {
+        assert_eq!(statuses(&app, [&format!("/?{n}")]).await, [200]);
+    }
+    assert_eq!(statuses(&app, ["/?last"; 2]).await, [200, 429]);
+}

@@ -94,3 +94,15 @@ async fn an_outbound_call_has_the_origin_of_the_request_that_makes_it() {
         assert_eq!(text(send(&app, Request::get("/").header("x-caller", caller)).await).await, sent);
     }
 }
+
+#[tokio::test]
+async fn a_reqwest_timeout_is_a_failure() {
+    let address = serve(Router::new().route("/", get(std::future::pending::<()>))).await;
+    let (sentinel, clock) = sentinel("{}");
+    let client = client(ReqwestGuard::new(sentinel.resource("slow")).timeout(SECOND));
+    let sending = tokio::spawn(client.get(format!("http://{address}/")).send());
+    until_in_flight(&sentinel, "slow", 1).await;
+    clock.advance(SECOND);
+    assert!(matches!(sending.await.unwrap(), Err(Error::Middleware(error)) if error.is::<tower_sentinel::TimedOut>()));
+    assert_eq!(sentinel.resource("slow").stats().total.errors, 1);
+}

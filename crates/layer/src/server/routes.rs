@@ -1,9 +1,14 @@
 //! What the rules in force mean for each route, worked out once for each reload.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use arc_swap::ArcSwapOption;
 use http::{Method, request::Parts};
+use thread_local::ThreadLocal;
 use tower_sentinel_core::{
     Resource, ResourceType, Sentinel,
     rules::{KeySource, Rule},
@@ -12,14 +17,15 @@ use tower_sentinel_core::{
 use super::naming::Naming;
 use crate::{ApiGroups, gateway};
 
-/// Routes past this many are worked out for each request.
-const MAX_ROUTES: usize = 8192;
+/// A thread keeps this many routes. Any more are worked out for each request.
+const MAX_ROUTES: usize = 4096;
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
 #[derive(Default)]
 pub(super) struct Routes {
-    routes: papaya::HashMap<Box<str>, Route, foldhash::fast::RandomState>,
+    /// A table for each thread, which it reads with no atomic write.
+    routes: ThreadLocal<RefCell<HashMap<Box<str>, Route, foldhash::fast::RandomState>>>,
     plan: ArcSwapOption<Plan>,
 }
 
@@ -50,18 +56,20 @@ pub(super) struct Route {
 impl Routes {
     #[inline]
     pub(super) fn with<R>(&self, sentinel: &Sentinel, naming: &Naming<'_>, visit: impl FnOnce(&Route) -> R) -> R {
-        let (name, resource_type) = (&*naming.name, naming.resource_type);
-        let (routes, version, uncached) = (self.routes.pin(), sentinel.rules_version(), &mut None);
-        let route = match routes.get(name) {
+        let (routes, version, uncached) = (self.routes.get_or_default(), sentinel.rules_version(), &mut None);
+        let mut table = routes.borrow();
+        let route = match table.get(&*naming.name) {
             Some(route) if route.version >= version => route,
             stale => {
-                let route = self.work_out(sentinel, version, name, resource_type);
-                if stale.is_some() || routes.len() < MAX_ROUTES {
-                    routes.remove(name);
-                    routes.get_or_insert(name.into(), route)
-                } else {
-                    uncached.insert(route)
+                let has_room = stale.is_some() || table.len() < MAX_ROUTES;
+                drop(table);
+                *uncached = Some(self.work_out(sentinel, version, &naming.name, naming.resource_type));
+                // The table is in use if one of the application's functions has sent a request through the Layer.
+                if has_room && let Ok(mut table) = routes.try_borrow_mut() {
+                    table.extend(uncached.take().map(|route| ((*naming.name).into(), route)));
                 }
+                table = routes.borrow();
+                uncached.as_ref().unwrap_or_else(|| &table[&*naming.name])
             }
         };
         visit(route)
