@@ -51,6 +51,11 @@ impl<'a> Arg<'a> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn borrowed(&self) -> Option<&'a str> {
+        if let Value::Borrowed(text) = self.0 { Some(text) } else { None }
+    }
+
     /// Visits each value until `visit` fails.
     #[inline]
     pub(crate) fn try_for_each<E>(&self, visit: &mut impl FnMut(&str) -> Result<(), E>) -> Result<(), E> {

@@ -5,9 +5,10 @@ use std::{
     hash::{Hash, Hasher},
     net::IpAddr,
     ops::Deref,
+    sync::Arc,
 };
 
-use smol_str::SmolStr;
+use arrayvec::ArrayString;
 
 use crate::key::{Key, address_text};
 
@@ -26,40 +27,42 @@ use crate::key::{Key, address_text};
 #[derive(Clone, PartialEq, Eq)]
 pub struct Origin {
     pub(crate) key: Key,
-    name: SmolStr,
+    /// The name, if it fits, as any address does.
+    short: ArrayString<44>,
+    long: Option<Arc<str>>,
 }
 
 impl Origin {
     /// The caller's name.
-    pub fn as_str(&self) -> &str {
-        &self.name
-    }
-
     #[inline]
-    fn new(name: SmolStr) -> Self {
-        Self { key: Key::of(&name), name }
+    pub fn as_str(&self) -> &str {
+        self.long.as_deref().unwrap_or(&self.short)
     }
 
     /// The one caller that stands for all who could not be identified.
     pub(crate) fn anonymous() -> Self {
-        Self::new(SmolStr::default())
+        "".into()
     }
 
     /// The name to show in statistics.
+    #[inline]
     pub(crate) fn label(&self) -> &str {
         self.named().map_or("__anonymous__", Self::as_str)
     }
 
     /// `self`, unless it is the anonymous caller.
+    #[inline]
     pub(crate) fn named(&self) -> Option<&Self> {
-        (!self.name.is_empty()).then_some(self)
+        (!self.is_empty()).then_some(self)
     }
 }
 
 impl From<&str> for Origin {
-    #[inline]
+    #[inline(always)]
     fn from(name: &str) -> Self {
-        Self::new(name.into())
+        let mut short = ArrayString::new();
+        let long = short.try_push_str(name).is_err().then(|| name.into());
+        Self { key: Key::of(name), short, long }
     }
 }
 
@@ -84,15 +87,16 @@ impl From<&Origin> for Origin {
 
 impl From<IpAddr> for Origin {
     fn from(address: IpAddr) -> Self {
-        Self::new(address_text(address))
+        address_text(address).as_str().into()
     }
 }
 
 impl Deref for Origin {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
-        &self.name
+        self.as_str()
     }
 }
 
@@ -104,13 +108,13 @@ impl Hash for Origin {
 
 impl PartialEq<&str> for Origin {
     fn eq(&self, other: &&str) -> bool {
-        self.name == *other
+        self.as_str() == *other
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.name)
+        f.pad(self)
     }
 }
 

@@ -1,13 +1,16 @@
 //! Takes a call through its chain. Every check runs on arrival, and if one refuses, all that was reserved goes back.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    mem::ManuallyDrop,
+    sync::{Arc, atomic::Ordering},
+};
 
 use super::{
     Admission, CallInfo, Details, Entrance, Entry, Waiting,
     record::{Phase, Pooled, Record, lane_of},
 };
 use crate::{
-    Blocked, Context,
+    Arg, Blocked, Context,
     clock::Nanos,
     engine::Lane,
     key::Key,
@@ -104,7 +107,7 @@ impl Record {
         self.entrance = Key::DEFAULT_ENTRANCE;
         Context::with_record(|outer| {
             self.entrance = outer.entrance;
-            if !details.own_origin && outer.origin.is_some() {
+            if !self.own_origin && outer.origin.is_some() {
                 self.origin.clone_from(&outer.origin);
             }
         });
@@ -137,7 +140,8 @@ impl Record {
     ) -> bool {
         let Self { since: now, entrance, units, inbound, prioritized, .. } = *self;
         let (lane, origin) = (lane_of(&self.lane), self.origin.as_ref());
-        let (args, request) = (&*details.args, details.request);
+        let only_arg = ManuallyDrop::new(details.only_arg.map(Arg::from));
+        let (args, request) = (if only_arg.is_some() { only_arg.as_slice() } else { &details.args }, details.request);
         let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 

@@ -40,9 +40,9 @@ pub struct Call<'a> {
 /// The part of a call that is needed only while it is checked.
 #[derive(Default)]
 struct Details<'a> {
-    /// Whether the record's origin stands, even if it has none.
-    own_origin: bool,
     entrance: Entrance<'a>,
+    /// The argument of a call that has just one, and borrows it. Most do, and so need no list.
+    only_arg: Option<&'a str>,
     args: Vec<Arg<'a>>,
     also: &'a [&'a Resource],
     request: Option<&'a dyn GatewayRequest>,
@@ -65,15 +65,18 @@ impl<'a> Call<'a> {
     /// Names the caller. An empty name is no origin.
     #[inline(always)]
     pub fn origin(mut self, origin: impl Into<Origin>) -> Self {
-        self.record.origin = Some(origin.into()).filter(|origin| origin.named().is_some());
-        self.details.own_origin = true;
+        let record = &mut *self.record;
+        if record.origin.insert(origin.into()).is_empty() {
+            record.origin = None;
+        }
+        self.record.own_origin = true;
         self
     }
 
     /// Marks a caller who should have an origin and has none. `other` rules limit all such callers as one.
     pub fn anonymous(mut self) -> Self {
         self.record.origin = Some(Origin::anonymous());
-        self.details.own_origin = true;
+        self.record.own_origin = true;
         self
     }
 
@@ -94,7 +97,13 @@ impl<'a> Call<'a> {
     /// Adds the next argument, for param flow rules.
     #[inline(always)]
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
-        self.arg_list().push(arg.into());
+        let arg = arg.into();
+        match arg.borrowed() {
+            Some(text) if self.details.only_arg.is_none() && self.details.args.is_empty() => {
+                self.details.only_arg = Some(text)
+            }
+            _ => self.arg_list().push(arg),
+        }
         self
     }
 
@@ -198,6 +207,7 @@ impl<'a> Call<'a> {
     fn arg_list(&mut self) -> &mut Vec<Arg<'a>> {
         if self.details.args.capacity() == 0 {
             self.details.args = std::mem::take(&mut self.record.args);
+            self.details.args.extend(self.details.only_arg.take().map(Arg::from));
         }
         &mut self.details.args
     }

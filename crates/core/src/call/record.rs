@@ -33,6 +33,8 @@ pub(crate) struct Record {
     pub(super) units: u32,
     pub(super) phase: Phase,
     pub(super) outcome: Outcome,
+    /// Whether `origin` stands, even if it is `None`, in place of the context's.
+    pub(super) own_origin: bool,
     pub(super) inbound: bool,
     pub(super) prioritized: bool,
 }
@@ -69,6 +71,7 @@ impl Record {
             units: 1,
             phase: Phase::Over,
             outcome: Outcome::Success,
+            own_origin: false,
             inbound: false,
             prioritized: false,
         })
@@ -165,6 +168,7 @@ fn recycle(mut record: Box<Record>) {
     if record.origin.is_some() {
         record.origin = None;
     }
-    (record.units, record.outcome, record.inbound, record.prioritized) = (1, Outcome::Success, false, false);
+    (record.units, record.outcome) = (1, Outcome::Success);
+    (record.own_origin, record.inbound, record.prioritized) = (false, false, false);
     Lane::recycle(record);
 }

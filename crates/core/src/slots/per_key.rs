@@ -13,7 +13,7 @@ pub(super) enum PerKey {
 
 impl PerKey {
     /// `text` is what `key` stands for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, seat: &mut Seat<'_>, key: Key, text: &str) -> Result<(), Refusal> {
         match self {
             Self::Local(limiter) => seat.take_keyed(limiter, key, text),
