@@ -45,6 +45,14 @@ fn a_replica_that_goes_quiet_refunds_its_lease() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_replica_that_is_dropped_refunds_its_lease() {
+    let server = Server::start();
+    assert_eq!(admitted(&fleet::<1>(&server, &only(hourly(1000))), 300), 300);
+    eventually("only the calls are counted", || counted(&server) == 300);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn concurrent_misses_share_a_request() {
     let server = Server::start();
     let [sentinel] = fleet(&server, &only(hourly(50)));

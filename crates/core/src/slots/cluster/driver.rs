@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::{
     ServiceError, TokenRequest, TokenService,
     account::{Account, Errand},
+    ledger::MAX_LEASE,
     link::{Attachment, Link},
 };
 use crate::{
@@ -151,6 +152,8 @@ impl<S: TokenService> Driver<S> {
         loop {
             self.clock.sleep(HEARTBEAT).await;
             if !self.is_wanted() {
+                // The last leases end meanwhile, and are refunded.
+                self.clock.sleep(2 * MAX_LEASE).await;
                 return Ok(());
             }
             let live = self.round_trip(self.service.heartbeat(connection, LIFETIME)).await?;
