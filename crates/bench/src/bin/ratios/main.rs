@@ -1,6 +1,8 @@
 //! Prints what a call costs beside the peers, as ratios taken in one run.
 
+mod annotated;
 mod calls;
+mod layer;
 mod peers;
 mod scale;
 mod table;
@@ -26,6 +28,9 @@ const RATIOS: Parts = &[
     ("stack", calls::stack),
     ("keys", calls::keyed),
     ("memory", calls::keyed_memory),
+    ("layer", layer::admit),
+    ("layer-refuse", layer::refusal),
+    ("macro", annotated::overhead),
 ];
 
 const SCALE: Parts = &[
@@ -33,6 +38,7 @@ const SCALE: Parts = &[
     ("rules", scale::rules),
     ("extensions", scale::extensions),
     ("keys", scale::keyed),
+    ("layer", layer::features),
     ("memory", scale::resource_memory),
 ];
 
@@ -47,7 +53,7 @@ fn main() {
     if options.scale {
         scale::header();
     } else {
-        peers::start_sentinel_core(&[calls::RESOURCE]);
+        peers::start_sentinel_core(&[calls::RESOURCE, layer::ROUTE]);
         table::header();
     }
     let wanted = |name: &str| options.parts.is_empty() || options.parts.iter().any(|part| part == name);

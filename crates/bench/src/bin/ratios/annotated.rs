@@ -1,0 +1,44 @@
+//! What `#[sentinel_resource]` adds to an entry that is written by hand.
+
+use std::hint::black_box;
+
+use futures::FutureExt;
+use tower_sentinel::{Blocked, Rules, Sentinel, rules::FlowRule, sentinel_resource};
+
+use crate::{
+    peers::PLENTY,
+    table::verdict,
+    timing::{Work, compare},
+};
+
+#[sentinel_resource(name = "quote")]
+fn quote(id: usize) -> Result<usize, Blocked> {
+    Ok(black_box(id))
+}
+
+#[sentinel_resource(name = "quote")]
+async fn quote_async(id: usize) -> Result<usize, Blocked> {
+    Ok(black_box(id))
+}
+
+pub(crate) fn overhead() {
+    let sentinel = Sentinel::global();
+    sentinel.load_rules(Rules::new().with(FlowRule::qps("quote", PLENTY))).expect("the rule is valid");
+    let (resource, same) = (sentinel.resource("quote"), sentinel.resource("quote"));
+    let by_hand = Work::new(move |id| assert!(resource.try_enter().map(|_entry| black_box(id)).is_ok()));
+    let by_hand_async = Work::new(move |id| {
+        let call = async { same.enter().await.map(|_entry| black_box(id)) };
+        assert!(matches!(call.now_or_never(), Some(Ok(_))));
+    });
+    let annotated = Work::new(|id| assert!(quote(id).is_ok()));
+    let annotated_async = Work::new(|id| assert!(matches!(quote_async(id).now_or_never(), Some(Ok(_)))));
+    for threads in [1, 2] {
+        let [a, b, c, d] = compare(threads, [&annotated, &by_hand, &annotated_async, &by_hand_async]);
+        for (sort, ours, by_hand) in [("sync", a, b), ("async", c, d)] {
+            let (added, verdict) = (ours - by_hand, verdict(ours - by_hand, Some(15.0)));
+            println!(
+                "| Macro, {sort} | {threads} | {ours:.1} ns | by hand | {by_hand:.1} ns | {added:+.1} ns | {verdict} | |"
+            );
+        }
+    }
+}
