@@ -66,18 +66,12 @@ impl Sentinel {
     /// Replaces the rules of `kinds` by those in `rules`, and keeps the rest.
     ///
     /// It is an error for `rules` to have any of another kind, since they would be lost.
-    pub fn load_kinds(&self, kinds: &[RuleKind], mut rules: Rules) -> Result<(), RuleError> {
-        let mut wanted = Rules::new();
-        let kinds = || RuleKind::ALL.iter().filter(|kind| kinds.contains(kind));
-        kinds().for_each(|kind| wanted.swap_kind(*kind, &mut rules));
-        if let Some(kind) = rules.iter().next().map(|rule| rule.kind()) {
+    pub fn load_kinds(&self, kinds: &[RuleKind], rules: Rules) -> Result<(), RuleError> {
+        let others = || RuleKind::ALL.iter().copied().filter(|kind| !kinds.contains(kind));
+        if let Some(kind) = others().find(|&kind| rules.count(kind) > 0) {
             return Err(RuleError::new(format!("there are {kind} rules, which is not a kind being replaced")));
         }
-        self.load(|old| {
-            let mut new = old.clone();
-            kinds().for_each(|kind| new.swap_kind(*kind, &mut wanted));
-            new
-        })
+        self.load(|old| others().flat_map(|kind| old.of_kind(kind)).fold(rules, Rules::with))
     }
 
     fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {

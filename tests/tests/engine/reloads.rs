@@ -158,3 +158,12 @@ fn while_the_switch_is_off_every_call_passes_and_is_counted() {
     rig.set_enabled(true);
     assert_eq!((rig.passes("r", 3), hold(3, || rig.call("c")).len()), (0, 1));
 }
+
+#[test]
+fn many_like_rules_on_one_resource_each_keep_their_own_state_when_reordered() {
+    let breakers = || (0..50).map(|errors| DegradeRule::error_count("r", errors, secs(10)).min_calls(1));
+    let rig = Rig::new(breakers().collect());
+    rig.fail("r");
+    rig.load(breakers().rev().collect());
+    assert_eq!(rig.states("r"), [vec![Closed; 49], vec![Open]].concat());
+}

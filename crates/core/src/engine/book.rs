@@ -13,7 +13,7 @@ use regex::{RegexSet, RegexSetBuilder};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{Engine, Predecessors};
+use super::{Engine, predecessors};
 use crate::{
     Rules,
     limit::Limiter,
@@ -65,7 +65,7 @@ impl RuleBook {
         let mut book = Self { generation: old.generation + 1, rules: Arc::new(rules), matcher, ..Self::default() };
         book.named.reserve(listed.len());
 
-        let predecessors = Predecessors::pair(old.all.iter().map(|loaded| (&loaded.rule, loaded)), listed.iter());
+        let predecessors = predecessors(old.all.iter().map(|loaded| (&loaded.rule, loaded)), listed.iter());
         for (rule, predecessor) in listed.into_iter().zip(predecessors) {
             book.add(match predecessor {
                 Some((unchanged, true)) => unchanged.clone(),

@@ -18,7 +18,7 @@ pub(crate) use book::{Loaded, RuleBook};
 pub(crate) use lane::Lane;
 pub(crate) use node::Node;
 pub(crate) use registry::Registry;
-pub(crate) use succession::Predecessors;
+pub(crate) use succession::predecessors;
 
 use crate::{
     Builder, Clock, Rules,

@@ -1,47 +1,61 @@
 //! Which old rule a new one takes its state from, in a reload.
 
 use std::{
-    collections::HashMap,
+    cmp::Ordering,
     hash::{BuildHasher, Hash},
     mem::discriminant,
 };
 
-use foldhash::fast::{FixedState, RandomState};
+use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
 use crate::rules::{KeyedLimit, Rule};
 
-/// The old rules, each with the state that one successor may claim.
-pub(crate) struct Predecessors<'a, T>(HashMap<u64, SmallVec<[(&'a Rule, T); 1]>, RandomState>);
+/// Most resources have few rules, and a reload pairs those of each resource.
+type Few<T> = SmallVec<[T; 4]>;
 
-impl<'a, T> Predecessors<'a, T> {
-    /// Finds the predecessor of each of `new`, and says whether the rule is unchanged.
-    ///
-    /// Unchanged rules choose first. A changed rule follows one that counted the same calls in the same way, so that
-    /// a new threshold meets what has already been used.
-    pub(crate) fn pair<'n>(
-        old: impl IntoIterator<Item = (&'a Rule, T)>,
-        new: impl Iterator<Item = &'n Rule> + Clone,
-    ) -> Vec<Option<(T, bool)>> {
-        let mut this = Self(HashMap::default());
-        for (rule, state) in old {
-            this.0.entry(measure(rule)).or_default().push((rule, state));
+/// Finds the state of each of `new`'s predecessors among `old`, and says whether the rule is unchanged.
+///
+/// Unchanged rules choose first. A changed rule follows one that counted the same calls in the same way, so that
+/// a new threshold meets what has already been used.
+pub(crate) fn predecessors<'a, T>(
+    old: impl IntoIterator<Item = (&'a Rule, T)>,
+    new: impl Iterator<Item = &'a Rule>,
+) -> Few<Option<(T, bool)>> {
+    let (old, mut states): (Few<_>, Few<_>) = old.into_iter().map(|(rule, state)| (rule, Some(state))).unzip();
+    let new: Few<_> = new.collect();
+    let mut pairs: Few<_> = new.iter().map(|_| None).collect();
+    for key in [fingerprint, measure] {
+        let free = by_key(&old, |index| states[index].is_some(), key);
+        if free.is_empty() {
+            break;
         }
-        if this.0.is_empty() {
-            return new.map(|_| None).collect();
+        let unpaired = by_key(&new, |index| pairs[index].is_none(), key);
+        let (mut from, mut to) = (0, 0);
+        while let (Some(&(old_key, donor)), Some(&(new_key, heir))) = (free.get(from), unpaired.get(to)) {
+            match old_key.cmp(&new_key) {
+                Ordering::Less => from += 1,
+                Ordering::Greater => to += 1,
+                Ordering::Equal => {
+                    pairs[heir] = states[donor].take().map(|state| (state, old[donor] == new[heir]));
+                    (from, to) = (from + 1, to + 1);
+                }
+            }
         }
-        let mut pairs: Vec<_> = new.clone().map(|rule| this.claim(rule, true)).collect();
-        for (pair, rule) in pairs.iter_mut().zip(new).filter(|(pair, _)| pair.is_none()) {
-            *pair = this.claim(rule, false);
-        }
-        pairs
     }
+    pairs
+}
 
-    fn claim(&mut self, rule: &Rule, unchanged: bool) -> Option<(T, bool)> {
-        let candidates = self.0.get_mut(&measure(rule))?;
-        let index = candidates.iter().position(|(old, _)| !unchanged || *old == rule)?;
-        Some((candidates.remove(index).1, unchanged))
-    }
+/// The keys and positions of the `wanted` rules, sorted. Rules with one key stay in their order.
+fn by_key(rules: &[&Rule], wanted: impl Fn(usize) -> bool, key: fn(&Rule) -> u64) -> Few<(u64, usize)> {
+    let positions = (0..rules.len()).filter(|&index| wanted(index));
+    let mut keys: Few<_> = positions.map(|index| (key(rules[index]), index)).collect();
+    keys.sort_unstable();
+    keys
+}
+
+fn fingerprint(rule: &Rule) -> u64 {
+    rule.fingerprint(&FixedState::default())
 }
 
 /// A hash of what a rule counts and how, without its thresholds.

@@ -1,43 +1,75 @@
-//! Collapses identical rules, in linear time.
+//! Tells rules apart by a hash, and collapses identical ones in linear time.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::{
+    hash::{BuildHasher, Hash},
+    mem::discriminant,
+};
 
+use foldhash::fast::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{Rules, Trip};
+use super::{DegradeRule, FlowRule, Rule, Rules, SystemRule, Trip};
 
 pub(super) fn keep_distinct(rules: &mut Rules) {
-    let state = RandomState::new();
-    retain_first(
-        &mut rules.flow,
-        |rule| Some(&mut rule.id),
-        |rule| {
-            let shape = (rule.interval, rule.sample_count, rule.warm_up, rule.pace, &rule.cluster);
-            state.hash_one((&rule.resource, bits(rule.count), &rule.limit_app, &rule.strategy, shape))
-        },
-    );
-    retain_first(
-        &mut rules.degrade,
-        |rule| Some(&mut rule.id),
-        |rule| {
-            let trip = match rule.trip {
-                Trip::SlowRatio { max_rt, ratio } => (Some(max_rt), bits(ratio)),
-                Trip::ErrorRatio(limit) | Trip::ErrorCount(limit) => (None, bits(limit)),
-            };
-            state.hash_one((&rule.resource, trip, rule.open_for, rule.min_calls, rule.interval, rule.probes))
-        },
-    );
-    retain_first(
-        &mut rules.system,
-        |rule| Some(&mut rule.id),
-        |rule| {
-            state.hash_one(([rule.qps, rule.load, rule.cpu].map(|limit| limit.map(bits)), rule.max_thread, rule.avg_rt))
-        },
-    );
+    let state = RandomState::default();
+    retain_first(&mut rules.flow, |rule| Some(&mut rule.id), |rule| state.hash_one(flow(rule)));
+    retain_first(&mut rules.degrade, |rule| Some(&mut rule.id), |rule| state.hash_one(degrade(rule)));
+    retain_first(&mut rules.system, |rule| Some(&mut rule.id), |rule| state.hash_one(system(rule)));
     retain_first(&mut rules.authority, |rule| Some(&mut rule.id), |rule| state.hash_one(rule));
     retain_first(&mut rules.param_flow, |rule| Some(&mut rule.id), |rule| state.hash_one(rule));
     retain_first(&mut rules.gateway_flow, |rule| Some(&mut rule.id), |rule| state.hash_one(rule));
     retain_first(&mut rules.api_groups, |_| None, |group| state.hash_one(group));
+}
+
+impl Rule {
+    /// A hash that equal rules share, and that differs between the unequal rules of a validated set.
+    pub(crate) fn fingerprint(&self, state: &impl BuildHasher) -> u64 {
+        let kind = self.kind();
+        match self {
+            Self::Flow(rule) => state.hash_one((kind, flow(rule))),
+            Self::Degrade(rule) => state.hash_one((kind, degrade(rule))),
+            Self::System(rule) => state.hash_one((kind, system(rule))),
+            Self::Authority(rule) => state.hash_one((kind, rule)),
+            Self::ParamFlow(rule) => state.hash_one((kind, rule)),
+            Self::GatewayFlow(rule) => state.hash_one((kind, rule)),
+            Self::ApiGroup(group) => state.hash_one((kind, group)),
+        }
+    }
+}
+
+// These three kinds hold floats, so they cannot derive `Hash`. The patterns are whole, so that no new field is missed.
+
+fn flow(rule: &FlowRule) -> impl Hash {
+    let FlowRule {
+        resource,
+        regex,
+        id: _,
+        shadow,
+        count,
+        grade,
+        limit_app,
+        strategy,
+        warm_up,
+        pace,
+        interval,
+        sample_count,
+        cluster,
+    } = rule;
+    (resource, regex, shadow, bits(*count), grade, limit_app, strategy, warm_up, pace, interval, sample_count, cluster)
+}
+
+fn degrade(rule: &DegradeRule) -> impl Hash {
+    let DegradeRule { resource, regex, id: _, shadow, trip, open_for, min_calls, interval, probes } = rule;
+    let threshold = match *trip {
+        Trip::SlowRatio { max_rt, ratio } => (Some(max_rt), bits(ratio)),
+        Trip::ErrorRatio(limit) | Trip::ErrorCount(limit) => (None, bits(limit)),
+    };
+    (resource, regex, shadow, discriminant(trip), threshold, open_for, min_calls, interval, probes)
+}
+
+fn system(rule: &SystemRule) -> impl Hash {
+    let SystemRule { id: _, shadow, qps, max_thread, avg_rt, load, cpu, adaptive } = *rule;
+    (shadow, [qps, load, cpu].map(|limit| limit.map(bits)), max_thread, avg_rt, adaptive)
 }
 
 /// Adding zero turns -0 into 0, which it equals.

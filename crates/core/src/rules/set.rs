@@ -68,13 +68,6 @@ macro_rules! kinds {
                     $(RuleKind::$variant => self.$field.iter().cloned().map(Rule::$variant).collect(),)*
                 }
             }
-
-            /// Exchanges the rules of one kind with those of `other`.
-            pub(crate) fn swap_kind(&mut self, kind: RuleKind, other: &mut Self) {
-                match kind {
-                    $(RuleKind::$variant => std::mem::swap(&mut self.$field, &mut other.$field),)*
-                }
-            }
         }
 
         impl Rule {

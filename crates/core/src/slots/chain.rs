@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     CircuitBreaker,
-    engine::{Engine, Loaded, Node, Predecessors, RuleBook},
+    engine::{Engine, Loaded, Node, RuleBook, predecessors},
     rules::Rule,
 };
 
@@ -44,7 +44,7 @@ impl Chain {
         let (own, covered) = flow::drop_covered(own);
         let old_steps = old.into_iter().flat_map(|old| old.steps.iter()).filter(|step| step.check.owns_state());
         let old_steps = old_steps.filter_map(|step| Some((&step.rule.as_ref()?.rule, &step.check)));
-        let predecessors = Predecessors::pair(old_steps, own.iter().map(|loaded| &loaded.rule));
+        let predecessors = predecessors(old_steps, own.iter().map(|loaded| &loaded.rule));
         let flows = flow::Flows::new(engine, node, &own, &covered);
 
         let mut steps = book.system.clone();
