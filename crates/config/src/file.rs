@@ -12,7 +12,7 @@ use tower_sentinel_core::rules::{
     format::{MAX_BYTES, Reading, check_size},
 };
 
-use crate::{Format, sole};
+use crate::Format;
 
 /// A JSON, YAML or TOML file of rules, to read once or to watch.
 ///
@@ -86,7 +86,7 @@ impl RuleFile {
     }
 
     pub(crate) fn parse(&self, content: &[u8]) -> Result<Reading, RuleError> {
-        crate::read_from(self.path.display(), self.format, content, sole(&self.kinds))
+        crate::read_from(self.path.display(), self.format, content, &self.kinds)
     }
 
     pub(crate) fn named(&self, error: RuleError) -> RuleError {

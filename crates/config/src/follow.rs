@@ -40,23 +40,27 @@ pub async fn follow(
     let before = sentinel.rules();
     load(&sentinel, &kinds, first).await?;
     if let Some(kind) = kinds.iter().find(|&&kind| before.count(kind) > 0 && sentinel.rules().count(kind) == 0) {
-        tracing::warn!(%kind, "a new rule source removed every rule of this kind; give each source its own kinds");
+        tracing::warn!(
+            target: "tower_sentinel",
+            %kind,
+            "a new rule source removed every rule of this kind; give each source its own kinds"
+        );
     }
     let task = tokio::spawn(async move {
         let mut last_failure = None;
         while let Some(item) = source.next().await {
             let failure = async { load(&sentinel, &kinds, item?).await }.await.err();
             match &failure {
-                None => tracing::info!(rules = sentinel.rules().len(), "reloaded the rules"),
+                None => tracing::info!(target: "tower_sentinel", rules = sentinel.rules().len(), "reloaded the rules"),
                 Some(error) if failure != last_failure => {
-                    tracing::error!(%error, "cannot reload the rules, so the old ones stay");
+                    tracing::error!(target: "tower_sentinel", %error, "cannot reload the rules, so the old ones stay");
                     sentinel.report_reload_failure();
                 }
                 Some(_) => {}
             }
             last_failure = failure;
         }
-        tracing::warn!("a rule source ended; its last rules stay");
+        tracing::warn!(target: "tower_sentinel", "a rule source ended; its last rules stay");
     });
     Ok(Following(task.abort_handle()))
 }
@@ -66,7 +70,7 @@ async fn load(sentinel: &Sentinel, kinds: &[RuleKind], rules: Rules) -> Result<(
     unblocked(move || sentinel.load_kinds(&kinds, rules)).await
 }
 
-/// A source that is being followed. Dropping this does not stop it.
+/// A source that is being followed. Dropping this does not stop it, and until it stops it keeps the `Sentinel` alive.
 #[derive(Clone, Debug)]
 pub struct Following(AbortHandle);
 

@@ -37,14 +37,12 @@ async fn unblocked<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|error| RuleError::new(error.to_string()))?
 }
 
-/// Reads `content`, and names the `source` in the error or the warnings.
-fn read_from(
-    source: impl Display,
-    format: Format,
-    content: &[u8],
-    kind: Option<RuleKind>,
-) -> Result<Reading, RuleError> {
-    let mut reading = format.read(content, kind).map_err(|error| error.in_file(&source))?;
+/// Reads the `content` of a source that owns `kinds`, and names the `source` in the error or the warnings.
+fn read_from(source: impl Display, format: Format, content: &[u8], kinds: &[RuleKind]) -> Result<Reading, RuleError> {
+    let mut reading = format.read(content, sole(kinds)).map_err(|error| error.in_file(&source))?;
+    if let Some(kind) = RuleKind::ALL.iter().find(|&kind| !kinds.contains(kind) && reading.rules.count(*kind) > 0) {
+        return Err(RuleError::new(format!("holds {kind} rules, a kind that this source does not own")).in_file(source));
+    }
     reading.warnings = reading.warnings.into_iter().map(|warning| warning.in_file(&source)).collect();
     Ok(reading)
 }

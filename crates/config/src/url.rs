@@ -13,7 +13,7 @@ use tower_sentinel_core::rules::{
     format::{Reading, check_size},
 };
 
-use crate::{Following, Format, follow, read_from, sole, unblocked};
+use crate::{Following, Format, follow, read_from, unblocked};
 
 /// A URL that answers `GET` with rules. `https` needs the `https` feature.
 #[derive(Clone)]
@@ -127,8 +127,8 @@ impl Poller {
             let answer = self.fetch().await.map_err(|error| error.in_file(self.source.name()));
             let now = content(&answer);
             if self.last.replace(answer).is_none_or(|last| content(&last) != now) {
-                let ((body, format), name, kind) = (now?, self.source.name(), sole(&self.source.kinds));
-                return unblocked(move || read_from(name, format, &body, kind).map(Reading::logged)).await;
+                let ((body, format), name, kinds) = (now?, self.source.name(), self.source.kinds.clone());
+                return unblocked(move || read_from(name, format, &body, &kinds).map(Reading::logged)).await;
             }
         }
     }

@@ -202,3 +202,47 @@ fn text_from_a_file_cannot_forge_a_log_line() {
     let key = Rules::from_json(r#"{"a\nb": []}"#).unwrap_err().to_string();
     assert!(![error, key, rule.to_string()].concat().contains(char::is_control));
 }
+
+#[test]
+fn a_slip_in_indentation_or_punctuation_that_would_lose_a_setting_is_refused() {
+    for (kind, members, words) in [
+        (GatewayFlow, "parseStrategy: 2, fieldName: x-key", "parseStrategy (on \"a\"): belongs inside `paramItem`"),
+        (GatewayFlow, "paramItem: {parseStrategy: 0, burst: 5}", "not of its paramItem; move it out"),
+        (Flow, "clusterMode: true, thresholdType: 0", "belongs inside `clusterConfig`"),
+        (ParamFlow, "paramIdx: 0, object: gold", "belongs inside `paramFlowItemList`"),
+        (Flow, "degrade: [{resource: b, count: 1, timeWindow: 1}]", "move it to the top level"),
+        (Flow, "grade:0", "a space after a colon"),
+        (Flow, "000", "no comma in a number"),
+        (Flow, "refResource: /users/{id}", "may need quotes"),
+    ] {
+        let yaml = format!("[{{resource: a, count: 1,{members}}}]");
+        assert_says(&Format::Yaml.read(&yaml, Some(kind)).expect_err(&yaml), words);
+    }
+    assert_says(&Format::Toml.read("[[flow]]\nsystem = [{qps = 1}]", None).unwrap_err(), "top level");
+    assert_says(&Format::Yaml.read("degrade:\n- resource: *\n", None).unwrap_err(), "may need quotes");
+}
+
+#[test]
+fn another_name_for_a_field_is_refused_unless_the_real_field_says_the_same() {
+    assert_says(&refusal(System, r#"{"qps": 9, "maxRt": 500}"#), "did you mean `avgRt`?");
+    assert_says(&refusal(System, r#"{"load": 4, "highestSystemLoad": 5}"#), "did you mean `highestSystemLoad`?");
+    assert_eq!(crate::read(System, r#"{"load": 5, "highestSystemLoad": 5}"#).system[0].load, Some(5.0));
+    assert_says(&Rules::from_json(r#"{"paramFlowRules": []}"#).unwrap_err(), "did you mean `paramFlow`?");
+}
+
+#[test]
+fn a_bad_pattern_among_nested_predicates_is_reported_where_it_stands() {
+    let items =
+        "{\"items\": [{\"pattern\": \"/a\"},\n{\"pattern\": \"(\", \"matchStrategy\": 2}]},\n{\"pattern\": \"/b\"}";
+    let error = refusal(ApiGroup, &format!(r#"{{"apiName": "a", "predicateItems": [{items}]}}"#));
+    assert_eq!((error.line(), error.field()), (Some(2), Some("predicateItems[0].items[1].pattern")));
+}
+
+#[test]
+fn a_kind_that_the_source_does_not_own_is_refused_with_the_files_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("gateway.yaml");
+    std::fs::write(&path, "system: {qps: 1}").unwrap();
+    let error = RuleFile::new(path).kinds([GatewayFlow, ApiGroup]).read().unwrap_err();
+    assert_says(&error, "gateway.yaml: holds system rules");
+}

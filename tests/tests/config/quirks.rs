@@ -147,3 +147,11 @@ fn rules_can_be_part_of_an_applications_own_configuration() {
     let settings: Settings = serde_json::from_str(&format!(r#"{{"rules": {}}}"#, SAMPLES[0].1)).unwrap();
     assert_eq!(settings.rules, sample());
 }
+
+#[test]
+fn a_value_that_yaml_could_read_as_a_number_keeps_its_spelling() {
+    let items = "[{object: +8613800, count: 1}, {object: 0x1F, count: 2}, {object: 1.10, count: 3}]";
+    let yaml = format!("{{resource: sms, paramIdx: 0, count: 9, paramFlowItemList: {items}}}");
+    let rules = Format::Yaml.read(yaml, Some(RuleKind::ParamFlow)).unwrap().rules;
+    assert_eq!(Vec::from_iter(rules.param_flow[0].limit.items.keys()), ["+8613800", "0x1F", "1.10"]);
+}

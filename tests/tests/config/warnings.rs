@@ -37,6 +37,19 @@ fn each_doubtful_rule_gets_one_warning() {
         (ParamFlow, "{resource: a, paramIdx: 0, count: 1.5}", "acts as 1"),
         (GatewayFlow, "{resource: a, count: 1, paramItem: {fieldName: x-key}}", "client's address"),
         (ApiGroup, "{apiName: a, predicateItems: [{pattern: /api/**}]}", "matchStrategy"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: /api, matchStrategy: prefix}]}", "end it with /**"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/u/{id}', matchStrategy: 1}]}", "write *"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: /u/*, matchStrategy: 2}]}", "/.*"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/find?q=1'}]}", "query"),
+        (Flow, "{resource: '/users/<id>', count: 1}", "\"{id}\""),
+        (Flow, "{resource: '/users/{id:[0-9]+}', count: 1}", "\"{id}\""),
+        (Flow, "{resource: a, count: 1, limitApp: '${APP}'}", "taken as written"),
+        (Flow, "{resource: a, count: 1, refResource: b}", "without strategy"),
+        (Flow, "{resource: a, count: 1, warmUpPeriodSec: 60}", "without controlBehavior"),
+        (Authority, "{resource: a, limitApp: web,mobile, strategy: deny}", "quote that"),
+        (ParamFlow, "{resource: a, paramIdx: 0, count: 1, controlBehavior: pace}", "none is queued"),
+        (GatewayFlow, "{resource: a, count: 1, intervalSec: 2, intervalUnit: minute}", "in seconds"),
+        (GatewayFlow, "{resource: a, count: 1, paramItem: {pattern: 10.0.0.0/8}}", "exact value"),
     ] {
         let found = warnings(kind, yaml);
         assert_eq!(found.len(), 1, "{yaml}: {found:?}");

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeyedLimit, LimitApp, ParamFlowRule,
-    PathMatch, ResourceMode, RuleError, RuleKind, Rules, Strategy, SystemRule,
+    ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource, KeyedLimit, LimitApp,
+    ParamFlowRule, ParamItem, PathMatch, ResourceMode, RuleError, RuleKind, Rules, Strategy, SystemRule, ValueMatch,
     error::Quoted,
     format::{
         MAX_WARNINGS,
@@ -77,6 +77,8 @@ fn each<'a, R>(
 }
 
 const IDLE_FOR_CONCURRENCY: &str = "has no effect on a concurrency limit";
+const PLACEHOLDER: &str = "is taken as written: nothing fills in ${..}";
+const SLASH_STAR: &str = "in a regular expression /* means any number of slashes; for any text write /.*";
 
 fn flow(rule: &FlowRule, warn: Warn<'_>) {
     resource("resource", &rule.resource, rule.regex, warn);
@@ -90,7 +92,7 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
     if rule.grade == Grade::Concurrency && rule.interval != Duration::from_secs(1) {
         warn("statIntervalMs", IDLE_FOR_CONCURRENCY);
     }
-    if rule.count > 0.0 && rule.count < 1.0 && !shaped {
+    if rule.count > 0.0 && rule.count < 1.0 && (!shaped || rule.grade == Grade::Concurrency) {
         warn("count", "is below 1, so every call is refused; for a slow rate, raise statIntervalMs");
     }
     if let LimitApp::Origin(origin) = &rule.limit_app {
@@ -98,6 +100,8 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
             warn("limitApp", "is one origin's exact name, not a list or a pattern; `other` limits each origin");
         } else if let Some((word, _)) = nearest(origin, ["default", "other"].into_iter()) {
             warn("limitApp", &format!("names an origin; did you mean `{word}`?"));
+        } else if origin.contains("${") {
+            warn("limitApp", PLACEHOLDER);
         } else if let Some(found) = look_alike(origin) {
             warn("limitApp", &format!("names an origin, and has {found}"));
         }
@@ -141,6 +145,11 @@ fn param_flow(rule: &ParamFlowRule, warn: Warn<'_>) {
 
 fn gateway_flow(rule: &GatewayFlowRule, groups: &HashSet<&str>, warn: Warn<'_>) {
     keyed_limit(&rule.limit, &GATEWAY_LIMIT, warn);
+    if let Some(ParamItem { source, pattern: Some(ValueMatch::Exact(text)), .. }) = &rule.key
+        && (text.ends_with('*') || *source == KeySource::ClientIp && text.contains(['*', '/']))
+    {
+        warn("paramItem.pattern", "is an exact value; for a prefix or a regular expression set matchStrategy");
+    }
     // With no group here, they may come from another source.
     if rule.mode == ResourceMode::ApiGroup && !groups.is_empty() && !groups.contains(&*rule.resource) {
         warn("resource", "names no API group in this document");
@@ -160,6 +169,8 @@ fn keyed_limit(limit: &KeyedLimit, names: &LimitFields, warn: Warn<'_>) {
         settings.iter().filter(|(set, _)| *set).for_each(|(_, field)| warn(field, IDLE_FOR_CONCURRENCY));
     } else if limit.pace.is_some() && limit.burst > 0 {
         warn(names.burst, "has no effect with pacing");
+    } else if limit.pace == Some(Duration::ZERO) {
+        warn(names.max_wait, "is 0, so a paced call that comes early is refused and none is queued");
     }
 }
 
@@ -172,12 +183,20 @@ fn api_group(group: &ApiGroup, warn: Warn<'_>) {
 /// What is doubtful about a path test. The reader asks, since only it knows where a nested test stands.
 pub(super) fn doubtful_path(path: &PathMatch) -> Option<&'static str> {
     match path {
-        PathMatch::Exact(text) if text.contains(['*', '{']) => {
+        PathMatch::Exact(text) if text.contains(['*', '{']) || text.contains("/:") => {
             Some("is an exact path; for a pattern set matchStrategy to 1")
         }
         PathMatch::Exact(text) | PathMatch::Ant(text) if !text.starts_with(['/', '*']) => {
             Some("matches nothing, because a path starts with /")
         }
+        PathMatch::Exact(text) if text.contains('?') => Some("matches nothing, because a path has no query string"),
+        PathMatch::Ant(text) if text.contains('{') || text.contains("/:") => {
+            Some("has no named parameters; for any one segment write *")
+        }
+        PathMatch::Ant(text) if !text.contains(['*', '?']) => {
+            Some("has no wildcard, so it matches one path; for all the paths below it, end it with /**")
+        }
+        PathMatch::Regex(text) if text.contains("/*") => Some(SLASH_STAR),
         _ => None,
     }
 }
@@ -186,7 +205,7 @@ fn resource(field: &str, name: &str, regex: bool, warn: Warn<'_>) {
     if !regex {
         route(field, name, "for a pattern, set `regex` and write .*", warn);
     } else if name.contains("/*") {
-        warn(field, "in a regular expression /* means any number of slashes; for any text write /.*");
+        warn(field, SLASH_STAR);
     }
 }
 
@@ -197,9 +216,11 @@ fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
         warn(field, "starts or ends with a space, which is part of the name");
     } else if let Some(found) = look_alike(name) {
         warn(field, &format!("has {found}"));
+    } else if name.contains("${") {
+        warn(field, PLACEHOLDER);
     } else if path.contains('*') && path.replace("{*", "").contains('*') {
         warn(field, &format!("is an exact name, in which * is no wildcard; {for_a_pattern}"));
-    } else if let Some(parameter) = path.split('/').find_map(|segment| segment.strip_prefix(':')) {
+    } else if let Some(parameter) = path.split('/').find_map(foreign_parameter) {
         warn(field, &format!("a route's parameter is written {}", Quoted(&format!("{{{parameter}}}"))));
     } else if name.starts_with('/') && name.contains('?') {
         warn(field, "a route's name has no query string; a gateway rule can limit by a query parameter");
@@ -208,4 +229,10 @@ fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
     } else if name.split_once(" /").is_some_and(|(method, _)| methods.contains(&method.trim_end_matches(':'))) {
         warn(field, "a method is joined to its route by a colon alone, as in GET:/users/{id}");
     }
+}
+
+/// The name of a route's parameter as other routers write it: `:id`, `<id>` or `{id:[0-9]+}`.
+fn foreign_parameter(segment: &str) -> Option<&str> {
+    let typed = || Some(segment.strip_prefix('{')?.split_once(':')?.0);
+    segment.strip_prefix(':').or_else(|| segment.strip_prefix('<')?.strip_suffix('>')).or_else(typed)
 }

@@ -189,7 +189,7 @@ fn resource(name: &str, regex: bool) -> Checked {
     if regex { pattern("resource", name) } else { Ok(()) }
 }
 
-fn pattern(field: &str, text: &str) -> Checked {
+pub(super) fn pattern(field: &str, text: &str) -> Checked {
     let invalid = |error: &dyn Display| {
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     MAX_WARNINGS,
-    fields::{same_name, table},
+    fields::{letters, same_name, table},
     object::{NESTED_RULE, Object, Read},
     read,
     strays::{is_rule_field, nearest},
@@ -39,7 +39,7 @@ impl Reading {
     /// Logs the warnings, and returns the rules.
     pub fn logged(self) -> Rules {
         for warning in &self.warnings {
-            tracing::warn!(%warning, "a rule may not do what was meant");
+            tracing::warn!(target: "tower_sentinel", %warning, "a rule may not do what was meant");
         }
         self.rules
     }
@@ -47,7 +47,7 @@ impl Reading {
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(Self)
+        Value::parse(deserializer, &[]).map(Self)
     }
 }
 
@@ -63,6 +63,11 @@ const KIND_UNSTATED: &str = "these rules are of one kind, which is not stated: g
     check`, `.kind(..)` on a source, `Rules::from_json_kind`), or put them under its key, as in {\"flow\": [..]}";
 
 impl Document {
+    /// Deserializes a syntax that guesses types, such as YAML, asking for text where spelling counts: `+86` is not `86`.
+    pub fn deserialize_untyped<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::parse(deserializer, &["object", "pattern"]).map(Self)
+    }
+
     /// Reads and validates the rules. With a `kind`, the document may be a bare list or one rule, and holds no other kind.
     ///
     /// `line_of` finds a place in the text. It is called only for an error or a warning.
@@ -124,7 +129,7 @@ fn keyed_sections(members: &[Member], stated: Option<RuleKind>) -> Read<Vec<Sect
 
 fn unknown_key(key: &str) -> String {
     let keys = || RuleKind::ALL.iter().map(|kind| kind.key());
-    match nearest(key, keys()) {
+    match nearest(key, keys()).or_else(|| nearest(letters(key).collect::<String>().strip_suffix("rules")?, keys())) {
         Some((name, _)) => format!("unknown key; did you mean `{name}`?"),
         None => format!("unknown key; a document has {}", keys().collect::<Vec<_>>().join(", ")),
     }

@@ -30,6 +30,7 @@ pub const MAX_VALUES: usize = 8_000_000;
 pub(super) const MAX_WARNINGS: usize = 100;
 
 /// Refuses a document of more than [`MAX_BYTES`].
+#[doc(hidden)]
 pub fn check_size(bytes: u64) -> Result<(), RuleError> {
     if bytes > MAX_BYTES {
         return Err(RuleError::new(format!("the rules are larger than the limit of {} MiB", MAX_BYTES >> 20)));
@@ -38,6 +39,7 @@ pub fn check_size(bytes: u64) -> Result<(), RuleError> {
 }
 
 /// The error for a fault in the syntax of `text`. It names a character on the line that only looks like ASCII.
+#[doc(hidden)]
 pub fn syntax_error(text: &str, line: Option<usize>, cause: impl Display) -> RuleError {
     let found = line.and_then(|line| look_alike(text.lines().nth(line.checked_sub(1)?)?));
     let hint = found.map(|found| format!("; the line has {found}")).unwrap_or_default();
@@ -52,6 +54,7 @@ pub(super) fn look_alike(text: &str) -> Option<String> {
 }
 
 /// Finds the lines of byte offsets in a text.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Lines(Vec<usize>);
 

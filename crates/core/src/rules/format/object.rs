@@ -37,9 +37,11 @@ impl<'a> Object<'a> {
         let mut strays = Vec::new();
         object.take(members, &mut strays)?;
         if !strays.is_empty() {
-            refuse_meaningful(&strays, table, |name| object.has(name))?;
-            for (key, _) in strays.iter().take(super::MAX_WARNINGS) {
-                object.warn(key, "unknown field, ignored");
+            refuse_meaningful(&strays, table, |name| object.written(name).filter(|value| !value.is_unset()))?;
+            for (key, value) in strays.iter().take(super::MAX_WARNINGS) {
+                let hint =
+                    if *value == Value::Null { "; if it is part of the value before it, quote that" } else { "" };
+                object.warn(key, format!("unknown field, ignored{hint}"));
             }
         }
         Ok((read(&object)?, object.warnings.into_inner()))
@@ -71,6 +73,13 @@ impl<'a> Object<'a> {
 
     pub(super) fn warn(&self, field: &str, message: impl Into<String>) {
         self.warnings.borrow_mut().push(RuleError::at_field(field, message));
+    }
+
+    /// Warns of `field` if it is given and the field that switches it on is not.
+    pub(super) fn warn_without(&self, field: &str, switch: &str) {
+        if self.has(field) && !self.has(switch) {
+            self.warn(field, format!("has no effect without {switch}"));
+        }
     }
 
     fn index(&self, name: &str) -> usize {

@@ -10,7 +10,7 @@ use super::{
 use crate::rules::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, ResourceMode, Rule, RuleError, RuleKind, Strategy,
-    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
+    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path, validate,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -27,6 +27,9 @@ pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
 
 fn flow(fields: &Object<'_>) -> Read<FlowRule> {
     let behavior = fields.code("controlBehavior")?;
+    fields.warn_without("refResource", "strategy");
+    fields.warn_without("warmUpPeriodSec", "controlBehavior");
+    fields.warn_without("maxQueueingTimeMs", "controlBehavior");
     Ok(FlowRule {
         resource: fields.text("resource")?,
         regex: fields.flag("regex")?,
@@ -130,6 +133,8 @@ fn gateway_flow(fields: &Object<'_>) -> Read<GatewayFlowRule> {
             return Err(RuleError::at_field("interval", message));
         }
         limit.interval = interval;
+    } else if fields.code("intervalUnit")? > 0 {
+        fields.warn("intervalUnit", "is the unit of interval; intervalSec is in seconds");
     }
     Ok(GatewayFlowRule {
         resource,
@@ -165,6 +170,10 @@ fn api_group(fields: &Object<'_>) -> Read<ApiGroup> {
 fn paths(fields: &Object<'_>) -> Read<Vec<PathMatch>> {
     let test = [PathMatch::Exact, PathMatch::Ant, PathMatch::Regex][fields.code("matchStrategy")?];
     let own = fields.optional("pattern", Object::text)?.map(test);
+    // Validation checks this too, but no longer knows where a nested test stood.
+    if let Some(PathMatch::Regex(text)) = &own {
+        validate::pattern("pattern", text)?;
+    }
     if let Some(doubt) = own.as_ref().and_then(doubtful_path) {
         fields.warn("pattern", doubt);
     }
@@ -213,9 +222,7 @@ fn item(fields: &Object<'_>) -> Read<(String, u64)> {
 
 fn cluster(fields: &Object<'_>) -> Read<Option<ClusterConfig>> {
     if !fields.flag("clusterMode")? {
-        if fields.has("clusterConfig") && !fields.has("clusterMode") {
-            fields.warn("clusterConfig", "has no effect without clusterMode");
-        }
+        fields.warn_without("clusterConfig", "clusterMode");
         return Ok(None);
     }
     let config = fields.optional("clusterConfig", |fields, name| fields.object(name, cluster_config))?;

@@ -1,7 +1,7 @@
 //! Judges the keys that an object's table does not have: which would change the rule's meaning if they were dropped?
 
 use super::{
-    fields::{Absent, Field, Table, letters, same_name, table},
+    fields::{Absent, Field, Shape, Table, letters, same_name, table},
     value::{Member, Value},
 };
 use crate::rules::{RuleError, RuleKind};
@@ -36,6 +36,11 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("intervalSec", "durationInSec"),
     ("avgLoad", "highestSystemLoad"),
     ("avgCpu", "highestCpuUsage"),
+    ("load", "highestSystemLoad"),
+    ("cpu", "highestCpuUsage"),
+    ("cpuUsage", "highestCpuUsage"),
+    ("maxQps", "qps"),
+    ("maxRt", "avgRt"),
     ("origin", "limitApp"),
 ];
 
@@ -48,15 +53,17 @@ pub(super) fn is_rule_field(key: &str) -> bool {
         || PORTS.iter().any(|(name, _)| same_name(key, name))
 }
 
-/// Refuses the strays that matter. `is_set` tells whether the object has a given field of `own`.
-pub(super) fn refuse_meaningful(
+/// Refuses the strays that matter. `given` finds the value that the object has for a field of `own`.
+pub(super) fn refuse_meaningful<'a>(
     strays: &[&Member],
     own: &Table,
-    is_set: impl Fn(&str) -> bool,
+    given: impl Fn(&str) -> Option<&'a Value>,
 ) -> Result<(), RuleError> {
     refuse_ports(strays)?;
-    let refusal =
-        |(key, value): &&Member| Some(RuleError::at_field(key.as_str(), objection(key, value, own, &is_set)?));
+    let refusal = |(key, value): &&Member| {
+        let message = misplaced(key, value, own).or_else(|| objection(key, value, own, &given))?;
+        Some(RuleError::at_field(key.as_str(), message))
+    };
     strays.iter().find_map(refusal).map_or(Ok(()), Err)
 }
 
@@ -71,11 +78,30 @@ fn refuse_ports(strays: &[&Member]) -> Result<(), RuleError> {
     Err(RuleError::at_field(key.as_str(), format!("{message}: {}", advice.join("; "))))
 }
 
-fn objection(key: &str, value: &Value, own: &Table, is_set: impl Fn(&str) -> bool) -> Option<String> {
+/// What a slip in the indentation or the punctuation leaves behind.
+fn misplaced(key: &str, value: &Value, own: &Table) -> Option<String> {
+    // Inside YAML's braces, `grade:0` is a key with no value, and so is the `000` of `count: 1,000`.
+    if *value == Value::Null && (key.contains([':', '：', '=']) || key.starts_with(|c: char| c.is_ascii_digit())) {
+        return Some("is read as a key with no value; put a space after a colon, and no comma in a number".into());
+    }
+    if key.parse::<RuleKind>().is_ok() && value.elements().iter().any(|rule| !rule.members().is_empty()) {
+        return Some("holds rules inside another rule, where they would be lost; move it to the top level".into());
+    }
+    if is_rule_field(key) {
+        return None;
+    }
+    own.fields.iter().find_map(|outer| {
+        let (Shape::Object(inner) | Shape::List(inner)) = outer.shape else { return None };
+        inner.field(key).filter(|field| !is_idle(field, value)).map(|_| format!("belongs inside `{}`", outer.name))
+    })
+}
+
+fn objection<'a>(key: &str, value: &Value, own: &Table, given: impl Fn(&str) -> Option<&'a Value>) -> Option<String> {
     let suggest = |name| format!("unknown field; did you mean `{name}`?");
     if let Some(field) = SYNONYMS.iter().filter(|(name, _)| same_name(key, name)).find_map(|(_, ours)| own.field(ours))
     {
-        return (!value.is_unset() && !is_default(field, value)).then(|| suggest(field.name));
+        let is_lost = !value.is_unset() && !is_default(field, value) && given(field.name) != Some(value);
+        return is_lost.then(|| suggest(field.name));
     }
     let is_switch = |names: [&str; 2]| names.iter().any(|name| same_name(key, name));
     if is_switch(["enabled", "enable"]) && value.flag() == Some(false)
@@ -87,10 +113,15 @@ fn objection(key: &str, value: &Value, own: &Table, is_set: impl Fn(&str) -> boo
     if owners.is_empty() {
         let names = own.fields.iter().map(|field| field.name);
         // Beside the real field, a key that is two edits away is more likely another word, such as `resourceId`.
-        return nearest(key, names).filter(|&(name, edits)| edits == 1 || !is_set(name)).map(|(name, _)| suggest(name));
+        return nearest(key, names)
+            .filter(|&(name, edits)| edits == 1 || given(name).is_none())
+            .map(|(name, _)| suggest(name));
     }
     if owners.iter().any(|(_, field)| is_idle(field, value)) {
         return None;
+    }
+    if own.name.parse::<RuleKind>().is_err() {
+        return Some(format!("is a field of a rule, not of its {}; move it out", own.name));
     }
     let kinds = owners.iter().map(|(kind, _)| kind.as_str()).collect::<Vec<_>>().join(" or ");
     Some(format!("is a field of {kinds} rules, not of {}; remove it, or read the rule as its own kind", own.name))

@@ -3,12 +3,12 @@
 use std::{cell::Cell, fmt};
 
 use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
+    Deserializer, Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use smol_str::SmolStr;
 
-use super::{MAX_DEPTH, MAX_VALUES};
+use super::{MAX_DEPTH, MAX_VALUES, fields::same_name};
 use crate::rules::error::Quoted;
 
 /// Unlike `serde_json::Value`, it keeps the order of keys and any repeated ones.
@@ -26,6 +26,11 @@ pub(super) enum Value {
 pub(super) type Member = (SmolStr, Value);
 
 impl Value {
+    /// The values of the keys in `as_text` are asked for as text.
+    pub(super) fn parse<'de, D: Deserializer<'de>>(deserializer: D, as_text: &[&str]) -> Result<Self, D::Error> {
+        Bounded { depth: 0, values: &Cell::new(0), as_text }.deserialize(deserializer)
+    }
+
     /// A null, or the blank text that a form leaves in an unused field.
     pub(super) fn is_unset(&self) -> bool {
         match self {
@@ -126,17 +131,12 @@ impl Serialize for Value {
     }
 }
 
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Bounded { depth: 0, values: &Cell::new(0) }.deserialize(deserializer)
-    }
-}
-
 /// Reads a value within the caps on nesting and size.
 #[derive(Clone, Copy)]
 struct Bounded<'a> {
     depth: usize,
     values: &'a Cell<usize>,
+    as_text: &'a [&'a str],
 }
 
 impl Bounded<'_> {
@@ -204,7 +204,12 @@ impl<'de> Visitor<'de> for Bounded<'_> {
         let mut members = Vec::new();
         while let Some(key) = object.next_key_seed(inner)? {
             let key = if let Value::Text(key) = key { key } else { key.to_string().into() };
-            members.push((key, object.next_value_seed(inner)?));
+            let value = if self.as_text.iter().any(|name| same_name(name, &key)) {
+                object.next_value::<Option<String>>()?.map_or(Value::Null, |text| Value::Text(text.into()))
+            } else {
+                object.next_value_seed(inner)?
+            };
+            members.push((key, value));
         }
         Ok(Value::Object(members))
     }

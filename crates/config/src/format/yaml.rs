@@ -1,0 +1,56 @@
+//! Reads YAML.
+
+use std::cell::LazyCell;
+
+use serde_saphyr::{path_map::PathKey, with_deserializer_from_str_with_options as parse};
+use tower_sentinel_core::rules::{
+    RuleError, RuleKind,
+    format::{Document, MAX_BYTES, MAX_VALUES, Reading, Step, syntax_error},
+};
+
+pub(super) fn read(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
+    let document =
+        parse(text, options(), |yaml| Document::deserialize_untyped(yaml)).map_err(|error| invalid(text, &error))?;
+    let places =
+        LazyCell::new(|| parse(text, options(), |yaml| yaml.deserialize_with_path_map::<serde::de::IgnoredAny>()));
+    document.read(kind, |path| {
+        let (_, places) = places.as_ref().ok()?;
+        let key = path.iter().fold(PathKey::new(), |key, step| match *step {
+            Step::Key(name) => key.join_key(name),
+            Step::Index(index) => key.join_index(index),
+        });
+        let place = places.key_locations_exact(&key).or_else(|| places.locations_exact_or_ancestor(&key))?;
+        Some(place.reference_location.line() as usize)
+    })
+}
+
+fn invalid(text: &str, error: &serde_saphyr::Error) -> RuleError {
+    let line = error.location().map(|place| place.line() as usize);
+    let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let written = line.and_then(|line| text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+    let needs_quotes =
+        ["/{", ": * ", ": *,", ": */", ": **"].iter().any(|name| written.contains(name)) || written.ends_with(": *");
+    let hint = if needs_quotes { "; a name with * or {..} may need quotes" } else { "" };
+    syntax_error(text, line, format_args!("invalid YAML: {cause}{hint}"))
+}
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // The origin `no` and the value `007` are text.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        // `!important` is a tag, and would leave a null behind.
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        // The same caps as for the other formats. Many rules may share one anchor.
+        budget: serde_saphyr::budget! {
+            max_events: 2 * MAX_VALUES,
+            max_nodes: MAX_VALUES,
+            max_aliases: MAX_VALUES,
+            max_merge_keys: MAX_VALUES,
+            max_total_scalar_bytes: MAX_BYTES as usize,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
