@@ -89,10 +89,10 @@ fn under_load(
     })
 }
 
-/// Calls each resource in turn, and counts the calls.
+/// Calls each resource in turn, and counts the calls that pass.
 fn call_until(resources: &[Resource], end: Instant) -> usize {
     let batches = resources.chunks(500).cycle().take_while(|_| Instant::now() < end);
-    batches.flatten().map(|resource| resource.try_enter().expect("the limit is out of reach")).count()
+    batches.flatten().filter(|resource| resource.try_enter().is_ok()).count()
 }
 
 /// The milliseconds to the last byte, and the bytes.
