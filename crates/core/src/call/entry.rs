@@ -45,7 +45,7 @@ impl Entry {
     /// Fixes the response time, for a call whose outcome comes later, as a gRPC status does in trailers.
     pub fn stop_clock(&mut self) {
         let now = self.clock().nanos();
-        self.0.members_mut(|member| member.respond(now));
+        self.0.members_mut(|member| member.respond(now, Outcome::Success));
     }
 
     /// Records the outcome now, and keeps the call's concurrency slots until the entry is dropped.
@@ -83,7 +83,7 @@ impl Entry {
     #[inline]
     pub fn holds_slot(&self) -> bool {
         self.0.members().any(|member| {
-            let mut found = member.holds.has_boxed();
+            let mut found = member.holds.outlast_response();
             member.holds.for_each(0, |step, _| found |= member.lane().steps[step].kind != BlockKind::Degrade);
             found
         })

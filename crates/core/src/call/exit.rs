@@ -44,10 +44,10 @@ impl Record {
 
     /// Fixes the response time.
     #[inline(always)]
-    pub(super) fn respond(&mut self, now: Nanos) {
+    pub(super) fn respond(&mut self, now: Nanos, outcome: Outcome) {
         if self.phase == Phase::Running {
             (self.phase, self.since) = (Phase::Responded, now.saturating_sub(self.since));
-            self.holds.boxed().for_each(|held| held.respond(now, self.since));
+            self.holds.boxed().for_each(|held| held.respond(now, self.since, outcome));
         }
     }
 
@@ -74,7 +74,7 @@ impl Record {
 
     #[inline(always)]
     fn end_one(&mut self, now: Nanos, release: bool) {
-        self.respond(now);
+        self.respond(now, self.outcome);
         let completes = self.phase == Phase::Responded;
         self.phase = if release { Phase::Over } else { Phase::Completed };
         if completes {

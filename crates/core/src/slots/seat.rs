@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 
 use crate::{
-    CallInfo, Exit, Refusal,
+    CallInfo, Exit, Outcome, Refusal,
     clock::Nanos,
     key::Key,
     limit::{Ask, Denial, Grant, KeyedLimiter, Limiter, Role},
@@ -30,8 +30,13 @@ pub(crate) trait Held: Send + Sync {
     /// The call will not run.
     fn undo(self: Box<Self>);
 
-    /// The call's response time is known. It may still be streaming.
-    fn respond(&mut self, _now: Nanos, _rt: Nanos) {}
+    /// The call's response time is known. It may still be streaming, and is a success unless something else is known.
+    fn respond(&mut self, _now: Nanos, _rt: Nanos, _outcome: Outcome) {}
+
+    /// Whether it is held while the response streams.
+    fn outlasts_response(&self) -> bool {
+        true
+    }
 
     /// The call is over.
     fn exit(self: Box<Self>, call: &CallInfo<'_>, exit: &Exit);
@@ -60,8 +65,8 @@ impl Holds {
     }
 
     #[inline]
-    pub(crate) fn has_boxed(&self) -> bool {
-        !self.boxed.is_empty()
+    pub(crate) fn outlast_response(&self) -> bool {
+        self.boxed.iter().any(|held| held.outlasts_response())
     }
 
     /// The steps that can have a plain hold.

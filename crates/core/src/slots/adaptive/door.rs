@@ -7,11 +7,12 @@ use std::collections::VecDeque;
 
 use super::{
     backlog::{Backlog, Patience},
-    limit::{Limit, ProbeId},
+    limit::Limit,
     onset::{Finding, Onset},
+    probe::{Hush, ProbeId},
     shadow::Forecast,
 };
-use crate::clock::Nanos;
+use crate::{Outcome, clock::Nanos};
 
 /// Refusing a call costs about as much as running one that is quicker than this.
 const TRIVIAL: f64 = 50_000.0;
@@ -22,6 +23,7 @@ pub(super) struct Door<W> {
     running: u32,
     onset: Onset,
     limit: Option<Box<Limit>>,
+    hush: Hush,
     shadow: Option<Forecast>,
     trivial: bool,
     backlog: Backlog,
@@ -42,10 +44,10 @@ pub(super) trait Waiter {
 }
 
 impl<W: Waiter> Door<W> {
-    pub(super) fn new(now: Nanos, shadow: bool) -> Self {
-        let (onset, shadow) = (Onset::new(now, None), shadow.then(Forecast::default));
+    pub(super) fn new(now: Nanos, hush: Hush, shadow: bool) -> Self {
+        let (onset, shadow) = (Onset::new(now), shadow.then(Forecast::default));
         let (backlog, waiting) = Default::default();
-        Self { running: 0, onset, limit: None, shadow, trivial: false, backlog, waiting }
+        Self { running: 0, onset, limit: None, hush, shadow, trivial: false, backlog, waiting }
     }
 
     pub(super) fn running(&self) -> u32 {
@@ -74,10 +76,15 @@ impl<W: Waiter> Door<W> {
         self.shadow.as_mut().is_some_and(|forecast| forecast.sheds(now, prioritized))
     }
 
+    /// Whether a call that arrives now would have to wait for a slot.
+    pub(super) fn is_full(&self, now: Nanos) -> bool {
+        self.waiting() > 0 || !self.has_room(now)
+    }
+
     /// Takes a slot, if one is free and no other call is waiting for it.
     pub(super) fn enter(&mut self, now: Nanos) -> Option<Ticket> {
         self.lift_if_spent(now);
-        if self.waiting() == 0 && self.has_room() {
+        if !self.is_full(now) {
             return Some(self.admit(now));
         }
         self.limit.iter_mut().for_each(|limit| limit.meet(now));
@@ -87,9 +94,9 @@ impl<W: Waiter> Door<W> {
     /// For a call that found no slot and cannot wait. It runs over the limit, unless such calls have become the rule.
     pub(super) fn push_in(&mut self, now: Nanos, prioritized: bool) -> Option<Ticket> {
         let patience = self.patience();
-        let limit = self.limit.as_ref().map_or(u32::MAX, |limit| limit.get());
+        let limit = self.limit.as_ref().map_or(u32::MAX, |limit| limit.get(now));
         let spared = prioritized && self.running / 2 < limit;
-        if self.backlog.sheds(now, patience.allowance(true) / 2, false, patience) && !spared {
+        if self.backlog.sheds(now, patience.too_long(), false, patience) && !spared {
             return None;
         }
         self.running += 1;
@@ -102,27 +109,30 @@ impl<W: Waiter> Door<W> {
     }
 
     /// Frees the slot of a call that has its response.
-    pub(super) fn leave(&mut self, now: Nanos, ticket: Ticket, latency: Nanos) {
+    pub(super) fn leave(&mut self, now: Nanos, ticket: Ticket, latency: Nanos, outcome: Outcome) {
         self.running -= 1;
+        if outcome == Outcome::Cancelled && self.waiting() > 0 {
+            self.backlog.note_abandoned(now, self.patience());
+        }
+        let failed = outcome != Outcome::Success;
         if let Some(limit) = &mut self.limit {
-            limit.record(now, latency, ticket.concurrency, ticket.probe);
+            // A call that was cut short says nothing of how quick calls can be.
+            let latency = if failed { latency.max(limit.base() as Nanos) } else { latency };
+            limit.record(now, latency, ticket.concurrency, ticket.probe, self.backlog.is_pressing(now));
             return self.lift_if_spent(now);
         }
         // Only a sample of trivial calls comes here, so one slow call has to be enough to end that.
         self.trivial &= (latency as f64) < 20.0 * TRIVIAL;
-        self.onset.window.add(latency, ticket.concurrency);
+        self.onset.record(latency, ticket.concurrency, failed);
         let Some(finding) = self.onset.judge(now, self.running) else { return };
         self.trivial = matches!(finding, Finding::Healthy(latency) if latency < TRIVIAL);
         match (&mut self.shadow, finding) {
             (Some(forecast), _) => forecast.update(now, finding),
-            (None, Finding::Queue(congestion)) => self.limit = Some(Limit::new(now, self.running, congestion).into()),
+            (None, Finding::Queue(congestion)) => {
+                self.limit = Some(Limit::new(now, self.running, congestion, self.hush.clone()).into());
+            }
             (None, _) => {}
         }
-    }
-
-    /// Notes that a call that has left failed, or was cancelled.
-    pub(super) fn fail(&mut self) {
-        self.onset.window.failures = self.onset.window.failures.saturating_add(1);
     }
 
     /// Frees the slot of a call that did not run.
@@ -133,10 +143,10 @@ impl<W: Waiter> Door<W> {
 
     /// The next waiting call whose fate is settled, with its slot unless it is shed.
     pub(super) fn next(&mut self, now: Nanos) -> Option<(W, Option<Ticket>)> {
-        let patience = self.patience();
+        let (patience, reserve) = (self.patience(), self.limit().unwrap_or(0).div_ceil(2) as usize);
         for prioritized in [true, false] {
             let standing = self.backlog.is_standing(now);
-            let has_room = self.has_room();
+            let has_room = self.has_room(now);
             let queue = &mut self.waiting[usize::from(prioritized)];
             let Some((since, oldest)) = queue.front() else { continue };
             if has_room {
@@ -145,7 +155,17 @@ impl<W: Waiter> Door<W> {
                 let ticket = (!waiter.has_left()).then(|| self.admit(now));
                 return Some((waiter, ticket));
             }
-            if self.backlog.sheds(now, now.saturating_sub(*since), prioritized, patience) || oldest.has_left() {
+            let left = oldest.has_left();
+            if left {
+                self.backlog.note_abandoned(now, patience);
+            }
+            // A call that has this many newer ones to go first will not be served in time.
+            let buried = standing && !prioritized && queue.len() > reserve * 4;
+            let wait = now.saturating_sub(*since).max(if buried { patience.allowance(false) + 1 } else { 0 });
+            // The last few stay until newer ones come, to keep the slots busy through a gap in arrivals.
+            let is_newer = |(newest, _): &(Nanos, W)| newest.saturating_sub(*since) > patience.allowance(prioritized);
+            let displaced = queue.len() > reserve || queue.back().is_some_and(is_newer);
+            if (self.backlog.sheds(now, wait, prioritized, patience) && displaced) || left {
                 return queue.pop_front().map(|(_, waiter)| (waiter, None));
             }
             self.limit.iter_mut().for_each(|limit| limit.meet(now));
@@ -153,8 +173,8 @@ impl<W: Waiter> Door<W> {
         None
     }
 
-    fn has_room(&self) -> bool {
-        self.limit.as_ref().is_none_or(|limit| self.running < limit.get())
+    fn has_room(&self, now: Nanos) -> bool {
+        self.limit.as_ref().is_none_or(|limit| self.running < limit.get(now))
     }
 
     fn admit(&mut self, now: Nanos) -> Ticket {
@@ -164,7 +184,7 @@ impl<W: Waiter> Door<W> {
 
     pub(super) fn lift_if_spent(&mut self, now: Nanos) {
         if let Some(limit) = self.limit.take_if(|limit| limit.is_spent(now, self.running)) {
-            self.onset = Onset::new(now, limit.base());
+            self.onset.resume(now, limit.probed());
             self.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
         }
     }

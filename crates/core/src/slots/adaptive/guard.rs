@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::{
     AdaptiveLimit,
     door::{Door, Ticket, Waiter},
+    probe::Hush,
     scheduler::{Scheduler, requeue},
 };
 use crate::{
@@ -36,8 +37,8 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub(super) fn new(clock: Clock, scheduler: Arc<Scheduler>, shadow: bool) -> Self {
-        let door = Mutex::new(Door::new(clock.nanos(), shadow));
+    pub(super) fn new(clock: Clock, scheduler: Arc<Scheduler>, hush: Hush, shadow: bool) -> Self {
+        let door = Mutex::new(Door::new(clock.nanos(), hush, shadow));
         Self { clock, scheduler, trivial: false.into(), next_sample: 0.into(), door }
     }
 
@@ -49,8 +50,10 @@ impl Guard {
             }
             self.next_sample.store(now + SAMPLE_INTERVAL, Relaxed);
         }
-        if !can_wait || self.scheduler.is_calm(now) {
-            let mut door = self.door.lock();
+        let mut door = self.door.lock();
+        // A full door bounds the resource's work by itself, and needs a supply of waiting calls to keep it going.
+        let measures = can_wait && !self.scheduler.is_calm(now) && !door.is_full(now);
+        if !measures {
             if door.would_shed(now, prioritized) {
                 return Err(overloaded());
             }
@@ -58,24 +61,35 @@ impl Guard {
                 None if !can_wait => Some(door.push_in(now, prioritized).ok_or_else(overloaded)?),
                 ticket => ticket,
             };
-            drop(door);
             if let Some(ticket) = ticket {
+                drop(door);
                 seat.hold_boxed(Box::new(self.permit(ticket)));
                 return Ok(());
             }
         }
+        drop(door);
         let guard = self.clone();
-        seat.defer(Box::pin(async move { Ok(Some(Box::new(guard.enter(prioritized).await?) as Box<dyn Held>)) }));
+        seat.defer(Box::pin(async move {
+            if measures {
+                guard.pass_scheduler(prioritized).await?;
+            }
+            Ok(Some(Box::new(guard.pass_door(prioritized).await?) as Box<dyn Held>))
+        }));
         Ok(())
     }
 
-    async fn enter(self: Arc<Self>, prioritized: bool) -> Result<Permit, Refusal> {
+    async fn pass_scheduler(&self, prioritized: bool) -> Result<(), Refusal> {
         let before = self.clock.nanos();
+        let abandonment = Abandonment(self);
         requeue().await;
+        std::mem::forget(abandonment);
         let now = self.clock.nanos();
-        if self.scheduler.sheds(now, now.saturating_sub(before), prioritized) && !self.trivial.load(Relaxed) {
-            return Err(overloaded());
-        }
+        let sheds = self.scheduler.sheds(now, now.saturating_sub(before), prioritized);
+        if sheds && !self.trivial.load(Relaxed) { Err(overloaded()) } else { Ok(()) }
+    }
+
+    async fn pass_door(self: Arc<Self>, prioritized: bool) -> Result<Permit, Refusal> {
+        let now = self.clock.nanos();
         let (turn, patience) = {
             let mut door = self.door.lock();
             if door.would_shed(now, prioritized) {
@@ -102,7 +116,8 @@ impl Guard {
         let settled: SmallVec<[_; 4]> = std::iter::from_fn(|| door.next(now)).collect();
         // A permit that finds its call gone takes the lock to give its slot back.
         drop(door);
-        for (sender, ticket) in settled {
+        // The calls that get a slot are woken last, since tokio runs the task that it last woke first.
+        for (sender, ticket) in settled.into_iter().rev() {
             if let Some(ticket) = ticket {
                 let _ = sender.send(self.permit(ticket));
             }
@@ -132,6 +147,15 @@ impl Waiter for Sender {
     }
 }
 
+/// Tells the scheduler if a call is dropped in the run queue.
+struct Abandonment<'a>(&'a Guard);
+
+impl Drop for Abandonment<'_> {
+    fn drop(&mut self) {
+        self.0.scheduler.note_abandoned(self.0.clock.nanos());
+    }
+}
+
 /// Holds a slot until the call's response begins, so that a long stream keeps no other call out.
 struct Permit {
     guard: Arc<Guard>,
@@ -141,21 +165,21 @@ struct Permit {
 impl Held for Permit {
     fn undo(self: Box<Self>) {}
 
-    fn respond(&mut self, now: Nanos, rt: Nanos) {
+    fn respond(&mut self, now: Nanos, rt: Nanos, outcome: Outcome) {
         let Some(ticket) = self.ticket.take() else { return };
         let mut door = self.guard.door.lock();
-        door.leave(now, ticket, rt);
+        door.leave(now, ticket, rt, outcome);
         if door.is_trivial() != self.guard.trivial.load(Relaxed) {
             self.guard.trivial.store(door.is_trivial(), Relaxed);
         }
         self.guard.settle(door, now);
     }
 
-    fn exit(self: Box<Self>, _: &CallInfo<'_>, exit: &Exit) {
-        if exit.outcome != Outcome::Success {
-            self.guard.door.lock().fail();
-        }
+    fn outlasts_response(&self) -> bool {
+        false
     }
+
+    fn exit(self: Box<Self>, _: &CallInfo<'_>, _: &Exit) {}
 }
 
 impl Drop for Permit {

@@ -2,19 +2,24 @@
 //!
 //! Throughput rises with concurrency up to a knee, at `capacity * base`, and beyond it only latency does. The limit is
 //! held a little above the knee. `base` cannot be seen from there, and guessing it from loaded calls makes a limit creep
-//! upward, so it is measured: now and then a probe runs a few calls from just below the knee.
+//! upward, so it is measured: now and then a [`Probe`] runs a few calls from just below the knee.
 
-use super::{backlog::Patience, onset::Congestion, window::Window};
+use super::{
+    backlog::Patience,
+    onset::{Congestion, LONG_POLL},
+    probe::{Hush, Measurement, Probe, ProbeId},
+    window::Window,
+};
 use crate::clock::{Nanos, SECOND};
 
 /// The limit as a multiple of the knee, and so the mean latency as a multiple of the base.
-const HEADROOM: f64 = 1.75;
+const HEADROOM: f64 = 1.6;
 /// A probe's limit as a multiple of the knee.
 const DIP: f64 = 0.75;
-/// The standard error, as a share of the mean, to which latency is measured.
-const PRECISION: f64 = 0.1;
-/// The time between probes, as a multiple of their length.
-const PROBE_SPACING: u64 = 16;
+/// A target that is less than this share of the latency is out of reach: the knee or the base must have moved.
+const ASTRAY: f64 = 0.6;
+/// The time between probes that agree, as a multiple of their length.
+const PROBE_SPACING: u64 = 32;
 /// The limit is lifted once no call has met it for this long.
 const LINGER: Nanos = 2 * SECOND;
 
@@ -24,58 +29,66 @@ pub(super) struct Limit {
     /// As of the last probe. Until the next, a rise in latency may be a rise in the base, so the limit stays above it.
     knee: f64,
     base: f64,
-    /// The number of calls that `base` rests on.
+    /// How much latency varies. One window may hold none of the rare slow calls, so this is taken over many.
+    spread: f64,
+    /// The calls of the probe that last replaced `base`.
+    probed: Option<Window>,
+    /// The number of probed calls that `base` rests on.
     weight: f64,
+    /// A higher base that one probe has found. Other resources' calls may have caused it, so it takes two.
+    doubted: Option<f64>,
+    verdict: Verdict,
     patience: Patience,
-    pub(super) window: Window,
+    window: Window,
     probe: Option<Probe>,
     next_probe: Nanos,
+    hush: Hush,
+    began: Nanos,
     last_met: Nanos,
     /// When things last moved, and the number of calls that were running then.
     progress: (Nanos, u32),
 }
 
-#[derive(Debug)]
-struct Probe {
-    limit: u32,
-    /// The number of calls to measure. All are awaited, since the first to end are the quick ones.
-    size: u32,
-    admitted: u32,
-    last_admitted: Nanos,
-    measured: Window,
-    /// The throughput and the spread of latency under the full limit.
-    capacity: f64,
-    spread: f64,
+/// Whether there is a queue inside the resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Pending,
+    Queue,
+    NoQueue,
 }
 
-/// The probe that a call is measured for, by the time at which it began.
-pub(super) type ProbeId = Nanos;
-
 impl Limit {
-    pub(super) fn new(now: Nanos, running: u32, Congestion { window, base, capacity }: Congestion) -> Self {
-        let knee = capacity * base;
-        let mut limit = Self {
-            value: HEADROOM * knee,
+    pub(super) fn new(now: Nanos, running: u32, congestion: Congestion, hush: Hush) -> Self {
+        let Congestion { window, base, spread, knee, certain, .. } = congestion;
+        let concurrency = window.concurrency();
+        // A shallow dip is enough to tell, and delays calls little if there is no queue.
+        let probe = (!certain).then(|| Probe::new(now, 0.6 * concurrency, window, window.latency(), spread));
+        Self {
+            value: HEADROOM * if certain { knee } else { concurrency.max(running.into()) },
             knee,
             base,
+            spread,
+            probed: None,
             weight: 0.0,
-            // If there is no queue after all, calls take this long, and must be able to wait out the probe.
-            patience: Patience::for_latency(window.latency() as Nanos),
+            doubted: None,
+            verdict: if certain { Verdict::Queue } else { Verdict::Pending },
+            // If there is no queue, calls take this long, and must be able to wait out the probe.
+            patience: Patience { latency: if certain { base } else { window.latency() } as Nanos },
             window: Window::new(now),
-            probe: None,
+            probe,
+            began: now,
             next_probe: now,
+            hush,
             last_met: now,
             progress: (now, running),
-        };
-        limit.start_probe(now, (DIP * knee).max(window.concurrency() / 16.0), window.throughput(), window.spread());
-        limit
+        }
     }
 
     /// The limit in force.
-    pub(super) fn get(&self) -> u32 {
+    pub(super) fn get(&self, now: Nanos) -> u32 {
         match &self.probe {
-            // It stays down for one more turn, while the last of the measured calls run.
-            Some(probe) if probe.admitted < probe.size + probe.limit => probe.limit,
+            Some(probe) if probe.is_dipping() => probe.limit,
+            _ if self.hush.lasts(now) && self.verdict == Verdict::Queue => ((DIP * self.knee) as u32).max(1),
             _ => self.steady(),
         }
     }
@@ -89,9 +102,13 @@ impl Limit {
         self.patience
     }
 
-    /// The latency without a queue, if it has been measured.
-    pub(super) fn base(&self) -> Option<f64> {
-        (self.weight > 0.0).then_some(self.base)
+    /// The latency without a queue.
+    pub(super) fn base(&self) -> f64 {
+        self.base
+    }
+
+    pub(super) fn probed(&self) -> Option<Window> {
+        self.probed
     }
 
     /// A call found no free slot.
@@ -101,109 +118,140 @@ impl Limit {
 
     /// A call took a free slot.
     pub(super) fn admit(&mut self, now: Nanos) -> Option<ProbeId> {
-        let probe = self.probe.as_mut()?;
-        probe.admitted = probe.admitted.saturating_add(1);
-        (probe.admitted <= probe.size).then(|| {
-            probe.last_admitted = now;
-            probe.measured.began
-        })
+        self.probe.as_mut()?.admit(now)
     }
 
     /// A call that took a slot did not run.
     pub(super) fn withdraw(&mut self, id: Option<ProbeId>) {
-        if let Some(probe) = self.probe.as_mut().filter(|probe| id == Some(probe.measured.began)) {
-            probe.admitted = probe.admitted.min(probe.size).saturating_sub(1);
-        }
+        self.probe.iter_mut().for_each(|probe| probe.withdraw(id));
     }
 
-    pub(super) fn record(&mut self, now: Nanos, latency: Nanos, concurrency: u32, id: Option<ProbeId>) {
-        match &mut self.probe {
-            Some(probe) if id == Some(probe.measured.began) => probe.measured.add(latency, concurrency),
-            Some(_) => {}
-            None => {
-                self.window.add(latency, concurrency);
-                self.adjust(now);
-            }
-        }
-        if self.probe.as_ref().is_some_and(|probe| probe.is_over(now, self.base)) {
-            self.end_probe(now);
-        }
-        if id.is_some() || self.probe.is_none() {
+    /// A call has ended. Probes cost a little throughput, so there are none unless the queue outside is `pressing`.
+    pub(super) fn record(&mut self, now: Nanos, latency: Nanos, concurrency: u32, id: Option<ProbeId>, pressing: bool) {
+        let began = now.saturating_sub(latency);
+        if began >= self.began {
             self.progress = (now, concurrency);
         }
+        if let Some(probe) = &mut self.probe {
+            if probe.is_dipping() && self.verdict == Verdict::Queue {
+                self.hush.extend(now + self.base as Nanos);
+            }
+            if let Some(measurement) = probe.record(now, latency, concurrency, id) {
+                let limit = probe.limit;
+                self.probe = None;
+                self.learn(now, limit, &measurement);
+            }
+        } else if began >= self.began && !self.hush.lasts(began) {
+            self.window.add(latency, concurrency);
+            self.adjust(now, pressing);
+        }
     }
 
-    /// Whether the limit should go: nothing meets it, or its slots are held by calls that do not end.
+    /// Whether the limit should go: it is not needed, or its slots are held by calls that do not end.
     pub(super) fn is_spent(&mut self, now: Nanos, running: u32) -> bool {
         if running < self.progress.1 - self.progress.1 / 4 {
             self.progress = (now, running);
         }
-        now > self.last_met + LINGER.max(4 * self.base as Nanos) || now > self.progress.0 + self.patience.utmost()
+        self.verdict == Verdict::NoQueue
+            || now > self.last_met + LINGER.max(4 * self.base as Nanos)
+            || now > self.progress.0 + self.patience.utmost()
     }
 
-    fn adjust(&mut self, now: Nanos) {
+    /// Steers the latency toward its target, once the window has measured it.
+    fn adjust(&mut self, now: Nanos, pressing: bool) {
         let window = self.window;
-        let (latency, least) = (window.latency(), Window::ENOUGH.max(self.steady().saturating_mul(2)));
-        if window.count < least || (window.error() > PRECISION * latency && window.count / 8 < least) {
+        let (latency, count, spread) = (window.latency(), f64::from(window.count), self.spread.max(window.spread()));
+        if window.count < Window::needed(latency, spread).max(self.steady().saturating_mul(2)) {
             return;
         }
+        if latency > LONG_POLL {
+            (self.verdict, self.probed) = (Verdict::NoQueue, Some(window));
+        }
+        let room = HEADROOM * self.base / latency;
+        let weight = (count / f64::from(2 * Window::PLENTY)).min(0.5);
+        self.spread =
+            (self.spread.powi(2) * (1.0 - weight) + (window.spread() * room.min(1.0)).powi(2) * weight).sqrt();
         self.window = Window::new(now);
-        self.base = self.base.min(latency + 2.0 * window.error());
+        if latency + 2.0 * spread / count.sqrt() < DIP * self.base {
+            // Calls have become quicker, by more than can be seen from here.
+            (self.base, self.weight, self.next_probe) = (latency, 0.0, now);
+        }
 
-        let (met, room) = (self.last_met >= window.began, HEADROOM * self.base / latency);
+        if room < ASTRAY {
+            self.next_probe = self.next_probe.min(now.next_multiple_of(SECOND));
+        }
         if room < 1.0 {
             self.value = self.value.midpoint(room * window.concurrency().min(self.value)).max(self.knee);
-        } else if met {
-            self.value = self.value.midpoint(room * self.value);
+        } else if self.last_met >= window.began {
+            // With no sign of a queue inside, there is no need to go gently.
+            let wanted = room.min(HEADROOM) * self.value.max(1.0);
+            self.value = if room > 0.9 * HEADROOM { wanted } else { self.value.midpoint(wanted) };
         }
-        if met && now >= self.next_probe {
-            let capacity = window.throughput();
-            self.start_probe(now, (DIP * capacity * self.base).max(self.knee / 4.0), capacity, window.spread());
+        if pressing && now >= self.next_probe {
+            self.probe = Some(self.plan_probe(now, window, room));
         }
     }
 
-    fn start_probe(&mut self, now: Nanos, limit: f64, capacity: f64, spread: f64) {
-        let limit = (limit as u32).clamp(1, u32::MAX / 32);
-        let needed = (spread / (PRECISION * self.base)).powi(2) as u32;
-        let size = needed.min(8 * Window::ENOUGH).max(Window::ENOUGH).max(limit).min(8 * limit);
-        let measured = Window::new(now);
-        self.probe = Some(Probe { limit, size, admitted: 0, last_admitted: now, measured, capacity, spread });
+    /// `room` is the target latency as a multiple of that in `window`.
+    fn plan_probe(&self, now: Nanos, window: Window, room: f64) -> Probe {
+        let probe = |limit: f64| Probe::new(now, limit.min(DIP * window.concurrency()), window, self.base, self.spread);
+        match self.doubted {
+            // Deep and long, so that there is no mistaking a queue for a slower dependency.
+            Some(base) => probe(window.throughput() * base / 2.0).sustained(),
+            None => {
+                let least = if room < ASTRAY { self.knee / 4.0 } else { self.knee };
+                probe(DIP * (window.throughput() * self.base).max(least))
+            }
+        }
     }
 
-    fn end_probe(&mut self, now: Nanos) {
-        let Some(Probe { limit, size, last_admitted, mut measured, capacity, spread, .. }) = self.probe.take() else {
-            return;
-        };
-        for _ in measured.count..size {
-            measured.add(now.saturating_sub(last_admitted), limit);
-        }
-        let (latency, count) = (measured.latency(), f64::from(measured.count));
-        // A small sample may hold none of the rare slow calls, so its own spread is not to be trusted.
-        let error = spread.max(measured.spread()) / count.sqrt();
-        // A result that agrees with the earlier ones refines them. One that does not replaces them.
-        let agrees = (latency - self.base).abs() < 2.0 * error;
-        self.weight = count + if agrees { self.weight.min(3.0 * count) } else { 0.0 };
-        self.base += (latency - self.base) * count / self.weight;
-        self.knee = capacity.max(measured.concurrency() / self.base) * self.base;
-        self.value = HEADROOM * self.knee;
-        self.patience = Patience::for_latency(self.base as Nanos);
+    /// Takes in the result of a probe at `limit`.
+    fn learn(&mut self, now: Nanos, limit: u32, found: &Measurement) {
+        let (latency, count) = (found.window.latency(), f64::from(found.window.count));
         self.window = Window::new(now);
-
-        if limit > 1 && measured.concurrency() / (latency + error) > DIP.midpoint(1.0) * capacity {
-            // It cost no throughput, so it was still above the knee.
-            self.start_probe(now, f64::from(limit / 2), capacity.max(measured.throughput()), measured.spread());
-        } else {
-            // Resources that share a dependency see its base only if they all probe at once, so probes keep to the clock.
-            let length = (f64::from(size + limit) / f64::from(limit) * self.base) as Nanos;
-            let period = (length.saturating_mul(PROBE_SPACING) / SECOND).clamp(1, 64).next_power_of_two() * SECOND;
-            self.next_probe = (now + 1).next_multiple_of(period);
+        if self.verdict == Verdict::Pending {
+            if found.queued || found.relieved {
+                self.verdict = Verdict::Queue;
+                self.set_base(self.base, self.knee / self.base);
+            } else {
+                (self.verdict, self.probed) = (Verdict::NoQueue, Some(found.window));
+            }
+            return;
         }
+        let agrees = (latency - self.base).abs() < (2.0 * found.error).max(Window::PRECISION * self.base);
+        if found.queued && !agrees && limit > 1 {
+            self.set_base(self.base.min(latency), found.capacity);
+            let lower = (f64::from(limit) / 2.0).min(DIP * self.knee);
+            self.probe = Some(Probe::new(now, lower, found.window, self.base, self.spread));
+            return;
+        }
+        let (before, doubted) = (self.base, self.doubted.take());
+        if agrees {
+            self.weight = count + self.weight.min(3.0 * count);
+            self.set_base(self.base + (latency - self.base) * count / self.weight, found.capacity);
+        } else if latency > self.base && found.relieved {
+            // The limit is still above the knee, so a higher base would do no good, and might be a queue's remains.
+            self.knee = self.knee.min(found.capacity * latency);
+        } else if latency < self.base || doubted.is_some() {
+            (self.weight, self.probed) = (count, Some(found.window));
+            self.set_base(latency.min(doubted.unwrap_or(latency)), found.capacity);
+        } else {
+            self.doubted = Some(latency);
+        }
+        // Probes keep to the clock, so that those of several resources overlap and share one dip.
+        let spacing =
+            found.length.saturating_mul(if self.doubted.is_none() && (DIP..1.0 / DIP).contains(&(latency / before)) {
+                PROBE_SPACING
+            } else {
+                1
+            });
+        let period = (spacing / SECOND).clamp(1, 64).next_power_of_two() * SECOND;
+        self.next_probe = (now + 1).next_multiple_of(period);
     }
-}
 
-impl Probe {
-    fn is_over(&self, now: Nanos, base: f64) -> bool {
-        let overdue = || now.saturating_sub(self.last_admitted) as f64 > (10.0 * base).max(SECOND as f64);
-        self.measured.count >= self.size || (self.admitted >= self.size && overdue())
+    fn set_base(&mut self, base: f64, capacity: f64) {
+        (self.base, self.knee) = (base, capacity * base);
+        self.value = HEADROOM * self.knee;
+        self.patience = Patience { latency: base as Nanos };
     }
 }

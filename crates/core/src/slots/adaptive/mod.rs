@@ -11,6 +11,7 @@ mod door;
 mod guard;
 mod limit;
 mod onset;
+mod probe;
 mod scheduler;
 mod shadow;
 #[cfg(test)]
@@ -19,7 +20,7 @@ mod window;
 
 use std::{sync::Arc, time::Duration};
 
-use self::{guard::Guard, scheduler::Scheduler};
+use self::{guard::Guard, probe::Hush, scheduler::Scheduler};
 use super::{Check, Seat, Stage, Step, Verdict, traits};
 use crate::{
     BlockKind, Refusal, Resource, Sentinel,
@@ -42,6 +43,7 @@ pub struct AdaptiveLimit {
 #[derive(Clone)]
 pub(super) struct AdaptiveCheck {
     scheduler: Arc<Scheduler>,
+    hush: Hush,
     /// The rule book's step has none. Each chain's copy is given its own.
     guard: Option<Arc<Guard>>,
 }
@@ -50,8 +52,8 @@ pub(super) struct AdaptiveCheck {
 pub(super) fn step(rules: &[Arc<Loaded>], old: &[Step]) -> Option<Step> {
     let adaptive = rules.iter().filter(|loaded| matches!(&loaded.rule, Rule::System(rule) if rule.adaptive));
     let loaded = adaptive.min_by_key(|loaded| loaded.rule.is_shadow())?;
-    let scheduler = find(old).map(|(_, old)| old.scheduler.clone()).unwrap_or_default();
-    let check = Check::Adaptive(AdaptiveCheck { scheduler, guard: None });
+    let (scheduler, hush) = find(old).map(|(_, old)| (old.scheduler.clone(), old.hush.clone())).unwrap_or_default();
+    let check = Check::Adaptive(AdaptiveCheck { scheduler, hush, guard: None });
     Some(Step {
         needs: traits::INBOUND | traits::PRIMARY,
         ..Step::new(Stage::System, BlockKind::System, loaded, check)
@@ -63,7 +65,8 @@ pub(super) fn attach(engine: &Engine, steps: &mut [Step], old: &[Step]) {
     for step in steps {
         if let Check::Adaptive(check) = &mut step.check {
             let kept = find(old).filter(|(shadow, _)| *shadow == step.shadow).and_then(|(_, old)| old.guard.clone());
-            let new = || Arc::new(Guard::new(engine.clock.clone(), check.scheduler.clone(), step.shadow));
+            let new =
+                || Arc::new(Guard::new(engine.clock.clone(), check.scheduler.clone(), check.hush.clone(), step.shadow));
             check.guard = Some(kept.unwrap_or_else(new));
         }
     }

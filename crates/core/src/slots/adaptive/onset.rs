@@ -1,7 +1,7 @@
 //! Watches a resource that has no limit, for the signs of a queue inside it.
 //!
 //! High latency alone is no such sign, since a dependency may simply have become slower. That is a step, whereas behind
-//! a queue latency goes on rising, until it reaches a timeout and calls fail.
+//! a queue latency goes on rising while throughput does not, until it reaches a timeout and calls fail.
 
 use super::window::Window;
 use crate::clock::{MILLISECOND, Nanos, SECOND};
@@ -9,26 +9,33 @@ use crate::clock::{MILLISECOND, Nanos, SECOND};
 /// A queue that adds less than this is not worth a limit.
 const HARMLESS: f64 = (50 * MILLISECOND) as f64;
 /// Calls that take longer than this are waiting for something to happen, not for their turn.
-const LONG_POLL: f64 = (5 * SECOND) as f64;
+pub(super) const LONG_POLL: f64 = (5 * SECOND) as f64;
+/// The time that the usual latency is the mean over. It is long, or a growing queue would take it along.
+const MEMORY: f64 = (10 * SECOND) as f64;
 const SHORTEST_WINDOW: f64 = (10 * MILLISECOND) as f64;
 
 #[derive(Debug)]
 pub(super) struct Onset {
-    pub(super) window: Window,
-    /// The mean latency without a queue.
-    base: Option<f64>,
-    /// Whether `base` is known not to include a queue.
+    window: Window,
+    /// The calls in the window that failed or were cancelled.
+    failures: u32,
+    /// The calls that met no queue.
+    usual: Window,
+    /// Whether `usual` has any calls that went well.
     trusted: bool,
     suspicion: Option<Suspicion>,
 }
 
-/// The first window with a high latency.
+/// A window with a raised latency, which later ones are compared with.
 #[derive(Clone, Copy, Debug)]
 struct Suspicion {
-    since: Nanos,
+    at: Nanos,
     latency: f64,
-    /// The time that the running calls would take to end, at the rate at which calls were ending.
-    backlog: f64,
+    /// The rate at which calls ended.
+    rate: f64,
+    running: f64,
+    /// The calls that have ended since.
+    ended: f64,
 }
 
 /// What a window shows.
@@ -43,54 +50,90 @@ pub(super) enum Finding {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Congestion {
     pub(super) window: Window,
+    /// The mean latency without a queue, and how much it varies.
     pub(super) base: f64,
-    /// An estimate of the rate at which calls can succeed.
+    pub(super) spread: f64,
+    /// An estimate of the concurrency at which calls begin to queue.
+    pub(super) knee: f64,
+    /// An estimate of the most calls a nanosecond that the resource can serve.
     pub(super) capacity: f64,
+    /// Calls are piling up or timing out. Otherwise it may be a dependency that is gradually slowing down.
+    pub(super) certain: bool,
 }
 
 impl Onset {
-    /// `base` is the latency without a queue, if that has been measured.
-    pub(super) fn new(now: Nanos, base: Option<f64>) -> Self {
-        Self { window: Window::new(now), base, trusted: base.is_some(), suspicion: None }
+    pub(super) fn new(now: Nanos) -> Self {
+        Self { window: Window::new(now), failures: 0, usual: Window::new(now), trusted: false, suspicion: None }
+    }
+
+    /// Takes up the watch again after a limit. `probed` is the calls of a probe that found a new base latency.
+    pub(super) fn resume(&mut self, now: Nanos, probed: Option<Window>) {
+        *self = Self { usual: probed.unwrap_or(self.usual), trusted: true, ..Self::new(now) };
+    }
+
+    pub(super) fn record(&mut self, latency: Nanos, concurrency: u32, failed: bool) {
+        self.window.add(latency, concurrency);
+        self.failures += u32::from(failed);
     }
 
     /// Judges the window and starts the next, if it is complete.
     pub(super) fn judge(&mut self, now: Nanos, running: u32) -> Option<Finding> {
-        let window = self.window;
-        if window.count < Window::ENOUGH || window.age(now) < SHORTEST_WINDOW {
+        let (window, age) = (self.window, self.window.age(now));
+        // The first window has to be long enough to hold more than the quickest calls.
+        if window.count < Window::ENOUGH || age < if self.usual.count == 0 { HARMLESS } else { SHORTEST_WINDOW } {
             return None;
         }
-        let latency = window.latency();
-        let base = *self.base.get_or_insert(latency);
-        let high = base + base.max(HARMLESS);
-        if latency > high && latency - 2.0 * window.error() < high && window.count < 16 * Window::ENOUGH {
-            // A few slow calls may be all there is to it.
+        if self.usual.count == 0 {
+            self.usual = window;
+        }
+        let (latency, count, base) = (window.latency(), f64::from(window.count), self.usual.latency());
+        // A few slow calls may be all there is to a high mean.
+        let error = window.spread().max(self.usual.spread()) / count.sqrt();
+        let raised = latency - 2.0 * error > (1.25 * base).max(base + HARMLESS / 10.0);
+        let in_doubt = !raised && latency > 1.5 * base + HARMLESS / 10.0 && window.count < 2 * Window::PLENTY;
+        // A rate needs time to be measured, and many calls if they are uneven.
+        let too_soon = age < latency / 3.0 || window.count < Window::needed(latency, window.spread());
+        if in_doubt || (raised && too_soon) {
             return None;
         }
         self.window = Window::new(now);
 
-        let failed = f64::from(window.failures) / f64::from(window.count);
+        let failed = f64::from(std::mem::take(&mut self.failures)) / count;
         // Protection that is switched on during an overload has never seen the latency without one.
-        let timing_out = failed > 0.25 && (latency > 2.0 * base || !self.trusted) && latency > HARMLESS / 2.0;
-        if latency <= high && !timing_out {
+        let blind = !self.trusted && failed > 0.75;
+        let timing_out = (blind || (failed > 0.25 && latency > 1.5 * base)) && latency > HARMLESS / 2.0;
+        if !raised && !timing_out {
             self.suspicion = None;
-            self.trusted |= failed == 0.0;
-            // Slowly upward, or a queue that grows would take the base with it.
-            self.base = Some(base + (latency - base) / if latency < base { 8.0 } else { 64.0 });
+            self.trusted |= !blind;
+            self.usual.absorb(&window, ((MEMORY * count / age) as u32).max(4 * Window::PLENTY));
             return Some(Finding::Healthy(latency));
         }
 
-        let backlog = f64::from(running) * window.age(now) / f64::from(window.count);
-        let first = *self.suspicion.get_or_insert(Suspicion { since: now, latency, backlog });
-        // The mean also rises after a start, as the slower calls begin to end. But then quick calls stay quick, and
-        // calls end in proportion to the number running.
-        let rising = latency > 1.5 * first.latency && (window.fastest > high || backlog > 2.0 * first.backlog);
-        if (rising || timing_out) && latency < LONG_POLL {
-            let capacity = window.throughput() * (1.0 - failed).max(1.0 / 16.0);
-            return Some(Finding::Queue(Congestion { window, base, capacity }));
+        let this = Suspicion { at: now, latency, rate: count / age, running: running.into(), ended: 0.0 };
+        let first = self.suspicion.get_or_insert(Suspicion { ended: -count, ..this });
+        first.ended += count;
+        // After a start or a step the mean rises too, as the slower calls begin to end. But so does the rate.
+        let (has_risen, is_flat) = (latency > 1.5 * first.latency, this.rate < 1.2 * first.rate);
+        let piling_up = this.running - first.running > first.ended / 8.0 + 2.0 * first.ended.sqrt();
+        // Some calls may not need what the rest queue for, and stay quick.
+        let lagging = piling_up && latency > 2.0 * first.latency;
+        let queued =
+            latency > base + base.max(HARMLESS) && has_risen && is_flat && (window.fastest > 2.0 * base || lagging);
+        if (queued || timing_out) && latency < LONG_POLL {
+            let (base, capacity) = match (blind, timing_out) {
+                (true, _) => (latency / 16.0, this.running / latency),
+                (_, true) => (base, this.running / latency * (1.0 - failed).max(0.25)),
+                _ => (base, window.throughput().min(2.0 * this.rate)),
+            };
+            // As many calls as usual ran without a queue, which corrects a window that a few slow calls have skewed.
+            let knee = self.usual.concurrency().max(capacity * base).min(4.0 * capacity * base);
+            let (spread, certain) = (self.usual.spread(), piling_up || timing_out);
+            return Some(Finding::Queue(Congestion { window, base, spread, knee, capacity, certain }));
         }
-        if now.saturating_sub(first.since) as f64 > (20.0 * latency).max(2.0 * SECOND as f64) {
-            (self.base, self.suspicion) = (Some(latency), None);
+        if has_risen && !is_flat {
+            *first = this;
+        } else if now.saturating_sub(first.at) as f64 > (20.0 * latency).max(2.0 * SECOND as f64) {
+            (self.usual, self.suspicion) = (window, None);
         }
         Some(Finding::Unclear)
     }

@@ -22,6 +22,8 @@ pub(super) struct Scheduler {
 #[derive(Debug, Default)]
 struct State {
     backlog: Backlog,
+    /// The share of recent calls that were shed.
+    shed: f64,
     /// The longest delay of late, and when it ended.
     peak: (Nanos, Nanos),
 }
@@ -34,13 +36,21 @@ impl Scheduler {
 
     /// Notes that a call spent `delay` in the run queue, and says whether it is to be shed.
     pub(super) fn sheds(&self, now: Nanos, delay: Nanos, prioritized: bool) -> bool {
-        let State { backlog, peak } = &mut *self.state.lock();
+        let State { backlog, shed, peak } = &mut *self.state.lock();
         if delay >= peak.0 || now > peak.1 + SECOND / 2 {
             *peak = (delay, now);
         }
-        let sheds = backlog.sheds(now, delay, prioritized, Patience::LEAST);
+        // The more calls there are to spare, the less any need wait. That also gets refusals out faster, which a client
+        // with a limited number of streams needs in order to clear its own queue.
+        let haste = if backlog.is_standing(now) && !prioritized { (0.5 / (1.0 - *shed)).clamp(1.0, 4.0) } else { 1.0 };
+        let sheds = backlog.sheds(now, (delay as f64 * haste) as Nanos, prioritized, Patience::LEAST);
+        *shed += (f64::from(sheds) - *shed) / 64.0;
         self.calm_until.store(if delay < CALM && !backlog.is_standing(now) { now + CALM } else { 0 }, Relaxed);
         sheds
+    }
+
+    pub(super) fn note_abandoned(&self, now: Nanos) {
+        self.state.lock().backlog.note_abandoned(now, Patience::LEAST);
     }
 
     pub(super) fn delay(&self, now: Nanos) -> Nanos {

@@ -3,7 +3,12 @@
 //! A shadow rule holds no call back, so it cannot probe, and the latency that it sees is not the one that it would have
 //! brought about. It runs the calls through an imagined queue instead, served at the capacity seen at the onset.
 
-use super::{backlog::Backlog, limit::Limit, onset::Finding};
+use super::{
+    backlog::Backlog,
+    limit::Limit,
+    onset::{Congestion, Finding},
+    probe::Hush,
+};
 use crate::clock::Nanos;
 
 #[derive(Debug, Default)]
@@ -26,7 +31,8 @@ impl Forecast {
     pub(super) fn update(&mut self, now: Nanos, finding: Finding) {
         match finding {
             Finding::Queue(congestion) if self.0.is_none() => {
-                let (limit, spacing) = (Limit::new(now, 0, congestion), congestion.capacity.recip() as Nanos);
+                let limit = Limit::new(now, 0, Congestion { certain: true, ..congestion }, Hush::default());
+                let spacing = congestion.capacity.recip() as Nanos;
                 self.0 = Some(Box::new(Queue { limit, spacing, empty_at: now, backlog: Backlog::default() }));
             }
             Finding::Healthy(_) => self.0 = None,

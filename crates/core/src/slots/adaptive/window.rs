@@ -6,7 +6,6 @@ use crate::clock::Nanos;
 pub(super) struct Window {
     pub(super) began: Nanos,
     pub(super) count: u32,
-    pub(super) failures: u32,
     pub(super) fastest: f64,
     latencies: f64,
     squares: f64,
@@ -16,9 +15,18 @@ pub(super) struct Window {
 impl Window {
     /// The fewest calls that anything is concluded from.
     pub(super) const ENOUGH: u32 = 16;
+    /// The most that are waited for, however uneven they are.
+    pub(super) const PLENTY: u32 = 8 * Self::ENOUGH;
+    /// The standard error, as a share of the mean, to which latency is measured.
+    pub(super) const PRECISION: f64 = 0.1;
 
     pub(super) fn new(began: Nanos) -> Self {
-        Self { began, count: 0, failures: 0, fastest: f64::INFINITY, latencies: 0.0, squares: 0.0, concurrencies: 0.0 }
+        Self { began, count: 0, fastest: f64::INFINITY, latencies: 0.0, squares: 0.0, concurrencies: 0.0 }
+    }
+
+    /// The number of calls that it takes to measure a mean of `latency`, if they vary by `spread`.
+    pub(super) fn needed(latency: f64, spread: f64) -> u32 {
+        ((spread / (Self::PRECISION * latency)).powi(2) as u32).clamp(Self::ENOUGH, Self::PLENTY)
     }
 
     /// `concurrency` is the number of calls that were running when this one began, itself included.
@@ -29,6 +37,16 @@ impl Window {
         self.latencies += latency;
         self.squares += latency * latency;
         self.concurrencies += f64::from(concurrency);
+    }
+
+    /// Adds the calls of `other`, and lets the older ones fade so that no more than `memory` are counted.
+    pub(super) fn absorb(&mut self, other: &Self, memory: u32) {
+        let total = self.count.saturating_add(other.count);
+        self.count = total.min(memory);
+        let kept = f64::from(self.count) / f64::from(total);
+        self.latencies = (self.latencies + other.latencies) * kept;
+        self.squares = (self.squares + other.squares) * kept;
+        self.concurrencies = (self.concurrencies + other.concurrencies) * kept;
     }
 
     pub(super) fn age(&self, now: Nanos) -> f64 {
@@ -43,11 +61,6 @@ impl Window {
     /// The standard deviation of the latency.
     pub(super) fn spread(&self) -> f64 {
         (self.squares / f64::from(self.count) - self.latency().powi(2)).max(0.0).sqrt()
-    }
-
-    /// The standard error of the mean latency.
-    pub(super) fn error(&self) -> f64 {
-        self.spread() / f64::from(self.count).sqrt()
     }
 
     /// The mean.
