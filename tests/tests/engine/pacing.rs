@@ -187,3 +187,10 @@ fn each_other_origin_has_its_own_queue() {
     let rig = Rig::new(rules![paced(10).per_origin()]);
     assert_eq!(["a", "b"].map(|origin| waits(2, || rig.call("r").origin(origin))), [[ms(0), ms(100)]; 2]);
 }
+
+#[test]
+fn pacing_holds_on_a_clock_that_starts_at_zero() {
+    let rig = Rig::new(rules![FlowRule::qps("r", 10).pace(ms(200))]);
+    rig.clock.set(ms(0));
+    assert_eq!(waits(9, || rig.call("r")), [0, 100, 200].map(ms));
+}

@@ -68,3 +68,12 @@ fn a_relate_rule_warms_only_while_it_is_checked() {
     (20..30).for_each(|second| _ = (rig.at(second * 1000).passes("write", 20), rig.passes("r", 1)));
     assert_eq!(rig.passes("r", 1), 1);
 }
+
+#[test]
+fn a_resource_starts_cold_on_a_clock_that_starts_at_zero() {
+    for start in [0, 1, 5] {
+        let rig = Rig::new(rules![FlowRule::qps("r", 30).warm_up(secs(10))]);
+        rig.clock.set(secs(start));
+        assert_eq!(rig.passes("r", 50), 10, "at {start} s");
+    }
+}

@@ -27,11 +27,25 @@ enum Cost {
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    /// The turn of the last call admitted; zero before the first.
-    last: Nanos,
+    /// The turn of the last call admitted.
+    last: Turn,
     /// What `last` was before that call, or `last` itself if that is no longer known.
-    before: Nanos,
+    before: Turn,
     warmth: Option<Box<Warmth>>,
+}
+
+/// An `Option<Nanos>` in one word, since there is a queue for each key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Turn(u64);
+
+impl Turn {
+    fn at(time: Nanos) -> Self {
+        Self(time.saturating_add(1))
+    }
+
+    fn time(self) -> Option<Nanos> {
+        self.0.checked_sub(1)
+    }
 }
 
 impl Pace {
@@ -78,9 +92,9 @@ impl Pace {
         }
         let ready = ask.now + ask.wait;
         // Idle time earns no credit, and the first call is free whatever its size.
-        let turn = match queue.last {
-            0 => ready,
-            last => last.saturating_add(self.cost(queue, ask.units.into())).max(ready),
+        let turn = match queue.last.time() {
+            None => ready,
+            Some(last) => last.saturating_add(self.cost(queue, ask.units.into())).max(ready),
         };
         let bound = if ask.can_wait { self.wait_bound } else { 1 };
         if turn - ready >= bound {
@@ -89,7 +103,7 @@ impl Pace {
             let retry_at = turn - (bound - 1) - ask.wait;
             return Err(Denial { retry_at: Some(turn), until: if for_all { retry_at } else { 0 } });
         }
-        (queue.before, queue.last) = (queue.last, turn);
+        (queue.before, queue.last) = (queue.last, Turn::at(turn));
         Ok(turn)
     }
 }
@@ -109,9 +123,9 @@ impl Control for Pace {
 
     fn give_back(&self, queue: &mut Queue, amount: u64, stamp: Nanos, role: Role) {
         // A turn that another caller has queued behind stays empty.
-        if role != Role::Count && queue.last == stamp && amount > 0 {
-            if queue.before == stamp {
-                queue.before = stamp.saturating_sub(self.cost(queue, amount));
+        if role != Role::Count && queue.last == Turn::at(stamp) && amount > 0 {
+            if queue.before == queue.last {
+                queue.before = stamp.checked_sub(self.cost(queue, amount)).map(Turn::at).unwrap_or_default();
             }
             queue.last = queue.before;
         }
@@ -123,7 +137,7 @@ impl Control for Pace {
 
 impl KeyedControl for Pace {
     fn standing(&self, queue: &Queue, now: Nanos) -> Standing {
-        let since = now.saturating_sub(queue.last);
+        let since = queue.last.time().map_or(Nanos::MAX, |last| now.saturating_sub(last));
         match &self.cost {
             _ if since < self.cost(queue, 1) => Standing::Throttled,
             _ if since < self.interval => Standing::Partial(0),

@@ -23,8 +23,8 @@ pub(crate) struct WarmUp {
 #[derive(Debug, Default)]
 pub(crate) struct Warmth {
     tokens: u64,
-    /// The second of the last sync.
-    synced: u64,
+    /// The second after that of the last sync; zero before the first.
+    due: u64,
     /// By the second in which the call's wait ends.
     passed: LeapArray<u64>,
 }
@@ -44,7 +44,7 @@ impl Warmth {
 
     /// Whether the rate for the second of `time` is settled.
     pub(super) fn is_synced(&self, time: Nanos) -> bool {
-        self.synced >= time / SECOND
+        time / SECOND < self.due
     }
 
     pub(super) fn add(&mut self, time: Nanos, amount: u64) {
@@ -67,17 +67,19 @@ impl WarmUp {
     /// Refills and drains the store, once a second.
     fn sync(&self, warmth: &mut Warmth, now: Nanos) {
         let second = now / SECOND;
-        if second <= warmth.synced {
+        if second < warmth.due {
             return;
         }
-        let passed: u64 = warmth.passed.within(second - 1..=second - 1).sum();
+        let passed: u64 = second.checked_sub(1).map_or(0, |last| warmth.passed.within(last..=last).sum());
         // Java stops refilling at exactly `warn`, and above it for a count below 3, however long the resource is idle.
-        if warmth.tokens < self.warn || passed < (self.count as u64 / COLD_FACTOR).max(1) {
-            let idle_millis = ((second - warmth.synced) * 1000) as f64;
+        if warmth.due == 0 {
+            warmth.tokens = self.max;
+        } else if warmth.tokens < self.warn || passed < (self.count as u64 / COLD_FACTOR).max(1) {
+            let idle_millis = ((second + 1 - warmth.due) * 1000) as f64;
             warmth.tokens = (warmth.tokens as f64 + idle_millis * self.count / 1000.0) as u64;
         }
         warmth.tokens = warmth.tokens.min(self.max).saturating_sub(passed);
-        warmth.synced = second;
+        warmth.due = second + 1;
         warmth.passed.expire(second);
     }
 
@@ -94,7 +96,7 @@ impl WarmUp {
     /// A key that has been away long enough to fill its store is as cold as a new one.
     pub(super) fn standing(curve: Option<&Self>, warmth: Option<&Warmth>, now: Nanos) -> Standing {
         let cooling = curve.zip(warmth).is_some_and(|(curve, warmth)| {
-            let away = (now / SECOND).saturating_sub(warmth.synced + 1);
+            let away = (now / SECOND).saturating_sub(warmth.due);
             (away as f64 * curve.count) < curve.max as f64
         });
         if cooling { Standing::Partial(0) } else { Standing::Idle }
