@@ -2,14 +2,14 @@
 
 use std::{
     sync::{
-        Barrier,
+        Arc, Barrier,
         atomic::{AtomicUsize, Ordering},
     },
     thread,
 };
 
 use tower_sentinel::{
-    BreakerState, Rules,
+    BreakerState, CallInfo, Refusal, Rules, Sentinel, Slot, Stage,
     rules::{DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, SystemRule},
 };
 
@@ -106,4 +106,33 @@ async fn entries_cross_await_points_and_end_in_any_order_on_any_thread() {
     drop(task.await.unwrap());
     assert_eq!(["a", "b"].map(|name| (rig.stats(name).in_flight, rig.passes(name, 1))), [(0, 1); 2]);
     assert_eq!(rig.resource("b").origins()["web"].in_flight, 0);
+}
+
+/// Holds up a call from the origin `slow` after it has read the clock, between two meetings at the barrier.
+struct Stall(Arc<Barrier>);
+
+impl Slot for Stall {
+    type Hold = ();
+
+    fn check(&self, call: &CallInfo<'_>) -> Result<(), Refusal> {
+        if call.origin().is_some_and(|origin| origin.as_str() == "slow") {
+            self.0.wait();
+            self.0.wait();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_call_that_is_overtaken_and_then_refused_hands_its_token_back() {
+    let barrier = Arc::new(Barrier::new(2));
+    let rules = rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(3)), FlowRule::qps("r", 0).origin("slow")];
+    let rig = Rig::build(Sentinel::builder().slot(Stage::Authority.order(), Stall(barrier.clone())), rules);
+    thread::scope(|scope| {
+        scope.spawn(|| refusal(rig.call("r").origin("slow").arg("v")));
+        barrier.wait();
+        rig.at(1).passes_with("r", "v", 1);
+        barrier.wait();
+    });
+    assert_eq!(rig.passes_with("r", "v", 9), 2);
 }

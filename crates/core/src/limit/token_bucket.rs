@@ -62,7 +62,8 @@ impl Control for TokenBucket {
             return Err(Denial { retry_at: self.retry_at(*tokens, units), until: 0 });
         }
         *tokens = Tokens { used: used + units, refilled };
-        Ok(Grant::at_once(ask))
+        // A thread that read the clock just before another refilled the bucket has taken from that refill.
+        Ok(Grant { wait: ask.wait, stamp: ask.now.max(refilled) })
     }
 
     fn quota(&self, tokens: &Tokens, now: Nanos) -> Option<Quota> {
