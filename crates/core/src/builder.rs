@@ -70,7 +70,8 @@ impl Builder {
 
     /// Caps the resources that no rule names. The default is 10,000.
     ///
-    /// Names beyond the cap are counted together as `__overflow__`, and stay under system and regex rules.
+    /// Names beyond the cap are counted together as `__overflow__`, and stay under system and regex rules. A name
+    /// that only a rule brought past the cap is dropped by the first load after both the rule and its callers are gone.
     pub fn max_resources(mut self, cap: usize) -> Self {
         self.max_resources = cap;
         self

@@ -68,6 +68,7 @@ impl Site {
         engine.registry.resolve(engine, (self.name)(), |node| {
             // A name beyond the cap may yet get a node of its own.
             if !node.is_overflow() {
+                engine.registry.keep(node);
                 self.last.store(u64::from(engine.id) << 32 | u64::from(node.number), Ordering::Relaxed);
                 if let Some(resource_type) = self.resource_type {
                     node.resource_type.store(resource_type as u8, Ordering::Relaxed);

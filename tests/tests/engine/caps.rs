@@ -1,5 +1,7 @@
 //! Whatever a caller can grow has a cap, and reaching it never switches protection off.
 
+use std::thread;
+
 use tower_sentinel::{
     Sentinel,
     rules::{FlowRule, KeyedLimit, ParamFlowRule, SystemRule},
@@ -30,6 +32,50 @@ fn a_resource_that_a_rule_names_is_protected_though_the_table_is_full() {
     let early_handle = rig.resource("new");
     rig.load(rules![FlowRule::qps("new", 0)]);
     assert_eq!((rig.passes("new", 1), early_handle.try_enter().is_ok(), rig.passes("filler99", 1)), (0, false, 1));
+}
+
+/// A thread keeps the resources that it has called for some seconds, or until it ends.
+fn on_a_passing_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+#[test]
+fn resources_that_only_removed_rules_named_do_not_pile_up_past_the_cap() {
+    let rig = full_of_resources();
+    for n in 0..50 {
+        rig.load(rules![FlowRule::qps(format!("job{n}"), 1), FlowRule::qps(format!("batch{n}-.*"), 1).regex()]);
+        let names = [format!("job{n}"), format!("batch{n}-a")];
+        assert_eq!(on_a_passing_thread(|| names.map(|name| rig.passes(&name, 2))), [1, 1]);
+    }
+    assert_eq!(rig.resources().len(), 11 + 2);
+}
+
+#[test]
+fn a_handle_that_outlives_its_rule_shares_the_limit_of_the_next() {
+    let rig = full_of_resources();
+    rig.load(rules![FlowRule::qps("job", 1)]);
+    let handle = rig.resource("job");
+    rig.load(rules![]);
+    rig.load(rules![FlowRule::qps("job", 3)]);
+    assert_eq!((passes(2, || handle.call()), rig.passes("job", 2)), (2, 1));
+}
+
+#[test]
+fn an_annotated_function_that_outlives_its_rule_is_not_taken_for_another_resource() {
+    #[tower_sentinel::sentinel_resource(name = "job")]
+    fn job() -> Result<(), tower_sentinel::Blocked> {
+        Ok(())
+    }
+
+    let rig = full_of_resources();
+    rig.load(rules![FlowRule::qps("job", 1)]);
+    on_a_passing_thread(|| rig.context("cron").in_scope(job)).unwrap();
+    for n in 0..300 {
+        rig.load(rules![FlowRule::qps(format!("shut{n}"), 0)]);
+        rig.passes(&format!("shut{n}"), 1);
+    }
+    assert!(rig.context("cron").in_scope(job).is_ok());
+    assert_eq!(rig.stats("job").total.passed, 2);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
-use parking_lot::ReentrantMutex;
+use parking_lot::Mutex;
 
 pub(crate) use book::{Loaded, RuleBook};
 pub(crate) use lane::Lane;
@@ -45,8 +45,7 @@ pub(crate) struct Engine {
     pub(crate) reload_failures: AtomicU64,
     /// The `Sentinel` values alive. Threads' lanes keep the engine itself alive a little longer.
     pub(crate) handles: AtomicUsize,
-    /// Reentrant, since a listener that hears of a reload's effect may load rules in turn.
-    loading: ReentrantMutex<()>,
+    loading: Mutex<()>,
 }
 
 impl Engine {
@@ -66,13 +65,13 @@ impl Engine {
             cluster: Arc::default(),
             reload_failures: AtomicU64::new(0),
             handles: AtomicUsize::new(0),
-            loading: ReentrantMutex::new(()),
+            loading: Mutex::new(()),
         }
     }
 
     /// Replaces the rules by those that `change` makes of them.
     pub(crate) fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {
-        let _loading = self.loading.lock();
+        let loading = self.loading.lock();
         let old = self.book.load_full();
         let rules = change(&old.rules).validated()?;
         if rules == *old.rules {
@@ -81,10 +80,13 @@ impl Engine {
         let book = Arc::new(RuleBook::new(self, rules, &old)?);
         self.book.store(book.clone());
         self.generation.store(book.generation, Ordering::Release);
+        // Listeners hear of what follows, and may load rules in turn.
+        drop(loading);
         // A call would do this for its own resource. Doing it now frees the state of rules that are gone.
         for node in self.registry.nodes() {
             node.chain(self, &book);
         }
+        self.registry.prune(&self.book.load());
         Ok(())
     }
 }

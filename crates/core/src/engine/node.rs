@@ -19,14 +19,22 @@ pub(crate) struct Node {
     pub(crate) entrance: Key,
     pub(crate) resource_type: AtomicU8,
     pub(crate) stats: Arc<Stats>,
-    /// Set on a node that stands for names beyond the cap: the patterns that all of them match.
-    overflow: Option<Box<[SmolStr]>>,
+    place: Place,
     /// With the generation of the rules that it was compiled from.
     chain: Mutex<Option<(u64, Arc<Chain>)>>,
 }
 
+/// How a node stands to the cap on resources.
+pub(super) enum Place {
+    Listed,
+    /// It is beyond the cap, and was made because a rule named it.
+    Guest,
+    /// It stands for the names beyond the cap that match these patterns.
+    Overflow(Box<[SmolStr]>),
+}
+
 impl Node {
-    pub(super) fn new(name: SmolStr, max_origins: usize, overflow: Option<Box<[SmolStr]>>) -> Arc<Self> {
+    pub(super) fn new(name: SmolStr, max_origins: usize, place: Place) -> Arc<Self> {
         let (free, next) = &mut *NUMBERS.lock();
         Arc::new(Self {
             number: free.pop().unwrap_or_else(|| std::mem::replace(next, *next + 1)),
@@ -34,20 +42,24 @@ impl Node {
             name,
             resource_type: AtomicU8::new(0),
             stats: Arc::new(Stats::new(max_origins)),
-            overflow,
+            place,
             chain: Mutex::new(None),
         })
     }
 
     pub(crate) fn is_overflow(&self) -> bool {
-        self.overflow.is_some()
+        matches!(self.place, Place::Overflow(_))
+    }
+
+    pub(super) fn is_guest(&self) -> bool {
+        matches!(self.place, Place::Guest)
     }
 
     /// The regex rules that apply to this resource.
     pub(crate) fn patterns<'a>(&self, book: &'a RuleBook) -> Vec<&'a Arc<Loaded>> {
-        match &self.overflow {
-            None => book.matching(&self.name).collect(),
-            Some(patterns) => {
+        match &self.place {
+            Place::Listed | Place::Guest => book.matching(&self.name).collect(),
+            Place::Overflow(patterns) => {
                 let listed = |pattern: &str| patterns.iter().any(|listed| listed == pattern);
                 book.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(listed)).collect()
             }

@@ -1,13 +1,16 @@
 //! The node selector slot: from a name to its node, with a cap that never switches protection off.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Weak},
+};
 
 use foldhash::fast::RandomState;
 use papaya::HashMap;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{Engine, Node, RuleBook};
+use super::{Engine, Node, RuleBook, node::Place};
 use crate::{stats::OVERFLOW, striped::Counter};
 
 /// A longer name gets a node only if a rule names it.
@@ -19,17 +22,25 @@ const MAX_OVERFLOW_NODES: usize = 1024;
 pub(crate) struct Registry {
     nodes: HashMap<SmolStr, Arc<Node>, RandomState>,
     overflow_nodes: HashMap<Box<[SmolStr]>, Arc<Node>, RandomState>,
-    /// Held to add a node, so that the cap is exact.
-    adding: Mutex<()>,
+    /// Held to add any node, so that the cap is exact.
+    guests: Mutex<Guests>,
     max_resources: usize,
     max_origins: usize,
     pub(crate) overflows: Counter,
 }
 
+/// The nodes that are beyond the cap, and were made only because a rule named them.
+#[derive(Default)]
+struct Guests {
+    /// One that a look-up found just as it was removed stays here while it lives, so a name never has two nodes.
+    nodes: BTreeMap<SmolStr, Weak<Node>>,
+    kept: BTreeMap<u32, Arc<Node>>,
+}
+
 impl Registry {
     pub(super) fn new(max_resources: usize, max_origins: usize) -> Self {
-        let (nodes, overflow_nodes, adding, overflows) = Default::default();
-        Self { nodes, overflow_nodes, adding, max_resources, max_origins, overflows }
+        let (nodes, overflow_nodes, guests, overflows) = Default::default();
+        Self { nodes, overflow_nodes, guests, max_resources, max_origins, overflows }
     }
 
     /// Calls `visit` with the node of `name`, which is made if need be.
@@ -50,15 +61,48 @@ impl Registry {
         self.nodes.pin().values().chain(self.overflow_nodes.pin().values()).cloned().collect()
     }
 
+    /// Keeps `node` for good, so that its number stays its own.
+    pub(crate) fn keep(&self, node: &Arc<Node>) {
+        if node.is_guest() {
+            self.guests.lock().kept.insert(node.number, node.clone());
+        }
+    }
+
+    /// Removes the nodes beyond the cap that `book` gives no reason for. One that is still in use waits for a later load.
+    pub(super) fn prune(&self, book: &RuleBook) {
+        let nodes = self.nodes.pin();
+        self.guests.lock().nodes.retain(|name, node| {
+            if node.strong_count() == 1 && !book.mentions(name) {
+                _ = nodes.remove_if(name, |_, listed| listed.is_guest());
+            }
+            node.strong_count() > 0
+        });
+        if !self.overflow_nodes.is_empty() {
+            let in_force: BTreeSet<_> = book.patterns().iter().filter_map(|loaded| loaded.rule.resource()).collect();
+            self.overflow_nodes
+                .pin()
+                .retain(|patterns, _| patterns.iter().all(|pattern| in_force.contains(&**pattern)));
+        }
+    }
+
     #[cold]
     fn add(&self, book: &RuleBook, name: &str) -> Arc<Node> {
         let nodes = self.nodes.pin();
-        let has_room = || (nodes.len() < self.max_resources && name.len() <= MAX_NAME_BYTES) || book.mentions(name);
-        if has_room() {
-            let _adding = self.adding.lock();
-            if has_room() || nodes.contains_key(name) {
-                let name = SmolStr::new(name);
-                return nodes.get_or_insert_with(name.clone(), || Node::new(name, self.max_origins, None)).clone();
+        let has_room = || nodes.len() < self.max_resources && name.len() <= MAX_NAME_BYTES;
+        if has_room() || book.mentions(name) {
+            let mut guests = self.guests.lock();
+            if has_room() || book.mentions(name) || nodes.contains_key(name) {
+                let make = || {
+                    let new = || {
+                        Node::new(name.into(), self.max_origins, if has_room() { Place::Listed } else { Place::Guest })
+                    };
+                    let node = guests.nodes.get(name).and_then(Weak::upgrade).unwrap_or_else(new);
+                    if node.is_guest() {
+                        guests.nodes.insert(node.name.clone(), Arc::downgrade(&node));
+                    }
+                    node
+                };
+                return nodes.get_or_insert_with(name.into(), make).clone();
             }
         }
         self.overflows.add(1);
@@ -73,7 +117,9 @@ impl Registry {
         let node = nodes.get(&*patterns).unwrap_or_else(|| {
             let name = patterns.iter().fold(OVERFLOW.to_owned(), |name, pattern| name + " " + pattern);
             let patterns = patterns.into_boxed_slice();
-            nodes.get_or_insert_with(patterns.clone(), || Node::new(name.into(), self.max_origins, Some(patterns)))
+            nodes.get_or_insert_with(patterns.clone(), || {
+                Node::new(name.into(), self.max_origins, Place::Overflow(patterns))
+            })
         });
         node.clone()
     }
