@@ -1,8 +1,8 @@
-//! What the Layers ask of the engine beyond its public API.
+//! What the Layers and replay ask of the engine beyond its public API.
 
 use std::sync::{Arc, atomic::Ordering};
 
-use crate::{Context, Resource, ResourceType, call::Record};
+use crate::{Call, Context, Resource, ResourceType, call::Record, rules::Rule};
 
 /// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,4 +28,11 @@ pub fn enclosure(route: &Resource) -> Enclosure {
         }
         _ => Enclosure::None,
     })
+}
+
+/// Visits the rules that `call` must pass, some more than once, without making it.
+///
+/// Each comes with the place of the name that it is on: zero for the call's own, then those of [`Call::also`].
+pub fn visit_rules(call: &mut Call<'_>, mut visit: impl FnMut(usize, &Rule)) {
+    call.preview(|member, step, call| step.visit_rules(call, |rule| visit(member, rule)));
 }

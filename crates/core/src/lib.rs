@@ -51,10 +51,10 @@ pub mod cluster {
     };
 }
 
-/// What the Layers and the code that `#[sentinel_resource]` writes need. It may change in any release.
+/// What the Layers, replay and the code that `#[sentinel_resource]` writes need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::adapter::{Enclosure, enclosure};
+    pub use crate::adapter::{Enclosure, enclosure, visit_rules};
     #[cfg(feature = "http")]
     pub use crate::answer::{number, problem, whole_seconds};
     pub use crate::site::Site;

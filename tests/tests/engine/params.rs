@@ -87,3 +87,17 @@ fn the_most_refused_values_stand_out_of_a_flood_and_fade() {
     assert_eq!(hot[1].keys, [("noisy".into(), 3)]);
     assert!(rig.at(3_600_000).resource("r").hot_keys().is_empty());
 }
+
+#[test]
+fn the_quota_of_a_value_is_read_however_the_argument_was_given() {
+    let rig = Rig::new(rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(5))]);
+    rig.passes_with("r", "v", 2);
+    let calls = [rig.call("r").arg("v"), rig.call("r").arg("v".to_owned()), rig.call("r").args(["v"])];
+    assert_eq!(calls.map(|call| call.quota().map(|quota| quota.remaining)), [Some(3); 3]);
+}
+
+#[test]
+fn arguments_that_follow_an_empty_list_keep_their_places() {
+    let rig = Rig::new(rules![ParamFlowRule::new("r", 1, KeyedLimit::qps(1))]);
+    assert_eq!(passes(5, || rig.call("r").args([""; 0]).arg("a").arg("b")), 1);
+}

@@ -1,8 +1,14 @@
 //! Loading rules, and what a reload keeps.
 
+use std::{
+    sync::{Arc, OnceLock, mpsc},
+    thread,
+};
+
 use tower_sentinel::{
+    BreakerEvent,
     BreakerState::{Closed, Open},
-    Rules,
+    Listener, Rules, Sentinel,
     rules::{DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, RuleKind, SystemRule},
 };
 
@@ -166,4 +172,46 @@ fn many_like_rules_on_one_resource_each_keep_their_own_state_when_reordered() {
     rig.fail("r");
     rig.load(breakers().rev().collect());
     assert_eq!(rig.states("r"), [vec![Closed; 49], vec![Open]].concat());
+}
+
+#[test]
+fn a_new_concurrency_rule_counts_older_calls_while_its_own_are_queued() {
+    let paced = FlowRule::qps("r", 10).pace(secs(9));
+    let rig = Rig::new(rules![]);
+    let mut older = hold(2, || rig.call("r"));
+    rig.load(rules![FlowRule::concurrency("r", 5), paced]);
+    let (first, second, third) = (rig.enter("r"), queued(rig.call("r")), queued(rig.call("r")));
+    assert_eq!(waits(9, || rig.call("r")).len(), 0);
+
+    // A call counts once, whether it is queued or running, and not at all once it has given up.
+    let second = rig.serve(second);
+    drop(third);
+    assert_eq!(waits(9, || rig.call("r")).len(), 1);
+    older.pop();
+    assert_eq!(waits(9, || rig.at(5000).call("r")).len(), 2);
+    older.pop();
+    assert_eq!([6000, 8000].map(|time| waits(9, || rig.at(time).call("r")).len()), [3, 3]);
+    drop((first, second));
+    assert_eq!(waits(9, || rig.call("r")).len(), 5);
+}
+
+#[test]
+fn a_listener_that_hears_of_a_reload_can_wait_for_another_thread_to_load_rules() {
+    struct Delegating(Arc<OnceLock<Sentinel>>, Journal);
+
+    impl Listener for Delegating {
+        fn on_breaker(&self, _: &BreakerEvent<'_>) {
+            let (Some(sentinel), (done, loaded)) = (self.0.get().cloned(), mpsc::channel()) else { return };
+            thread::spawn(move || done.send(sentinel.load_rules(rules![FlowRule::qps("r", 0)])));
+            self.1.write(format!("{:?}", loaded.recv_timeout(secs(5))));
+        }
+    }
+
+    let (sentinel, journal) = (Arc::new(OnceLock::new()), Journal::default());
+    let rig =
+        Rig::build(Sentinel::builder().listener(Delegating(sentinel.clone(), journal.clone())), rules![fuse("r")]);
+    rig.fail("r");
+    sentinel.set(Sentinel::clone(&rig)).unwrap();
+    rig.load(rules![]);
+    assert_eq!((journal.take(), rig.passes("r", 1)), (vec!["Ok(Ok(()))".to_owned()], 0));
 }

@@ -22,6 +22,8 @@ pub(super) struct Player {
     pub(super) routes: Routes,
     pub(super) tally: Tally,
     timeline: Timeline,
+    /// Room for the rules that a call is under.
+    under: Vec<(usize, usize)>,
 }
 
 impl Player {
@@ -31,31 +33,34 @@ impl Player {
         let builder = Sentinel::builder().clock(clock.clone()).system_sampler(SystemSample::default).max_origins(0);
         let sentinel = builder.build();
         sentinel.load_rules(rules)?;
-        Ok(Self { sentinel, routes, tally: Tally::default(), timeline: Timeline::new(clock) })
+        Ok(Self { sentinel, routes, tally: Tally::default(), timeline: Timeline::new(clock), under: Vec::new() })
     }
 
     /// `number` is the record's place in the input.
     pub(super) fn play(&mut self, number: u64, mut record: Record) -> Result<Decision, String> {
-        let Self { sentinel, routes, tally, timeline } = self;
+        let Self { sentinel, routes, tally, timeline, under } = self;
         timeline.advance_to(record.at);
         let (origin, run) = (record.origin.as_ref(), Run { number, rt: record.rt, failed: record.failed });
         let decision = match &mut record.subject {
             Subject::Traced(traced) => {
                 let row = tally.row(sentinel, &traced.resource);
-                let call = traced.describe(from(origin, sentinel.call(&traced.resource)));
+                let mut call = traced.describe(from(origin, sentinel.call(&traced.resource)));
+                tally.rules.find(&mut call, under);
                 let decision = timeline.follow(call.admit(), run)?;
-                tally.count_on(row, &[], &decision);
+                tally.count_on(row, &[], under, &decision);
                 decision
             }
             Subject::Request(request) => {
                 let Naming { own, further, args } = routes.name(request);
                 let row = tally.row(sentinel, own);
                 let rows: Vec<_> = further.iter().map(|name| tally.row(sentinel, name)).collect();
-                let also: Vec<&Resource> = rows.iter().map(|row| tally.resource(*row)).collect();
+                let also: Vec<&Resource> = rows.iter().map(|row| &tally.rows[*row].resource).collect();
                 let keys = LoggedKeys { request, client: origin, head: OnceLock::new() };
-                let call = from(origin, tally.resource(row).call()).own_entrance().inbound().args(args);
-                let decision = timeline.follow(call.also(&also).request(&keys).admit(), run)?;
-                tally.count_on(row, &rows, &decision);
+                let call = from(origin, tally.rows[row].resource.call()).own_entrance().inbound().args(args);
+                let mut call = call.also(&also).request(&keys);
+                tally.rules.find(&mut call, under);
+                let decision = timeline.follow(call.admit(), run)?;
+                tally.count_on(row, &rows, under, &decision);
                 decision
             }
         };

@@ -10,7 +10,7 @@ use super::{
     blind_spots::Evidence,
     player::Player,
     record::{Format, Millis},
-    tally::{Counts, Row},
+    tally::{Counts, Row, RuleTally},
 };
 
 const ORIGINS_SHOWN: usize = 10;
@@ -36,13 +36,14 @@ struct ResourceLine {
     resource: String,
     #[serde(flatten)]
     counts: Counts,
-    blocked_by: Vec<Refusals>,
+    rules: Vec<RuleShare>,
 }
 
 #[derive(Serialize)]
-struct Refusals {
+struct RuleShare {
     rule: String,
-    blocked: u64,
+    #[serde(flatten)]
+    counts: Counts,
 }
 
 #[derive(Serialize)]
@@ -54,7 +55,8 @@ struct RuleLine {
     id: Option<String>,
     shadow: bool,
     met: bool,
-    blocked: u64,
+    #[serde(flatten)]
+    counts: Counts,
     would_block: u64,
     cannot_judge: Option<String>,
 }
@@ -69,7 +71,7 @@ impl Report {
     /// `rules` are those of the file, some of which the player may not have loaded.
     pub(super) fn new(player: &Player, rules: &Rules, format: Format, late_lines: u64) -> Self {
         let tally = &player.tally;
-        let mut resources: Vec<_> = tally.rows.iter().map(ResourceLine::new).collect();
+        let mut resources: Vec<_> = tally.rows.iter().map(|row| ResourceLine::new(row, &tally.rules)).collect();
         resources
             .sort_by_cached_key(|line| (Reverse((line.counts.blocked, line.counts.calls())), line.resource.clone()));
         let origins = tally.most_blocked(ORIGINS_SHOWN).into_iter();
@@ -105,11 +107,12 @@ impl Report {
 }
 
 impl ResourceLine {
-    fn new(row: &Row) -> Self {
-        let refusals = row.refusals().map(|(rule, blocked)| Refusals { rule: rule.to_string(), blocked });
-        let mut blocked_by: Vec<_> = refusals.collect();
-        blocked_by.sort_by_key(|refusals| Reverse(refusals.blocked));
-        Self { resource: row.resource.name().into(), counts: row.counts, blocked_by }
+    fn new(row: &Row, known: &RuleTally) -> Self {
+        let rules = row.rules.iter().map(|(rule, counts)| (&known.all[*rule].0, *counts));
+        let rules = rules.filter(|(rule, _)| !rule.is_shadow());
+        let mut rules: Vec<_> = rules.map(|(rule, counts)| RuleShare { rule: rule.to_string(), counts }).collect();
+        rules.sort_by_key(|share| Reverse(share.counts.blocked));
+        Self { resource: row.resource.name().into(), counts: row.counts, rules }
     }
 }
 
@@ -120,7 +123,7 @@ impl RuleLine {
         let evidence = Evidence { format, has_response_times, has_unmatched_requests, routes };
         let statuses = sentinel.rule_statuses();
         let statuses: HashMap<_, _> = statuses.iter().map(|status| (identity(&status.rule), status)).collect();
-        let blocked: HashMap<_, _> = tally.refusals.values().map(|(rule, count)| (identity(rule), *count)).collect();
+        let counts: HashMap<_, _> = tally.rules.all.iter().map(|(rule, counts)| (identity(rule), *counts)).collect();
         let line = |rule: Rule| {
             let identity = identity(&rule);
             let status = statuses.get(&identity);
@@ -131,7 +134,7 @@ impl RuleLine {
                 id: rule.id().map(Into::into),
                 shadow: rule.is_shadow(),
                 met: status.is_some_and(|status| status.met),
-                blocked: blocked.get(&identity).copied().unwrap_or(0),
+                counts: counts.get(&identity).copied().unwrap_or_default(),
                 would_block: status.map_or(0, |status| status.would_block),
                 cannot_judge: evidence.blind_spot(&rule),
             }
@@ -164,11 +167,11 @@ impl fmt::Display for Report {
         self.lateness().map_or(Ok(()), |note| writeln!(f, "{note}"))?;
 
         let width = calls.to_string().len().max("blocked".len());
+        let columns =
+            |Counts { passed, queued, blocked }| format!("{passed:width$}  {queued:width$}  {blocked:width$}");
         let resources = self.resources.iter().flat_map(|line| {
-            let (Counts { passed, queued, blocked }, name) = (line.counts, line.resource.escape_debug());
-            let indent = 3 * width + 4;
-            let rules = line.blocked_by.iter().map(move |by| format!("{:indent$}    by the {}", by.blocked, by.rule));
-            std::iter::once(format!("{passed:width$}  {queued:width$}  {blocked:width$}  {name}")).chain(rules)
+            let rules = line.rules.iter().map(|share| format!("{}    under the {}", columns(share.counts), share.rule));
+            std::iter::once(format!("{}  {}", columns(line.counts), line.resource.escape_debug())).chain(rules)
         });
         section(f, &format!("{:>width$}  {:>width$}  {:>width$}  resource", "passed", "queued", "blocked"), resources)?;
 

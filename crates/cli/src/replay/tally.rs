@@ -1,11 +1,15 @@
 //! Counts decisions by resource, rule and origin, in bounded memory.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    iter,
+};
 
 use foldhash::fast::RandomState;
 use serde::Serialize;
 use smol_str::SmolStr;
-use tower_sentinel_core::{Blocked, Origin, Resource, Sentinel, rules::Rule};
+use tower_sentinel_core::{__private::visit_rules, Call, Origin, Resource, Sentinel, rules::Rule};
 
 use super::{
     record::{Millis, Record},
@@ -44,24 +48,32 @@ impl Counts {
 pub(super) struct Row {
     pub(super) resource: Resource,
     pub(super) counts: Counts,
-    /// For each rule that refused calls here, its first refusal and their number.
-    refusals: Vec<(Blocked, u64)>,
+    /// For each rule that has applied to a call here, by its place in [`RuleTally::all`].
+    pub(super) rules: BTreeMap<usize, Counts>,
 }
 
-impl Row {
-    pub(super) fn refusals(&self) -> impl Iterator<Item = (&Rule, u64)> {
-        self.refusals.iter().filter_map(|(first, count)| Some((first.rule()?, *count)))
+/// The rules that have applied to any call.
+#[derive(Default)]
+pub(super) struct RuleTally {
+    pub(super) all: Vec<(Rule, Counts)>,
+    /// By the rule's address in the engine.
+    places: HashMap<*const Rule, usize, RandomState>,
+}
+
+impl RuleTally {
+    fn place(&mut self, rule: &Rule) -> usize {
+        *self.places.entry(rule).or_insert_with(|| {
+            self.all.push((rule.clone(), Counts::default()));
+            self.all.len() - 1
+        })
     }
 
-    fn add(&mut self, decision: &Decision) {
-        self.counts.add(decision);
-        if let Decision::Block(blocked) = decision {
-            let address = |blocked: &Blocked| blocked.rule().map(std::ptr::from_ref);
-            match self.refusals.iter_mut().find(|(first, _)| address(first) == address(blocked)) {
-                Some((_, count)) => *count += 1,
-                None => self.refusals.push((blocked.clone(), 1)),
-            }
-        }
+    /// Fills `under` with the rules that `call` must pass: the place of the name that each is on, then its own place.
+    pub(super) fn find(&mut self, call: &mut Call<'_>, under: &mut Vec<(usize, usize)>) {
+        under.clear();
+        visit_rules(call, |member, rule| under.push((member, self.place(rule))));
+        under.sort_unstable();
+        under.dedup();
     }
 }
 
@@ -70,8 +82,7 @@ pub(super) struct Tally {
     pub(super) total: Counts,
     pub(super) rows: Vec<Row>,
     by_name: HashMap<SmolStr, usize, RandomState>,
-    /// Each rule that refused calls and their number, by the rule's address in the engine.
-    pub(super) refusals: HashMap<*const Rule, (Rule, u64), RandomState>,
+    pub(super) rules: RuleTally,
     origins: HashMap<Origin, u64, RandomState>,
     /// Whether any origin's count has been forgotten.
     pub(super) origins_are_approximate: bool,
@@ -92,25 +103,31 @@ impl Tally {
             return self.row(sentinel, OVERFLOW);
         }
         self.by_name.insert(name.into(), self.rows.len());
-        self.rows.push(Row { resource, counts: Counts::default(), refusals: Vec::new() });
+        self.rows.push(Row { resource, counts: Counts::default(), rules: BTreeMap::new() });
         self.rows.len() - 1
-    }
-
-    pub(super) fn resource(&self, row: usize) -> &Resource {
-        &self.rows[row].resource
     }
 
     pub(super) fn has_calls_of(&self, name: &str) -> bool {
         self.by_name.contains_key(name)
     }
 
-    /// Counts a call on its own resource and its further ones. Of those, only the one that refused it counts a refusal.
-    pub(super) fn count_on(&mut self, own: usize, further: &[usize], decision: &Decision) {
-        self.rows[own].add(decision);
+    /// Counts a call on its own resource, on its further ones, and on the rules that it was `under`.
+    ///
+    /// A refusal counts on the call's own resource, and otherwise only on the resource and the rule that made it.
+    pub(super) fn count_on(&mut self, own: usize, further: &[usize], under: &[(usize, usize)], decision: &Decision) {
+        let blocked = if let Decision::Block(blocked) = decision { Some(blocked) } else { None };
+        self.rows[own].counts.add(decision);
         for row in further {
             let row = &mut self.rows[*row];
-            if !matches!(decision, Decision::Block(blocked) if blocked.resource() != row.resource.name()) {
-                row.add(decision);
+            if blocked.is_none_or(|blocked| blocked.resource() == row.resource.name()) {
+                row.counts.add(decision);
+            }
+        }
+        let refuser = blocked.map(|blocked| blocked.rule().map(|rule| self.rules.place(rule)));
+        for (member, rule) in under.iter().filter(|(_, rule)| refuser.is_none_or(|refuser| refuser == Some(*rule))) {
+            self.rules.all[*rule].1.add(decision);
+            for row in iter::once(own).chain(member.checked_sub(1).map(|member| further[member])) {
+                self.rows[row].rules.entry(*rule).or_default().add(decision);
             }
         }
     }
@@ -119,11 +136,6 @@ impl Tally {
         self.total.add(decision);
         self.period.get_or_insert((now, now)).1 = now;
         self.has_response_times |= record.rt > 0;
-        if let Decision::Block(blocked) = decision
-            && let Some(rule) = blocked.rule()
-        {
-            self.refusals.entry(rule).or_insert_with(|| (rule.clone(), 0)).1 += 1;
-        }
         match (decision, &record.origin) {
             (Decision::Wait(wait), _) => self.longest_wait = self.longest_wait.max(*wait),
             (Decision::Block(_), Some(origin)) if origin.len() > MAX_ORIGIN_BYTES => {

@@ -30,9 +30,11 @@ the longest wait was 100ms
 
  passed   queued  blocked  resource
       1        1        3  orders
-                        2    by the authority rule on "orders": denies "bot"
-                        1    by the flow rule on "orders": 10 per 1s, paced with waits up to 100ms (id "steady")
+      1        1        2    under the authority rule on "orders": denies "bot"
+      1        1        1    under the flow rule on "orders": 10 per 1s, paced with waits up to 100ms (id "steady")
+      1        0        0    under the system rule: CPU usage 0
       1        0        0  ping\u{1b}[2J
+      1        0        0    under the system rule: CPU usage 0
 
 Shadow rules would have blocked:
       2  shadow flow rule on "orders": 1 per 1s
@@ -53,11 +55,28 @@ Rules that this replay cannot judge:
 #[test]
 fn the_json_report_has_the_same_figures() {
     let report = Replay::new(RULES, CALLS).json();
-    let figures =
-        ["/calls", "/passed", "/queued", "/blocked", "/resources/0/blockedBy/0/blocked", "/rules/1/wouldBlock"];
+    let figures = ["/calls", "/passed", "/queued", "/blocked", "/resources/0/rules/0/blocked", "/rules/1/wouldBlock"];
     assert_eq!(figures.map(|figure| report.pointer(figure).unwrap().as_u64().unwrap()), [6, 2, 1, 3, 2, 2]);
     assert_eq!((&report["rules"][0]["id"], &report["rules"][0]["blocked"]), (&json!("steady"), &json!(1)));
     assert_eq!(report["mostBlockedOrigins"][0], json!({"origin": "bot", "blocked": 2}));
+}
+
+#[test]
+fn a_rule_counts_only_the_calls_that_it_applies_to() {
+    let rules = r#"
+flow:
+  - {resource: r, count: 9}
+  - {resource: r, count: 99}
+  - {resource: r, count: 10, limitApp: web, controlBehavior: pace}
+system: [{qps: 9, maxThread: 9}]
+paramFlow: [{resource: r, paramIdx: 0, count: 1}]
+"#;
+    let calls = [r#""origin": "web""#, r#""origin": "web""#, r#""args": [1]"#, r#""args": [1]"#, r#""inbound": true"#];
+    let report =
+        Replay::new(rules, calls.map(|call| format!(r#"{{"at": 0, "resource": "r", {call}}}"#)).join("\n")).json();
+    let counts = |rule: &serde_json::Value| ["passed", "queued", "blocked"].map(|field| rule[field].as_u64().unwrap());
+    let counts: Vec<_> = report["rules"].as_array().unwrap().iter().map(counts).collect();
+    assert_eq!(counts, [[3, 1, 0], [3, 1, 0], [1, 1, 0], [1, 0, 0], [1, 0, 1]]);
 }
 
 #[test]

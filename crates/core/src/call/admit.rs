@@ -205,7 +205,7 @@ impl Record {
         self.count(now, event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
         let lane = lane_of(&self.lane);
-        self.holds.keep(lane.exit_mask, |step| lane.steps[step].start(lane));
+        self.holds.keep(lane.exit_mask, |step, hold| lane.steps[step].start(lane, hold));
     }
 
     /// Counts an event in the statistics.

@@ -99,7 +99,7 @@ impl<'a> Call<'a> {
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
         let arg = arg.into();
         match arg.borrowed() {
-            Some(text) if self.details.only_arg.is_none() && self.details.args.is_empty() => {
+            Some(text) if self.details.only_arg.is_none() && self.details.args.capacity() == 0 => {
                 self.details.only_arg = Some(text)
             }
             _ => self.arg_list().push(arg),

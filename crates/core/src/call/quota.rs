@@ -1,9 +1,14 @@
 //! Reading how much of its rate limits a call has left, without using any.
 
-use std::{iter, time::Duration};
+use std::time::Duration;
 
 use super::{Call, CallInfo, Record};
-use crate::{clock::Nanos, engine::Lane, slots::traits};
+use crate::{
+    Arg,
+    clock::Nanos,
+    engine::Lane,
+    slots::{Step, traits},
+};
 
 /// The state of one rate limit, as `RateLimit` response headers report it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,20 +44,26 @@ impl Call<'_> {
     /// assert_eq!(orders.call().quota().map(|quota| quota.remaining), Some(9));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn quota(self) -> Option<Quota> {
-        let Self { mut record, details } = self;
-        record.inherit(&details);
-        let Record { entrance, units, inbound, prioritized, .. } = *record;
-        let (lane, origin) = (record.lane().clone(), record.origin.as_ref());
-        let now = lane.clock.nanos();
-        let further = details.also.iter().map(|resource| (resource.record().lane().clone(), 0));
-        let mut quotas = Vec::new();
-        for (lane, traits) in iter::once((lane, traits::PRIMARY)).chain(further) {
-            let lane = if lane.is_current() { lane } else { Lane::open(&lane.engine, &lane.node) };
-            let (node, args, request) = (&*lane.node, &*details.args, details.request);
-            let call = CallInfo { node, entrance, origin, args, request, units, inbound, prioritized };
-            lane.steps.iter().for_each(|step| step.read_quotas(&call, traits, now, &mut quotas));
-        }
+    pub fn quota(mut self) -> Option<Quota> {
+        let (now, mut quotas) = (self.record.lane().clock.nanos(), Vec::new());
+        self.preview(|_, step, call| step.read_quotas(call, now, &mut quotas));
         quotas.into_iter().min_by_key(|quota| (quota.remaining, std::cmp::Reverse(quota.reset)))
+    }
+
+    /// Visits the steps that the call would go through, each with the place of its name: zero for the call's own.
+    pub(crate) fn preview(&mut self, mut visit: impl FnMut(usize, &Step, &CallInfo<'_>)) {
+        let Self { record, details } = self;
+        record.inherit(details);
+        let Record { entrance, units, inbound, prioritized, .. } = **record;
+        let (origin, only_arg, request) = (record.origin.as_ref(), details.only_arg.map(Arg::from), details.request);
+        let args = if only_arg.is_some() { only_arg.as_slice() } else { &details.args };
+        let mut walk = |member, lane: &Lane, traits| {
+            let newer = (!lane.is_current()).then(|| Lane::open(&lane.engine, &lane.node));
+            let lane = newer.as_deref().unwrap_or(lane);
+            let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
+            lane.steps.iter().filter(|step| step.is_for(traits)).for_each(|step| visit(member, step, &call));
+        };
+        walk(0, record.lane(), traits::PRIMARY | if inbound { traits::INBOUND } else { 0 });
+        (1..).zip(details.also).for_each(|(member, resource)| walk(member, resource.record().lane(), 0));
     }
 }

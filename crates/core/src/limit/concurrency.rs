@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Leases, Loan, Role, Standing};
-use crate::{clock::Nanos, stats::Stats};
+use crate::{
+    clock::{Nanos, SECOND},
+    stats::Stats,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Concurrency {
@@ -57,16 +60,46 @@ impl KeyedControl for Concurrency {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Inheriting(pub(crate) Concurrency);
 
+impl Inheriting {
+    /// The stamp of a call that was admitted beside older ones. It must report with [`Running::leave_queue`].
+    pub(crate) const QUEUED: Nanos = Nanos::MAX;
+}
+
 #[derive(Default)]
 pub(crate) struct Running {
     own: u64,
-    /// The resource's statistics, for as long as they show calls that this limit did not admit.
-    older: Option<Arc<Stats>>,
+    /// For as long as there may be calls that this limit did not admit.
+    older: Option<Older>,
+}
+
+struct Older {
+    stats: Arc<Stats>,
+    /// The limit's own calls that have not started, and so are not in the statistics.
+    queued: u64,
+    /// Since when every reading has shown no older call.
+    absent_since: Option<Nanos>,
 }
 
 impl Running {
     pub(crate) fn after(stats: &Arc<Stats>) -> Self {
-        Self { own: 0, older: Some(stats.clone()) }
+        Self { own: 0, older: Some(Older { stats: stats.clone(), queued: 0, absent_since: None }) }
+    }
+
+    /// A [queued](Inheriting::QUEUED) call has started, or never will.
+    pub(super) fn leave_queue(&mut self) {
+        self.older.iter_mut().for_each(|older| older.queued -= 1);
+    }
+
+    /// The older calls that still run, unless it is sure that there are none.
+    fn count_older(&mut self, now: Nanos) -> Option<u64> {
+        let older = self.older.as_mut()?;
+        let count = (older.stats.in_flight() + older.queued).saturating_sub(self.own);
+        older.absent_since = (count == 0).then(|| older.absent_since.unwrap_or(now));
+        // An own call leaves the statistics a moment before it frees its place, and hides an older one meanwhile.
+        if older.absent_since.is_some_and(|since| self.own == 0 || now.saturating_sub(since) >= SECOND) {
+            self.older = None;
+        }
+        self.older.as_ref().map(|_| count)
     }
 }
 
@@ -74,14 +107,12 @@ impl Control for Inheriting {
     type State = Running;
 
     fn take(&self, running: &mut Running, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        let older = running.older.as_ref().map_or(0, |stats| stats.in_flight().saturating_sub(running.own));
-        if older == 0 {
-            running.older = None;
-            return self.0.take(&mut running.own, ask, role);
-        }
-        // An older call hands nothing back when it ends, so this refusal must not be remembered.
+        let Some(older) = running.count_older(ask.now) else { return self.0.take(&mut running.own, ask, role) };
         let left = Concurrency { limit: self.0.limit.saturating_sub(older), ..self.0 };
-        left.take(&mut running.own, ask, role).map_err(|denial| Denial { until: 0, ..denial })
+        // An older call hands nothing back when it ends, so this refusal must not be remembered.
+        let grant = left.take(&mut running.own, ask, role).map_err(|denial| Denial { until: 0, ..denial })?;
+        running.older.iter_mut().for_each(|older| older.queued += 1);
+        Ok(Grant { stamp: Self::QUEUED, ..grant })
     }
 
     fn give_back(&self, running: &mut Running, amount: u64, stamp: Nanos, role: Role) {

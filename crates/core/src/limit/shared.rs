@@ -186,6 +186,14 @@ impl Limiter {
         }
     }
 
+    /// The call that was given `stamp` has started, or never will.
+    #[inline]
+    pub(crate) fn leave_queue(&self, stamp: Nanos) {
+        if let (Inheriting::QUEUED, Self::Concurrency(limit)) = (stamp, self) {
+            limit.inner.lock().state.leave_queue();
+        }
+    }
+
     /// Whether a call gives back what it took when it ends.
     pub(crate) fn is_concurrency(&self) -> bool {
         matches!(self, Self::Concurrency(_))

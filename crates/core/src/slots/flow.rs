@@ -76,8 +76,13 @@ impl FlowCheck {
     }
 
     #[inline(always)]
+    pub(super) fn applies_to(&self, call: &CallInfo<'_>) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.includes(call))
+    }
+
+    #[inline(always)]
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        if self.scope.as_ref().is_some_and(|scope| !scope.includes(call)) {
+        if !self.applies_to(call) {
             return Ok(Verdict::Skipped);
         }
         match (&self.meter, call.origin) {
@@ -95,6 +100,14 @@ impl FlowCheck {
             Meter::Shared(limiter, role) => limiter.give_back(units, hold.stamp, *role),
             Meter::PerOrigin(limiter) => limiter.give_back(hold, units),
             Meter::Cluster(limit) => limit.give_back(hold, units),
+        }
+    }
+
+    /// The call has started, or never will.
+    #[inline]
+    pub(super) fn leave_queue(&self, hold: Hold) {
+        if let Meter::Shared(limiter, _) = &self.meter {
+            limiter.leave_queue(hold.stamp);
         }
     }
 
@@ -116,7 +129,7 @@ impl FlowCheck {
 
     pub(super) fn quota(&self, call: &CallInfo<'_>, now: Nanos) -> Option<Quota> {
         match &self.meter {
-            _ if self.scope.as_ref().is_some_and(|scope| !scope.includes(call)) => None,
+            _ if !self.applies_to(call) => None,
             Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
             Meter::PerOrigin(limiter) => limiter.local()?.quota(call.origin?.key, now),
             _ => None,

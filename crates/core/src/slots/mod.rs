@@ -154,16 +154,21 @@ impl Step {
             Check::System(check) => check.give_back(hold, units),
             Check::Gateway(check) => check.limiter.give_back(hold, units),
             Check::ParamFlow(check) => check.limiter.give_back(hold, units),
-            Check::Flow(check) => check.give_back(hold, units),
+            Check::Flow(check) => {
+                check.leave_queue(hold);
+                check.give_back(hold, units);
+            }
             Check::Degrade(breaker) => breaker.undo(lane, hold),
             Check::Authority(_) | Check::Adaptive(_) | Check::Custom(_) => {}
         }
     }
 
     /// The call for which something of its own is held has started. Says whether that is still needed.
-    pub(crate) fn start(&self, lane: &Lane) -> bool {
-        if let Check::Degrade(breaker) = &self.check {
-            breaker.announce(&lane.engine, &lane.node);
+    pub(crate) fn start(&self, lane: &Lane, hold: Hold) -> bool {
+        match &self.check {
+            Check::Degrade(breaker) => breaker.announce(&lane.engine, &lane.node),
+            Check::Flow(check) => check.leave_queue(hold),
+            _ => {}
         }
         self.exits()
     }

@@ -91,12 +91,12 @@ impl Holds {
 
     /// Keeps the plain holds that are in `mask`, and the listed holds of the steps that `keep` accepts.
     #[inline(always)]
-    pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize) -> bool) {
+    pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize, Hold) -> bool) {
         self.plain &= mask;
         match self.listed[..] {
             [] => {}
-            [(step, _)] => self.listed.truncate(keep(step).into()),
-            _ => self.listed.retain(|(step, _)| keep(*step)),
+            [(step, hold)] => self.listed.truncate(keep(step, hold).into()),
+            _ => self.listed.retain(|(step, hold)| keep(*step, *hold)),
         }
     }
 
