@@ -6,7 +6,7 @@ use axum::{
     BoxError,
     body::{Body, Bytes, HttpBody},
     extract::{ConnectInfo, FromRequestParts, MatchedPath, OriginalUri, RawPathParams, connect_info::MockConnectInfo},
-    http::request::Parts,
+    http::{Extensions, request::Parts},
     response::IntoResponse,
 };
 use futures::FutureExt;
@@ -25,8 +25,8 @@ impl Framework for Axum {
     const PEER_ADVICE: &str = "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
 
     #[inline]
-    fn template(head: &Parts) -> Option<&str> {
-        head.extensions.get().map(MatchedPath::as_str)
+    fn template(extensions: &Extensions) -> Option<&str> {
+        extensions.get().map(MatchedPath::as_str)
     }
 
     fn path(head: &Parts) -> &str {

@@ -61,13 +61,25 @@ impl Entry {
     /// Runs `code` in the call's context, so that calls made there are nested in this one and have its origin.
     ///
     /// If `code` panics, the call is marked as failed.
-    #[inline]
+    #[inline(always)]
     pub fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        let outcome = self.0.outcome;
-        self.set_outcome(Outcome::Failure);
-        let result = Context::lend(&mut self.0.0, code);
-        self.0.outcome = outcome;
-        result
+        struct Watch<'a> {
+            entry: &'a mut Entry,
+            was_panicking: bool,
+        }
+
+        impl Drop for Watch<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                if std::thread::panicking() && !self.was_panicking {
+                    self.entry.fail();
+                }
+            }
+        }
+
+        // Guards let the result, which may be a large future, be built in place.
+        let watch = Watch { entry: self, was_panicking: std::thread::panicking() };
+        Context::lend(&mut watch.entry.0.0, code)
     }
 
     /// Runs `future` in the call's context, and ends the call with the outcome that `classify` gives its output.
@@ -82,7 +94,7 @@ impl Entry {
     /// Whether a rule or a slot counts this call as running until the entry is dropped, as a concurrency limit does.
     #[inline]
     pub fn holds_slot(&self) -> bool {
-        self.0.members().any(|member| {
+        self.0.members().filter(|member| !member.holds.is_empty()).any(|member| {
             let mut found = member.holds.outlast_response();
             member.holds.for_each(0, |step, _| found |= member.lane().steps[step].kind != BlockKind::Degrade);
             found

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::{Response, request::Parts};
+use http::{Extensions, Response, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
     __private::{Enclosure, enclosure},
@@ -23,6 +23,7 @@ use crate::{gateway::Keys, origin::Ambiguous};
 pub(super) struct Shared<F: Framework> {
     pub(super) settings: Settings,
     pub(super) handlers: Handlers<F::Answer>,
+    plain: bool,
     namer: Namer,
     routes: Routes,
     no_peer: Once,
@@ -46,7 +47,20 @@ pub(super) struct Notes {
 impl<F: Framework> Shared<F> {
     pub(super) fn new(settings: Settings, handlers: Handlers<F::Answer>) -> Self {
         let (namer, routes, no_peer, stacked) = Default::default();
-        Self { settings, handlers, namer, routes, no_peer, stacked }
+        Self { plain: settings.is_plain(), settings, handlers, namer, routes, no_peer, stacked }
+    }
+
+    /// Checks a request for which only the route matters, without taking it apart. Any other needs [`Self::decide`].
+    #[inline(always)]
+    pub(super) fn glance(&self, extensions: &Extensions) -> Option<Admission> {
+        let template = self.plain.then(|| F::template(extensions))??;
+        let naming =
+            self.namer.plain(template).filter(|_| self.settings.excluded.iter().all(|route| route != template))?;
+        self.routes.with(&self.settings.sentinel, &naming, |route| {
+            let resource = &route.own.resource;
+            (route.is_plain() && enclosure(resource) == Enclosure::None)
+                .then(|| resource.call().own_entrance().inbound().admit())
+        })
     }
 
     #[inline]

@@ -18,7 +18,7 @@ pub trait Framework: 'static {
     const PEER_ADVICE: &str;
 
     /// The template of the route that matched.
-    fn template(_head: &Parts) -> Option<&str> {
+    fn template(_extensions: &http::Extensions) -> Option<&str> {
         None
     }
 

@@ -231,3 +231,27 @@ impl<F: Framework> fmt::Debug for HttpLayer<F> {
         f.debug_struct("HttpLayer").field("origin", origin).field("excluded", excluded).finish_non_exhaustive()
     }
 }
+
+impl Settings {
+    /// Whether no setting needs more of a request than its route. A new setting must say here whether it does.
+    pub(super) fn is_plain(&self) -> bool {
+        let Self {
+            sentinel: _,
+            proxies: _,
+            peer: _,
+            excluded: _,
+            origin,
+            classifier,
+            timeout,
+            route_id,
+            exclude_if,
+            cost,
+            priority,
+            rate_limit_headers,
+            outbound,
+        } = self;
+        let reads_head =
+            origin.is_set() || route_id.is_some() || exclude_if.is_some() || cost.is_some() || priority.is_some();
+        !(reads_head || *rate_limit_headers || *outbound) && timeout.is_none() && classifier.is_default()
+    }
+}

@@ -43,6 +43,14 @@ pub(super) enum Lesson {
 }
 
 impl Namer {
+    /// The name of a request whose template is all that there is to know, as it is without a route id.
+    #[inline(always)]
+    pub(super) fn plain<'a>(&self, template: &'a str) -> Option<Naming<'a>> {
+        self.routed.spend();
+        let naming = Naming { name: template.into(), template: Some(template), resource_type: ResourceType::Web };
+        (!grpc::is_service(template)).then_some(naming)
+    }
+
     #[inline(always)]
     pub(super) fn name<'a, F: Framework>(
         &self,
@@ -50,7 +58,7 @@ impl Namer {
         head: &'a Parts,
         lesson: &mut Option<Lesson>,
     ) -> Naming<'a> {
-        let template = F::template(head);
+        let template = F::template(&head.extensions);
         if let Some(name) = settings.route_id.as_ref().and_then(|route_id| route_id(head)) {
             self.routed.spend();
             return Naming { name, template, resource_type: ResourceType::Gateway };

@@ -47,6 +47,7 @@ pub(super) struct Name {
 
 pub(super) struct Route {
     version: u64,
+    plain: bool,
     pub(super) own: Name,
     /// The names such as `GET:/orders` that have rules.
     by_method: Vec<(Method, Name)>,
@@ -86,11 +87,19 @@ impl Routes {
             let name = format!("{method}:{name}");
             sentinel.has_rules_for(&name).then(|| (method.clone(), Name::new(sentinel, &name, resource_type)))
         });
-        Route { version, own: Name::new(sentinel, name, resource_type), by_method: by_method.collect(), plan }
+        let (own, by_method) = (Name::new(sentinel, name, resource_type), by_method.collect::<Vec<_>>());
+        let keyed = own.reads_args || sentinel.rules().gateway_flow.iter().any(|rule| rule.resource == name);
+        Route { version, plain: !keyed && by_method.is_empty() && plan.groups.is_empty(), own, by_method, plan }
     }
 }
 
 impl Route {
+    /// Whether its rules need nothing of a request but its route.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.plain
+    }
+
     /// Visits the names that a request enters beside the route's own. Without a `path`, it is in no API group.
     #[inline]
     pub(super) fn for_each_further<'a, 'p>(

@@ -50,9 +50,25 @@ where
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         self.shared.mark_used();
+        match self.shared.glance(request.extensions()) {
+            Some(Admission::Admitted(entry)) => {
+                ResponseFuture::start(entry, &self.shared, None, || self.inner.call(request))
+            }
+            checked => self.call_with_head(request, checked),
+        }
+    }
+}
+
+impl<S: Clone, F: Framework> HttpService<S, F> {
+    /// Goes on with a request whose head is needed, to check it or to answer it.
+    #[inline(never)]
+    fn call_with_head<B>(&mut self, request: Request<B>, checked: Option<Admission>) -> ResponseFuture<S, B, F>
+    where
+        S: Service<Request<B>>,
+    {
         let (shared, mut notes) = (&*self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
-        let decision = shared.decide(&mut head, &mut notes);
+        let decision = checked.map_or_else(|| shared.decide(&mut head, &mut notes), Decision::Checked);
         let extras = Extras::new(shared, &head, notes);
         // Each arm builds the future in place, since it is large.
         match decision {
