@@ -28,9 +28,9 @@ fn invalid(text: &str, error: &serde_saphyr::Error) -> RuleError {
     let line = error.location().map(|place| place.line() as usize);
     let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let written = line.and_then(|line| text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
-    let needs_quotes =
-        ["/{", ": * ", ": *,", ": */", ": **"].iter().any(|name| written.contains(name)) || written.ends_with(": *");
-    let hint = if needs_quotes { "; a name with * or {..} may need quotes" } else { "" };
+    let route_in_braces = written.split_once("/{").is_some_and(|(before, _)| before.contains('{'));
+    let bare_star = written.split_once(": *").is_some_and(|(_, alias)| !alias.starts_with(char::is_alphanumeric));
+    let hint = if route_in_braces || bare_star { "; a name with * or {..} may need quotes" } else { "" };
     syntax_error(text, line, format_args!("invalid YAML: {cause}{hint}"))
 }
 
