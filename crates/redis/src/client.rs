@@ -9,7 +9,10 @@ use redis::{
     cluster::ClusterClient,
     sentinel::{SentinelClientBuilder, SentinelServerType},
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tower_sentinel_core::cluster::ServiceError;
 
 use crate::{
@@ -45,18 +48,10 @@ impl Redis {
     /// - `redis+sentinel://[[user]:password@]host[:port],host[:port]/master[/database]`, with the parameters
     ///   `sentinel_username` and `sentinel_password` if the Sentinels need them
     ///
-    /// TLS needs a default rustls provider. If the process has not installed one, this installs ring's.
+    /// The `redis` crate can use only the process's default rustls provider. If there is none when TLS is first put to
+    /// use, ring's is installed. Opening installs nothing.
     pub fn open(url: &str) -> Result<Self, Error> {
-        let address = Address::parse(url)?;
-        if address.is_tls() {
-            // This fails if there is one already, which is then the one to use.
-            #[allow(
-                deprecated,
-                reason = "ring has no post-quantum key exchange; an application can install one that has"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
-        Ok(Self { address, certificates: None })
+        Ok(Self { address: Address::parse(url)?, certificates: None })
     }
 
     /// Trusts the certificates in `pem` instead of the system's.
@@ -95,8 +90,18 @@ impl Redis {
         Ok(self)
     }
 
+    /// Without this rustls would install a provider itself, and panic in a build that has two.
+    pub(crate) fn prepare_tls(&self) {
+        if self.address.is_tls() && CryptoProvider::get_default().is_none() {
+            // This fails if another thread was first, whose provider is then the one to use.
+            #[allow(deprecated, reason = "ring has no post-quantum key exchange; an application can install another")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
+    }
+
     /// Connects afresh, and so to whichever server is now the master. Answers have no timeout of their own.
     pub(crate) async fn connect(&self) -> Result<Connection, ServiceError> {
+        self.prepare_tls();
         within(CONNECT_TIMEOUT, async {
             if let Topology::Cluster = self.address.topology {
                 return Ok(Connection::Cluster(self.cluster()?.get_async_connection().await?));
@@ -110,6 +115,7 @@ impl Redis {
 
     /// Subscribes to `channel`. Any node of a Cluster hears every message.
     pub(crate) async fn subscribe(&self, channel: &str) -> Result<PubSub, ServiceError> {
+        self.prepare_tls();
         let subscribe = |client: Client| async move {
             let mut subscription = client.get_async_pubsub().await?;
             subscription.subscribe(channel).await?;

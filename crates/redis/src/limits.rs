@@ -39,6 +39,8 @@ impl Limits {
         if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {
             return Err(Error::Namespace(self.namespace));
         }
+        // Here, so that the thread does not race an application that installs its own provider later.
+        self.redis.prepare_tls();
         let task = sentinel.run_token_service(Tokens::new(self.redis, &self.namespace), self.options)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Thread)?;
         let thread = thread::Builder::new().name("sentinel-redis".into());
