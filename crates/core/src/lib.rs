@@ -46,8 +46,8 @@ pub use crate::{
 /// Limits that a fleet shares: how they are doing, and what a token service must provide.
 pub mod cluster {
     pub use crate::slots::cluster::{
-        Algorithm, AlreadyShared, ClusterOptions, ClusterState, ClusterStatus, ServiceError, TokenGrant, TokenRequest,
-        TokenService,
+        Algorithm, AlreadyShared, ClusterOptions, ClusterState, ClusterStatus, ReserveRequest, ServiceError,
+        TokenGrant, TokenRequest, TokenService,
     };
 }
 

@@ -56,17 +56,21 @@ impl TokenService for Tokens {
     }
 
     async fn acquire(&self, connection: &Connection, request: &TokenRequest) -> Result<TokenGrant, ServiceError> {
-        let &TokenRequest { limit, interval, replicas, debt, least, need, spare, lease, .. } = request;
+        let &TokenRequest { limit, interval, replicas, least, need, spare, lease, .. } = request;
         let (buckets, burst) = match request.algorithm {
             Algorithm::Window { buckets } => (buckets, 0),
             Algorithm::TokenBucket { burst } => (0, burst),
         };
         let rule = (limit, interval.as_millis() as u64, buckets, burst, replicas);
-        let args = (rule, (debt, least, need, spare, lease.as_micros() as u64), &request.refunds);
-        let (granted, period, valid_for, left, retry_after, recheck_after) =
+        let reserve = request.reserve.map_or_else(Default::default, |reserve| {
+            let holder = format!("{}:{}", self.replica, reserve.holder);
+            (holder, reserve.used, reserve.kept, reserve.wanted, reserve.lifetime.as_micros() as u64)
+        });
+        let args = (rule, (least, need, spare, lease.as_micros() as u64), reserve, &request.refunds);
+        let (granted, period, valid_for, reserved, left, retry_after, recheck_after) =
             connection.run(&self.acquire, &request.counter, args).await?;
         let [valid_for, retry_after, recheck_after] =
             [valid_for, retry_after, recheck_after].map(Duration::from_micros);
-        Ok(TokenGrant { granted, period, valid_for, left, retry_after, recheck_after })
+        Ok(TokenGrant { granted, period, valid_for, reserved, left, retry_after, recheck_after })
     }
 }

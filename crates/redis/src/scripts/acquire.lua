@@ -1,10 +1,11 @@
--- One exchange with the counter at KEYS[1]: takes back refunds, counts debt, and grants quota.
+-- One exchange with the counter at KEYS[1]: takes back refunds, replaces a reserve, and grants quota.
 -- Times are microseconds on this server's clock. Every number stays below 2^53, where floats are exact.
 local key = KEYS[1]
 local args = {}
 for i, text in ipairs(ARGV) do args[i] = tonumber(text) end
-local limit, millis, buckets, burst, replicas, debt, least, need, spare, lease = unpack(args, 1, 10)
-local FIRST_REFUND = 11 -- Pairs of a period and an amount follow.
+local limit, millis, buckets, burst, replicas, least, need, spare, lease = unpack(args, 1, 9)
+local holder, taken, kept, wanted, lifetime = 'reserve:' .. ARGV[10], unpack(args, 11, 14)
+local FIRST_REFUND = 15 -- Pairs of a period and an amount follow.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local interval = millis * 1000
@@ -14,11 +15,22 @@ local now = time[1] * 1000000 + time[2]
 local REFUND_TIME = 20000
 local TEN_YEARS = 3.2e14
 
+-- Reserves: the caller's old one, and the sum of the others with the last of their ends. One that lapsed may have been used.
+local own, withheld, withheld_until = 0, 0, 0
 local stored, fields = {}, redis.call('HGETALL', key)
-for i = 1, #fields, 2 do stored[fields[i]] = tonumber(fields[i + 1]) end
-
--- Debt for which there was no room. It is counted as room comes back, so that over time the limit still holds.
-local overdraft = stored.overdraft or 0
+for i = 1, #fields, 2 do
+  local field, amount, lapses = fields[i], string.match(fields[i + 1], '^(%d+) (%d+)$')
+  if not amount then
+    stored[field] = tonumber(fields[i + 1])
+  elseif field == holder then
+    own = tonumber(amount)
+  elseif tonumber(lapses) > now then
+    withheld, withheld_until = withheld + amount, max(withheld_until, tonumber(lapses))
+  else
+    taken = taken + amount
+    redis.call('HDEL', key, field)
+  end
+end
 
 local function digits(number) return string.format('%.0f', number) end
 local function store(field, number) redis.call('HSET', key, field, digits(number)) end
@@ -94,41 +106,45 @@ local function token_bucket()
     store('refilled', kept_refilled)
     return earned(min(kept_used, capacity))
   end
-  local function freed() return earned(min(kept_used, capacity) - (capacity - least) + overdraft) end
+  local function freed() return earned(min(kept_used, capacity) - (capacity - least) + withheld) end
   return capacity, used, refilled, refilled + interval, save, freed
 end
 
 local capacity, used, period, period_end, save, freed = (buckets > 0 and window or token_bucket)()
-local room = max(capacity - used, 0)
-local paid = min(debt + overdraft, room)
-room, overdraft = room - paid, min(debt + overdraft - paid, capacity)
+kept = min(kept, own)
+local room = max(capacity - used - taken - withheld - kept, 0)
 local valid_for = max(min(period_end - now, lease), 0)
 
-local needed, ahead = 0, 0
+local needed, topped, ahead = 0, 0, 0
 if room >= least then
   needed = min(need, room)
+  topped = min(wanted - kept, room - needed)
   -- Leases shrink with the room, so that every replica finds some, but not to crumbs that each cost a request.
-  local rest = room - needed
+  local rest = room - needed - topped
   ahead = min(spare, rest, max(floor(rest / (replicas + 1)), floor(limit / 50)))
 end
-local granted = needed + ahead
+local granted, reserved = needed + ahead, kept + topped
 local lent = stored.lent or 0
 if ahead > 0 then
   lent = max(lent, now + valid_for + REFUND_TIME)
   store('lent', lent)
 end
-local expiry = save(paid + granted)
-if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1)) end
-if overdraft == 0 and stored.overdraft then
-  redis.call('HDEL', key, 'overdraft')
-elseif overdraft > 0 and debt + paid > 0 then
-  store('overdraft', overdraft)
-  redis.call('PEXPIRE', key, digits(max(redis.call('PTTL', key), 2 * millis)))
+if reserved > 0 then
+  withheld, withheld_until = withheld + reserved, max(withheld_until, now + lifetime)
+  redis.call('HSET', key, holder, digits(reserved) .. ' ' .. digits(now + lifetime))
+elseif own > 0 then
+  redis.call('HDEL', key, holder)
 end
 
-local left, retry, recheck = room - granted, 0, 0
+local expiry = save(taken + granted)
+if withheld > 0 then expiry = max(expiry or now + 1000 * redis.call('PTTL', key), withheld_until + interval) end
+if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1)) end
+
+local left, retry, recheck = room - granted - topped, 0, 0
 if left < least then
-  retry = max(freed(used + paid + granted + overdraft + least - capacity) - now, 1)
+  retry = max(freed(used + taken + granted + withheld + least - capacity) - now, 1)
   recheck = lent > now and min(retry, lent - now) or retry
+  -- Another holder may give up its reserve at any time.
+  if withheld > reserved then recheck = min(recheck, lease) end
 end
-return { granted, period, valid_for, left, retry, recheck }
+return { granted, period, valid_for, reserved, left, retry, recheck }

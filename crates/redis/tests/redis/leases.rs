@@ -82,37 +82,6 @@ fn a_call_that_is_dropped_while_it_waits_consumes_nothing() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn try_enter_borrows_at_most_a_share_and_the_fleet_is_charged() {
-    let server = Server::start();
-    let fleet = fleet::<3>(&server, &only(hourly(30)));
-    server.pause();
-    assert_eq!((0..100).filter(|_| fleet[0].call("orders").try_enter().is_ok()).count(), 10);
-    server.resume();
-    eventually("the debt is counted", || counted(&server) == 10);
-    assert_eq!(admitted(&fleet[1..], 100), 20);
-}
-
-#[test]
-#[ignore = "needs redis-server"]
-fn what_try_enter_borrows_past_the_limit_is_paid_when_there_is_room() {
-    let rules: [fn(u32) -> Rules; 2] =
-        [|count| only(hourly(count)), |count| only(hourly_per_user(KeyedLimit::qps(count.into())))];
-    for rules in rules {
-        let server = Server::start();
-        let fleet = fleet::<2>(&server, &rules(3));
-        assert_eq!(admitted(&fleet[..1], 3), 3);
-        let unaware = || fleet[1].call("orders").arg("anyone").try_enter().is_ok();
-        assert!(unaware());
-        assert_eq!(admitted(&fleet[1..], 1), 0);
-        assert!(!unaware());
-
-        fleet[0].load_rules(rules(6)).unwrap();
-        assert_eq!(admitted(&fleet[..1], 10), 2);
-    }
-}
-
-#[test]
-#[ignore = "needs redis-server"]
 fn a_call_that_a_lease_serves_allocates_nothing() {
     const CALLS: usize = 10_000;
     for rules in [only(hourly(1_000_000)), only(hourly_per_user(KeyedLimit::qps(1_000_000)))] {

@@ -7,6 +7,7 @@ mod deployments;
 mod leases;
 mod limits;
 mod outages;
+mod reserves;
 mod rules;
 mod server;
 mod setup;
@@ -90,9 +91,14 @@ fn requests(server: &Server) -> u64 {
     calls.map_or(0, |calls| calls.parse().unwrap())
 }
 
-/// What the only flow rule's window holds.
-fn counted(server: &Server) -> u64 {
+/// The fields of every counter.
+fn fields(server: &Server) -> Vec<(String, String)> {
     let keys: Vec<String> = server.command("KEYS *:limit:*");
-    let fields = keys.iter().flat_map(|key| server.command::<Vec<(String, u64)>>(&format!("HGETALL {key}")));
-    fields.filter(|(field, _)| field != "lent").map(|(_, count)| count).sum()
+    keys.iter().flat_map(|key| server.command::<Vec<_>>(&format!("HGETALL {key}"))).collect()
+}
+
+/// What the only rule has counted, in its buckets or as `used`.
+fn counted(server: &Server) -> u64 {
+    let counts = fields(server).into_iter().filter(|(field, _)| field == "used" || field.parse::<u64>().is_ok());
+    counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
 }

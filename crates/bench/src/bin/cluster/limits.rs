@@ -30,7 +30,7 @@ pub(crate) fn run(redis_cluster: bool, try_enter: bool, limits: &[u32]) -> bool 
             let per_trip = admitted as f64 / reports.sum(|report| report.round_trips) as f64;
 
             let is_busy = load.min(1.0) * f64::from(limit) >= 10_000.0;
-            let met = (try_enter || peak <= limit.into())
+            let met = peak <= limit.into()
                 && usage >= least_usage
                 && (load > 1.0 || refused == 0)
                 && (!is_busy || per_trip >= 100.0)

@@ -21,7 +21,7 @@ enum Command {
         /// Uses a three-node Redis Cluster.
         #[arg(long)]
         redis_cluster: bool,
-        /// Calls with `try_enter`, which borrows instead of waiting, and so may pass the limit in one window.
+        /// Calls with `try_enter`, after one such call that makes each replica fetch its reserve.
         #[arg(long)]
         try_enter: bool,
         /// The limits to try, in calls a second.

@@ -96,6 +96,9 @@ pub(crate) async fn run(plan: &Plan) {
     let sentinel = Sentinel::new();
     sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", plan.count).cluster(config))).unwrap();
     Redis::open(&plan.url).unwrap().limits(format!("run-{}", plan.start)).start(&sentinel).unwrap();
+    if plan.try_enter {
+        drop(sentinel.resource("orders").try_enter());
+    }
     tokio::time::sleep(Duration::from_millis(plan.start.saturating_sub(now()))).await;
 
     let before = sentinel.cluster_status().round_trips;
@@ -119,38 +122,38 @@ async fn decide(plan: &Plan, sentinel: &Sentinel) -> Report {
     let (mut pacing, mut seen) = (true, None);
     while pacing || !waiting.is_empty() {
         tokio::select! {
-                   biased;
-                   Some((arrival, wait, passed)) = waiting.next() => {
-                       record(arrival, passed);
-                       report.longest_wait = report.longest_wait.max(wait);
-                   }
-                   due = pacer.next(), if pacing => {
-                       pacing = due.is_some();
-                       for _ in 0..due.unwrap_or(0) {
-                           report.offered += 1;
-                           let arrival = now();
-                           if plan.try_enter {
-        record(arrival, orders.try_enter().is_ok());
-        continue;
+            biased;
+            Some((arrival, wait, passed)) = waiting.next() => {
+                record(arrival, passed);
+                report.longest_wait = report.longest_wait.max(wait);
+            }
+            due = pacer.next(), if pacing => {
+                pacing = due.is_some();
+                for _ in 0..due.unwrap_or(0) {
+                    report.offered += 1;
+                    let arrival = now();
+                    if plan.try_enter {
+                        record(arrival, orders.try_enter().is_ok());
+                        continue;
+                    }
+                    match orders.call().admit() {
+                        Admission::Waiting(call) => {
+                            let began = Instant::now();
+                            waiting.push(async move {
+                                let passed = call.await.is_ok();
+                                (arrival, began.elapsed(), passed)
+                            });
+                        }
+                        decided => record(arrival, matches!(decided, Admission::Admitted(_))),
+                    }
+                }
+                let status = sentinel.cluster_status();
+                let state = (status.state == ClusterState::Connected, status.replicas);
+                if seen.replace(state).is_some_and(|seen| seen != state) {
+                    report.last_change = Some((now(), state.0));
+                }
+            }
         }
-                           match orders.call().admit() {
-                               Admission::Waiting(call) => {
-                                   let began = Instant::now();
-                                   waiting.push(async move {
-                                       let passed = call.await.is_ok();
-                                       (arrival, began.elapsed(), passed)
-                                   });
-                               }
-                               decided => record(arrival, matches!(decided, Admission::Admitted(_))),
-                           }
-                       }
-                       let status = sentinel.cluster_status();
-                       let state = (status.state == ClusterState::Connected, status.replicas);
-                       if seen.replace(state).is_some_and(|seen| seen != state) {
-                           report.last_change = Some((now(), state.0));
-                       }
-                   }
-               }
     }
     Report { refused, admitted: admitted.into_iter().collect(), ..report }
 }

@@ -50,6 +50,8 @@ pub(super) enum Decision {
     Refused(Denial),
     /// The service must be asked, through [`Account::wait`].
     Missed,
+    /// The call cannot wait, and this replica holds nothing for it yet.
+    Unprepared,
     /// If the answer is cancelled, the service did not give one.
     Pending(oneshot::Receiver<Result<Claim, Denial>>),
     /// The service cannot be asked.
@@ -59,9 +61,10 @@ pub(super) enum Decision {
 /// What the driver should do next for an account.
 pub(super) enum Errand {
     Ask(TokenRequest),
-    /// Nothing, but call [`Account::expire`] at `watch`.
+    /// Nothing, but call [`Account::expire`] at `watch`, and [`Account::review`] at `review`.
     Rest {
         watch: Option<Nanos>,
+        review: Option<Nanos>,
     },
 }
 
@@ -112,6 +115,13 @@ impl Account {
     #[inline(never)]
     fn take_locked(self: &Arc<Self>, now: Nanos, units: u64, patience: Patience) -> Decision {
         let state = &mut *self.state.lock();
+        let replicas = self.terms.link.replicas();
+        if units > self.terms.capacity(self.key, replicas) {
+            return Decision::Refused(Denial { retry_at: None, until: 0 });
+        }
+        if patience == Patience::None {
+            state.ledger.reserve.expect(now, units);
+        }
         let leased = state.ledger.withdraw(now, units).or_else(|| {
             self.recall(state);
             state.ledger.withdraw(now, units)
@@ -127,7 +137,19 @@ impl Account {
             return Decision::Admitted(stamp);
         }
 
-        let replicas = self.terms.link.replicas();
+        if !self.terms.link.is_down()
+            && let Some(stamp) = state.ledger.withdraw_reserved(now, units)
+        {
+            state.ledger.note_demand(now, units);
+            // While there is no more to be had, one report will do for the whole reserve.
+            if !state.ledger.is_spent(now) || state.ledger.reserve.is_empty() {
+                state.ledger.want_more();
+                state.ledger.reserve.report_soon();
+                self.summon(state);
+            }
+            return Decision::Admitted(stamp);
+        }
+
         if let Some(spent) = state.ledger.spent(now, units, replicas) {
             if units == 1 {
                 self.retry_at.store(spent.denial.retry_at.unwrap_or_default(), Ordering::Relaxed);
@@ -135,10 +157,6 @@ impl Account {
                 self.refused_until.store(spent.denial.until, Ordering::Release);
             }
             return Decision::Refused(spent.denial);
-        }
-        let capacity = self.terms.capacity(self.key, replicas);
-        if units > capacity {
-            return Decision::Refused(Denial { retry_at: None, until: 0 });
         }
         if patience == Patience::Later && !self.terms.link.is_down() {
             return Decision::Missed;
@@ -152,10 +170,9 @@ impl Account {
             let (answer, pending) = oneshot::channel();
             state.waiters.push(Waiter { units, arrival: now, answer });
             Decision::Pending(pending)
-        } else if state.ledger.borrow(now, units, capacity, replicas) {
-            Decision::Admitted(now)
         } else {
-            Decision::Refused(Denial { retry_at: None, until: 0 })
+            state.ledger.reserve.report_soon();
+            Decision::Unprepared
         }
     }
 
@@ -163,7 +180,7 @@ impl Account {
         let state = &mut *self.state.lock();
         state.ledger.give_back(units, stamp);
         self.refused_until.store(0, Ordering::Release);
-        if state.watched < state.ledger.lease_end() {
+        if state.watched < state.ledger.lease_end() || state.ledger.has_returns() {
             self.summon(state);
         }
     }
@@ -198,7 +215,8 @@ impl Account {
         let end = state.ledger.lease_end();
         let watch = (state.ledger.balance() > 0 && state.watched < end).then_some(end);
         state.watched = watch.unwrap_or(state.watched);
-        Errand::Rest { watch }
+        let room = state.ledger.spent_until(now);
+        Errand::Rest { watch, review: state.ledger.reserve.arm(room) }
     }
 
     /// Books the answer to `request`, and answers the calls that it decides, in order of arrival.
@@ -237,6 +255,14 @@ impl Account {
                 state.ledger.want_more();
                 self.summon(state);
             }
+        }
+    }
+
+    /// Renews the reserve or gives it up, unless a request has put that off since `time` was set.
+    pub(super) fn review(self: &Arc<Self>, time: Nanos) {
+        let state = &mut *self.state.lock();
+        if state.ledger.reserve.review(time, self.terms.standby(self.key)) {
+            self.summon(state);
         }
     }
 

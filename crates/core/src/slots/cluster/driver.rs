@@ -15,11 +15,7 @@ use super::{
     ledger::MAX_LEASE,
     link::{Attachment, Link},
 };
-use crate::{
-    Clock, Sentinel,
-    clock::{Nanos, nanos},
-    engine::Engine,
-};
+use crate::{Clock, Sentinel, clock::nanos, engine::Engine};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// A replica counts as live for this long after a heartbeat.
@@ -161,27 +157,36 @@ impl<S: TokenService> Driver<S> {
         }
     }
 
-    /// Carries an account's requests until it has none, and then sees that its lease is refunded when it ends.
+    /// Carries an account's requests until it has none, and then sees to the end of its lease and its reserve.
     async fn attend(&self, connection: &S::Connection, mut attendance: Attendance<'_>) -> Result<(), ServiceError> {
         let account = attendance.account.clone();
-        let lease_end: Option<Nanos> = loop {
+        let (lease_end, review) = loop {
             let sent = self.clock.nanos();
             let request = match account.next_errand(sent) {
                 Errand::Ask(request) => request,
-                Errand::Rest { watch } => break watch,
+                Errand::Rest { watch, review } => break (watch, review),
             };
             let grant = self.round_trip(self.service.acquire(connection, &request)).await.inspect_err(|_| {
-                let harmless = TokenRequest { refunds: Vec::new(), debt: 0, need: 0, spare: 0, ..request.clone() };
+                let harmless =
+                    TokenRequest { refunds: Vec::new(), reserve: None, need: 0, spare: 0, ..request.clone() };
                 *self.failed.lock() = Some(harmless);
             })?;
             account.receive(&request, &grant, sent, self.clock.nanos());
         };
         attendance.settled = true;
         drop(attendance);
-        if let Some(end) = lease_end {
+        let lease = async {
+            let Some(end) = lease_end else { return };
             self.clock.sleep_until(end).await;
             account.expire(end);
-        }
+        };
+        let reserve = async {
+            let Some(time) = review else { return };
+            let _counted = self.link.reserves.clone();
+            self.clock.sleep_until(time).await;
+            account.review(time);
+        };
+        future::join(lease, reserve).await;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The arithmetic of one counter on one replica: what it has leased, what it owes, and what to ask for next.
+//! The arithmetic of one counter on one replica: what it has leased, and what to ask for next.
 //!
 //! A lease is counted in one period of the service's clock. It serves only calls that arrived before that period
 //! can have ended, timed from when the request was sent, so the fleet's clocks need not agree.
@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{
     TokenGrant, TokenRequest,
     demand::{Demand, HORIZON},
+    reserve::Reserve,
 };
 use crate::{
     clock::{Nanos, nanos},
@@ -20,17 +21,18 @@ pub(super) const MAX_LEASE: Duration = Duration::from_millis(500);
 const MIN_LEASED_LIMIT: u64 = 100;
 /// A lease for fewer calls than this saves little, and needs a request to refund it.
 const MIN_DEMAND: u64 = 4;
+/// Set in the stamp of quota that came from the reserve.
+const FROM_RESERVE: u64 = 1 << 62;
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     lease: Lease,
     refunds: Vec<(u64, u64)>,
-    /// Used by calls that could not wait, and not yet reported.
-    debt: u64,
-    /// The same, in the request that is under way.
-    reported_debt: u64,
-    /// The room that the service last had, and until when that says anything.
-    room: Option<(u64, Nanos)>,
+    pub(super) reserve: Reserve,
+    /// Given back to the reserve after it was reported, each with the time at which it was taken.
+    returned: Vec<(Nanos, u64)>,
+    /// When the last grant came.
+    answered: Nanos,
     spent: Option<Spent>,
     /// A call has found the lease short or low, so the next request should bring more.
     hungry: bool,
@@ -44,6 +46,8 @@ struct Lease {
     period: u64,
     /// Calls that arrived since then can only have been served from this period.
     since: Nanos,
+    /// What was taken from the reserve after this was not counted in an earlier period.
+    follows: Nanos,
     until: Nanos,
     /// `until` is the end of the period, so a further grant would end then too.
     ends_period: bool,
@@ -92,25 +96,27 @@ impl Ledger {
         self.demand.subtract(amount);
     }
 
-    /// Admits a call that cannot wait, if the unreported ones stay within this replica's part of the room.
-    pub(super) fn borrow(&mut self, now: Nanos, units: u64, capacity: u64, replicas: u32) -> bool {
-        let room = self.room.filter(|(_, until)| now < *until).map_or(capacity, |(room, _)| room);
-        let owed = self.debt + self.reported_debt;
-        let fits = units <= room && (owed == 0 || owed + units <= room.div_ceil(replicas.into()));
-        if fits {
-            self.debt += units;
+    /// Takes `units` from the reserve, and returns the stamp by which to give them back.
+    pub(super) fn withdraw_reserved(&mut self, now: Nanos, units: u64) -> Option<Nanos> {
+        self.reserve.withdraw(now, units).then(|| {
             self.used += units;
-        }
-        fits
+            now | FROM_RESERVE
+        })
     }
 
     pub(super) fn give_back(&mut self, units: u64, stamp: Nanos) {
         self.used = self.used.saturating_sub(units);
-        if self.debt >= units {
-            self.debt -= units;
-        } else if (self.lease.since..self.lease.until.max(self.lease.since + 1)).contains(&stamp) {
-            self.lease.balance += units;
+        if stamp & FROM_RESERVE == 0 {
+            if (self.lease.since..self.lease.until.max(self.lease.since + 1)).contains(&stamp) {
+                self.lease.balance += units;
+            }
+        } else if !self.reserve.give_back(units) {
+            self.returned.push((stamp & !FROM_RESERVE, units));
         }
+    }
+
+    pub(super) fn has_returns(&self) -> bool {
+        !self.returned.is_empty()
     }
 
     /// What the service is known to have no room for, if that covers a call of `units`.
@@ -149,13 +155,20 @@ impl Ledger {
     /// Completes `request`, whose `need` is set, and says whether it is worth sending.
     pub(super) fn fill(&mut self, request: &mut TokenRequest, now: Nanos) -> bool {
         request.refunds = std::mem::take(&mut self.refunds);
-        self.reported_debt = std::mem::take(&mut self.debt);
-        request.debt = self.reported_debt;
+        let returned = self.returned.drain(..).filter(|(taken, _)| *taken > self.lease.follows);
+        request.refunds.extend(returned.map(|(_, units)| (self.lease.period, units)));
         let has_room = self.spent(now, request.least, request.replicas).is_none();
         if std::mem::take(&mut self.hungry) && has_room && request.limit >= MIN_LEASED_LIMIT {
-            request.spare = self.spare(now, request.need + request.debt);
+            request.spare = self.spare(now, request.need);
         }
-        request.need + request.debt + request.spare > 0 || !request.refunds.is_empty()
+        let is_due = self.reserve.take_due(now, has_room);
+        let is_worth_it = is_due || request.need + request.spare > 0 || !request.refunds.is_empty();
+        if is_worth_it {
+            // Enough for a slow round trip or a small burst, and yet little beside this replica's part of the limit.
+            let part = request.limit / u64::from(request.replicas);
+            request.reserve = self.reserve.request(now, self.demand.recent(now).div_ceil(2).clamp(part / 20, part / 2));
+        }
+        is_worth_it
     }
 
     fn spare(&mut self, now: Nanos, asked: u64) -> u64 {
@@ -178,13 +191,15 @@ impl Ledger {
     pub(super) fn receive(&mut self, request: &TokenRequest, grant: &TokenGrant, sent: Nanos, now: Nanos) {
         if grant.period != self.lease.period {
             self.close_lease();
-            self.lease = Lease { period: grant.period, since: sent.max(self.lease.until), ..Lease::default() };
+            let (since, follows) = (sent.max(self.lease.until), self.answered);
+            self.lease = Lease { period: grant.period, since, follows, ..Lease::default() };
         }
-        // Calls that borrowed meanwhile are paid for out of what the waiting ones do not need.
-        let repaid = self.debt.min(grant.granted.saturating_sub(request.need));
-        (self.debt, self.reported_debt) = (self.debt - repaid, 0);
+        self.answered = now;
+        if request.reserve.is_some() {
+            self.reserve.receive(grant.reserved, sent);
+        }
         let lease = &mut self.lease;
-        lease.balance += grant.granted - repaid;
+        lease.balance += grant.granted;
         lease.until = lease.until.max(sent + nanos(grant.valid_for).max(1));
         lease.ends_period = grant.valid_for < MAX_LEASE;
         lease.low = grant.granted.saturating_sub(request.need).div_ceil(4);
@@ -195,7 +210,6 @@ impl Ledger {
             replicas: request.replicas,
             denial: Denial { retry_at: Some(after(grant.retry_after)), until: after(grant.recheck_after) },
         });
-        self.room = self.spent.is_none().then_some((grant.left, after(grant.valid_for)));
         if let Some(spent) = self.spent.filter(|spent| spent.least == 1) {
             self.demand.pause(now, spent.denial.until);
         }
@@ -203,7 +217,9 @@ impl Ledger {
 
     /// Forgets what was to be told to a service that may have lost its counters, or counted it already.
     pub(super) fn forget_reports(&mut self) {
-        (self.refunds, self.debt, self.reported_debt, self.room) = (Vec::new(), 0, 0, None);
+        self.refunds.clear();
+        self.returned.clear();
+        self.reserve.forget();
     }
 
     pub(super) fn take_used(&mut self) -> u64 {
@@ -212,10 +228,14 @@ impl Ledger {
 
     /// Whether a new ledger would do the same.
     pub(super) fn is_idle(&mut self, now: Nanos) -> bool {
-        self.lease.balance == 0 && !self.is_spent(now) && self.demand.recent(now) == 0
+        self.lease.balance == 0 && !self.reserve.is_wanted() && !self.is_spent(now) && self.demand.recent(now) == 0
     }
 
     pub(super) fn is_spent(&self, now: Nanos) -> bool {
-        self.spent.is_some_and(|spent| now < spent.denial.until)
+        self.spent_until(now).is_some()
+    }
+
+    pub(super) fn spent_until(&self, now: Nanos) -> Option<Nanos> {
+        self.spent.map(|spent| spent.denial.until).filter(|until| now < *until)
     }
 }

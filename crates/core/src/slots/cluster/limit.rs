@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     CallInfo, Exit, Refusal,
-    clock::Nanos,
+    clock::{Nanos, nanos},
     engine::Engine,
     key::{Key, label},
     limit::{Ask, Denial},
@@ -34,6 +34,7 @@ pub(crate) struct ClusterLimit {
     values: OnceLock<Accounts>,
     max_keys: usize,
     alone: Once,
+    unprepared: Once,
 }
 
 /// Makes the limits of one resource's rules.
@@ -60,6 +61,7 @@ impl ClusterLimits {
         if let Some(previous) = previous.filter(|previous| unchanged && previous.terms.name == name) {
             return Some(previous.clone());
         }
+        previous.iter().for_each(|previous| previous.terms.retire());
         // What has been used is with the service, and the old leases are refunded as they end.
         Some(Arc::new(ClusterLimit {
             terms: Arc::new(Terms::new(engine, name, quota, previous.map(|previous| &*previous.terms))),
@@ -68,6 +70,7 @@ impl ClusterLimits {
             values: OnceLock::new(),
             max_keys: engine.keyed_cap.max_keys,
             alone: Once::new(),
+            unprepared: Once::new(),
         }))
     }
 }
@@ -142,6 +145,7 @@ impl ClusterLimit {
             Decision::Refused(denial) if *fallback_to_local || !link.is_down() => {
                 Err(self.refuse(denial, key, text, ask.now))
             }
+            Decision::Unprepared => Err(self.refuse_unprepared(ask.now)),
             _ => {
                 link.fallbacks.add(1);
                 if *fallback_to_local { self.take_share(key, text, ask) } else { Ok(None) }
@@ -154,6 +158,17 @@ impl ClusterLimit {
             self.terms.share.with(|limiter| limiter.note_refusal(key, text, now));
         }
         Refusal::denied(denial, now)
+    }
+
+    #[cold]
+    fn refuse_unprepared(&self, now: Nanos) -> Refusal {
+        self.unprepared.call_once(|| {
+            let message = "a call that cannot wait was refused, as this replica held none of the fleet's quota for it yet; \
+                           `enter`, `enter_blocking` and the macro's `blocking` wait for the token service instead";
+            tracing::warn!(target: "tower_sentinel", resource = ?self.resource, "{message}");
+        });
+        let retry_at = self.terms.link.attachment.get().map(|service| now.saturating_add(nanos(service.timeout)));
+        Refusal::denied(Denial { retry_at, until: 0 }, now)
     }
 
     fn take_alone(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<u64>, Refusal> {
@@ -183,6 +198,12 @@ impl ClusterLimit {
 
     pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
         self.terms.share.with(|limiter| limiter.most_refused(now))
+    }
+}
+
+impl Drop for ClusterLimit {
+    fn drop(&mut self) {
+        self.terms.retire();
     }
 }
 

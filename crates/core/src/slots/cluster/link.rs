@@ -18,6 +18,8 @@ use crate::striped::Counter;
 
 /// The counters that may wait for the service at once. A call for one more is decided on this replica.
 const MAX_PENDING: usize = 4096;
+/// Each reserve costs a request a second. Past this many, those of values are not renewed.
+const MAX_RESERVES: usize = 1024;
 
 pub(super) type NameCounter = Box<dyn Fn(&str, Option<&str>) -> Arc<str> + Send + Sync>;
 
@@ -35,6 +37,8 @@ pub(crate) struct Link {
     replicas: AtomicU32,
     queue: Mutex<Queue>,
     driver: AtomicWaker,
+    /// Cloned by each timer for a reserve, to count them.
+    pub(super) reserves: Arc<()>,
     pub(super) round_trips: AtomicU64,
     pub(super) fallbacks: Counter,
     outages: AtomicU64,
@@ -60,6 +64,10 @@ impl Link {
 
     pub(super) fn set_replicas(&self, replicas: u32) {
         self.replicas.store(replicas, Relaxed);
+    }
+
+    pub(super) fn has_many_reserves(&self) -> bool {
+        Arc::strong_count(&self.reserves) > MAX_RESERVES
     }
 
     /// Asks the driver to see to `account`, and says whether it will.

@@ -3,6 +3,7 @@
 //! Each rule is a `limit`, with an `account` for each of its counters. An account serves calls from a lease, whose
 //! arithmetic is in `ledger`. When that runs low, the account joins the queue of the `link`, and the `driver` carries
 //! its request to the `service`. While the service is away, calls meet the replica's share, which is in `terms`.
+//! Calls that cannot wait for the service have a `reserve` to draw on between leases.
 
 mod account;
 mod accounts;
@@ -11,6 +12,7 @@ mod driver;
 mod ledger;
 mod limit;
 mod link;
+mod reserve;
 mod service;
 mod status;
 mod terms;
@@ -18,5 +20,5 @@ mod terms;
 pub use driver::{AlreadyShared, ClusterOptions};
 pub(crate) use limit::{ClusterLimit, ClusterLimits};
 pub(crate) use link::Link;
-pub use service::{Algorithm, ServiceError, TokenGrant, TokenRequest, TokenService};
+pub use service::{Algorithm, ReserveRequest, ServiceError, TokenGrant, TokenRequest, TokenService};
 pub use status::{ClusterState, ClusterStatus};

@@ -51,7 +51,7 @@ pub enum Algorithm {
     },
 }
 
-/// One exchange with a counter. The refunds come first, then the debt, then the grant.
+/// One exchange with a counter. The refunds come first, then what waiting calls need, then the reserve, then the spare.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRequest {
@@ -67,8 +67,8 @@ pub struct TokenRequest {
     pub replicas: u32,
     /// Quota that was granted and not used, each with its [period](TokenGrant::period).
     pub refunds: Vec<(u64, u64)>,
-    /// Quota that calls have already used. What there is no room for is counted as room comes back.
-    pub debt: u64,
+    /// What to set aside for calls that cannot wait, if there are any.
+    pub reserve: Option<ReserveRequest>,
     /// The smallest grant that is of use.
     pub least: u64,
     /// What waiting calls need. As much of it as there is room for is granted.
@@ -77,6 +77,22 @@ pub struct TokenRequest {
     pub spare: u64,
     /// The longest that the replica will keep a grant before it refunds the rest.
     pub lease: Duration,
+}
+
+/// Replaces one holder's reserve: quota that is in no period, and that the service grants to nobody else.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ReserveRequest {
+    /// Tells the holder from the others in this process.
+    pub holder: u64,
+    /// What calls have taken from the old reserve. It is counted in the current period.
+    pub used: u64,
+    /// What they may take while this request is under way, and so must stay set aside.
+    pub kept: u64,
+    /// The size to bring it up to, as far as there is room.
+    pub wanted: u64,
+    /// If it has not been replaced by then, all of it counts as used.
+    pub lifetime: Duration,
 }
 
 /// The answer to a [`TokenRequest`].
@@ -88,6 +104,8 @@ pub struct TokenGrant {
     pub period: u64,
     /// The time left in that period, or the request's `lease` if that is less.
     pub valid_for: Duration,
+    /// The size of the holder's reserve now, which is apart from `granted`.
+    pub reserved: u64,
     /// The room that is left.
     pub left: u64,
     /// If `left` is under the request's `least`: how long until time alone makes that much room.

@@ -1,13 +1,19 @@
 //! What a rule in cluster mode allows: the fleet in all, and one replica while it is on its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 
 use super::{Algorithm, Link, TokenRequest, ledger::MAX_LEASE};
 use crate::{
     Clock,
-    clock::Nanos,
+    clock::{Nanos, nanos},
     engine::Engine,
     key::{Key, KeyMap, named_keys},
     leap_array::Span,
@@ -17,6 +23,8 @@ use crate::{
 
 /// Keeps sums exact as floats, which is how scripts count.
 const MAX_LIMIT: u64 = 1 << 50;
+/// How long a value keeps its reserve after its last call that could not wait.
+const STANDBY: Duration = Duration::from_secs(10);
 
 pub(super) struct Terms {
     pub(super) link: Arc<Link>,
@@ -25,6 +33,8 @@ pub(super) struct Terms {
     pub(super) name: String,
     pub(super) fallback_to_local: bool,
     pub(super) share: Share,
+    /// The rule has been changed or removed.
+    retired: AtomicBool,
 }
 
 /// The limit that this replica enforces by itself.
@@ -147,7 +157,26 @@ impl Terms {
         let limiter = quota.limiter(1, previous.as_ref().map(|previous| &previous.1), &cap);
         let fallback_to_local = quota.config.fallback_to_local;
         let share = Share { link: link.clone(), quota, cap, limiter: ArcSwap::from_pointee((1, limiter)) };
-        Self { link, clock: engine.clock.clone(), name, fallback_to_local, share }
+        Self { link, clock: engine.clock.clone(), name, fallback_to_local, share, retired: AtomicBool::new(false) }
+    }
+
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Relaxed);
+    }
+
+    /// How long a reserve outlasts the last call that could not wait.
+    pub(super) fn standby(&self, key: Key) -> Nanos {
+        let replicas = self.link.replicas();
+        if self.retired.load(Relaxed) {
+            0
+        } else if key == Key::NO_VALUE && self.capacity(key, replicas) > replicas.into() {
+            // There is one such counter for a rule, and quiet replicas cannot hold all of its quota.
+            Nanos::MAX
+        } else if self.link.has_many_reserves() {
+            0
+        } else {
+            nanos(STANDBY)
+        }
     }
 
     /// The largest call that the fleet could ever admit.
@@ -175,7 +204,7 @@ impl Terms {
             interval: quota.interval,
             replicas,
             refunds: Vec::new(),
-            debt: 0,
+            reserve: None,
             least: 1,
             need: 0,
             spare: 0,
