@@ -33,7 +33,7 @@ impl Tokens {
     }
 }
 
-/// A caller's text can then neither choose a key or a Cluster slot, nor be read from one.
+/// A caller's text then never reaches Redis, where it could name another key or carry a Cluster hash tag.
 fn hashed(text: &str) -> String {
     data_encoding::HEXLOWER.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
 }

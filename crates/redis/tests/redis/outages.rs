@@ -31,6 +31,16 @@ fn without_redis_each_replica_enforces_its_share() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn what_a_lease_served_counts_against_the_share() {
+    let mut server = Server::start();
+    let fleet = fleet::<2>(&server, &only(hourly(2000)));
+    assert_eq!(admitted(&fleet[..1], 300), 300);
+    server.kill();
+    assert_eq!(admitted(&fleet[..1], 2000), 700);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_spent_limit_stays_spent_in_an_outage_unless_the_rule_fails_open() {
     for (config, expected) in [(ClusterConfig::total(), 0), (ClusterConfig::total().fail_open(), 50)] {
         let mut server = Server::start();

@@ -99,6 +99,15 @@ fn a_flood_of_values_leaves_a_bounded_number_of_reserves() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_full_queue_of_requests_lets_no_try_pass() {
+    let server = Server::start();
+    let [sentinel] = fleet(&server, &RULES[1](5));
+    server.pause();
+    assert_eq!((0..5000).filter(|user| sentinel.call("orders").arg(*user).try_enter().is_ok()).count(), 0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_call_that_never_runs_gives_back_what_it_took_from_a_reserve() {
     let server = Server::start();
     let fleet = fleet::<1>(&server, &RULES[1](5).with(hourly(9)));

@@ -161,7 +161,9 @@ impl Account {
         if patience == Patience::Later && !self.terms.link.is_down() {
             return Decision::Missed;
         }
-        if self.terms.link.is_down() || !self.summon(state) {
+        // A call that cannot wait would be refused even if there were room in the queue.
+        if self.terms.link.is_down() || (!self.summon(state) && patience == Patience::Now) {
+            self.terms.share.count(self.key, state.ledger.take_used(), now);
             return Decision::Unreachable;
         }
         state.ledger.note_demand(now, units);
