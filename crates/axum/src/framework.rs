@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use axum::{
     BoxError,
     body::{Body, Bytes, HttpBody},
-    extract::{ConnectInfo, FromRequestParts, MatchedPath, OriginalUri, RawPathParams, connect_info::MockConnectInfo},
+    extract::{
+        ConnectInfo, FromRequestParts, MatchedPath, OriginalUri, RawPathParams, connect_info::MockConnectInfo,
+        rejection::RawPathParamsRejection,
+    },
     http::{Extensions, request::Parts},
     response::IntoResponse,
 };
@@ -14,7 +17,7 @@ use tower_sentinel_layer::{Answer, Framework, Respond, ResponseBody};
 
 use crate::body::read_ahead;
 
-/// The [`Framework`] of [`SentinelLayer`](crate::SentinelLayer).
+/// Marks the services that [`SentinelLayer`](crate::SentinelLayer) makes.
 #[derive(Clone, Copy, Debug)]
 pub enum Axum {}
 
@@ -33,10 +36,12 @@ impl Framework for Axum {
         head.extensions.get().map_or(&head.uri, |OriginalUri(uri)| uri).path()
     }
 
-    fn params(head: &mut Parts, mut visit: impl FnMut(&str)) {
-        if let Some(Ok(params)) = RawPathParams::from_request_parts(head, &()).now_or_never() {
+    fn params(head: &mut Parts, mut visit: impl FnMut(&str)) -> bool {
+        let params = RawPathParams::from_request_parts(head, &()).now_or_never();
+        if let Some(Ok(params)) = &params {
             params.iter().for_each(|(_, value)| visit(value));
         }
+        !matches!(params, Some(Err(RawPathParamsRejection::InvalidUtf8InPathParam(_))))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use tower_sentinel_core::{__private::number, Blocked};
 
-pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
@@ -14,6 +14,11 @@ const MAX_METHOD_LENGTH: usize = 256;
 #[inline]
 pub(crate) fn content_type(headers: &HeaderMap) -> Option<&HeaderValue> {
     headers.get(CONTENT_TYPE).filter(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Whether a response is an error from its start.
+pub(crate) fn is_error(headers: &HeaderMap) -> bool {
+    headers.get(STATUS).is_some_and(|status| status != "0")
 }
 
 /// `package.Service/Method`, if the path has that shape.
@@ -35,7 +40,7 @@ pub(crate) fn is_service(template: &str) -> bool {
 /// The trailers-only response that says what the HTTP `status` of one of our own answers does.
 pub(crate) fn answer(status: StatusCode, content_type: HeaderValue) -> Response<&'static str> {
     let (code, message) = match status {
-        StatusCode::BAD_REQUEST => ("3", "ambiguous%20metadata"),
+        StatusCode::BAD_REQUEST => ("3", "bad%20request"),
         StatusCode::GATEWAY_TIMEOUT => ("4", "timed%20out"),
         StatusCode::FORBIDDEN => ("7", "forbidden"),
         StatusCode::TOO_MANY_REQUESTS => ("8", "too%20many%20requests"),

@@ -15,8 +15,8 @@ use tonic::{
 };
 use tower::{Layer, ServiceExt};
 use tower_sentinel::{
-    Blocked, Sentinel,
-    layer::{GuardLayer, HttpLayer, OriginSource},
+    Blocked, Rules, Sentinel,
+    layer::{GuardLayer, HttpLayer, OriginSource, UNMATCHED},
 };
 
 use crate::support::*;
@@ -114,6 +114,31 @@ async fn the_content_type_dodges_no_rule() {
     let app = Router::new().route("/v1.0/{*rest}", post("ok")).layer(layer(&sentinel));
     let disguised = send(&app, Request::post("/v1.0/b").header("content-type", "application/grpc")).await;
     assert_eq!(disguised.headers()["grpc-status"], "8");
+}
+
+#[tokio::test]
+async fn claiming_to_be_grpc_dodges_no_rule_on_unmatched_requests() {
+    let (sentinel, _) = sentinel("{}");
+    let app = Router::new().fallback("ok").layer(layer(&sentinel));
+    let claim = |path| Request::post(path).header("content-type", "application/grpc");
+    send(&app, claim("/files/early")).await;
+    assert_eq!(statuses(&app, ["/files/early"]).await, [200]);
+    assert_eq!(sentinel.resource(UNMATCHED).stats().total.passed, 1, "one caller's claim renames no other's request");
+
+    sentinel.load_rules(Rules::from_json(&qps(UNMATCHED, 0)).unwrap()).unwrap();
+    for path in ["/files/early", "/files/late"] {
+        assert_eq!(send(&app, claim(path)).await.headers().get("grpc-status").unwrap(), "8");
+    }
+}
+
+#[tokio::test]
+async fn invented_methods_do_not_undo_an_exclusion() {
+    let (sentinel, _) = sentinel(r#"{"system": [{"qps": 0}]}"#);
+    let channel = serve_with(HttpLayer::new(sentinel).exclude("demo.Echo/Say")).await;
+    for n in 0..10 {
+        assert_eq!(code(&channel, &format!("Made{n}")).await, Code::Unavailable);
+    }
+    assert_eq!(code(&channel, "Say").await, Code::Ok);
 }
 
 #[tokio::test]

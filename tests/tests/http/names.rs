@@ -63,6 +63,14 @@ async fn path_parameters_are_arguments_and_integers_match_by_value() {
 }
 
 #[tokio::test]
+async fn a_parameter_that_is_not_utf8_dodges_no_rule_on_another() {
+    let (sentinel, _) = sentinel(r#"{"paramFlow": [{"resource": "/{tenant}/{*rest}", "paramIdx": 0, "count": 1}]}"#);
+    let routes = Router::new().route("/{tenant}/{*rest}", get("ok")).route("/{free}", get("ok"));
+    let app = routes.layer(layer(&sentinel));
+    assert_eq!(statuses(&app, ["/a/x", "/a/x", "/a/%FF", "/%FF"]).await, [200, 429, 400, 200]);
+}
+
+#[tokio::test]
 async fn a_rule_on_a_method_applies_to_that_method_only() {
     let (sentinel, _) = sentinel(
         r#"{"flow": [{"resource": "GET:/orders", "count": 1}, {"resource": "POST:/orders", "count": 2},

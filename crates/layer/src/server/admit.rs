@@ -71,10 +71,12 @@ impl<F: Framework> Shared<F> {
             match self.check(head, &origin, args.as_deref(), notes) {
                 Some(decision) => break decision,
                 // A framework wants the head to itself for this, so it waits until a rule is known to read them.
-                None => F::params(head, {
+                None => {
                     let args = args.insert(SmallVec::<[Arg<'_>; 2]>::new());
-                    |text| args.push(by_value(text))
-                }),
+                    if !F::params(head, |text| args.push(by_value(text))) {
+                        break Decision::Invalid(Fault::UnreadablePath);
+                    }
+                }
             }
         };
         // The default answer to a refusal has no use for the extension.

@@ -107,6 +107,7 @@ impl<A> Clone for Handlers<A> {
 pub(super) enum Fault {
     TwoOrigins,
     TooManyKeys,
+    UnreadablePath,
     TimedOut,
 }
 
@@ -121,6 +122,10 @@ impl Fault {
             Self::TooManyKeys => (
                 StatusCode::BAD_REQUEST,
                 r#"{"title":"Bad Request","status":400,"detail":"A header, query parameter or cookie is repeated too often."}"#,
+            ),
+            Self::UnreadablePath => (
+                StatusCode::BAD_REQUEST,
+                r#"{"title":"Bad Request","status":400,"detail":"A parameter in the path is not UTF-8."}"#,
             ),
             Self::TimedOut => (StatusCode::GATEWAY_TIMEOUT, r#"{"title":"Gateway Timeout","status":504}"#),
         };

@@ -27,8 +27,10 @@ pub trait Framework: 'static {
         head.uri.path()
     }
 
-    /// Visits the route's decoded parameters, in order.
-    fn params(_head: &mut Parts, _visit: impl FnMut(&str)) {}
+    /// Visits the route's decoded parameters, in order. False if they cannot be decoded.
+    fn params(_head: &mut Parts, _visit: impl FnMut(&str)) -> bool {
+        true
+    }
 
     /// The address at the other end of the connection.
     fn peer(head: &Parts) -> Option<IpAddr> {

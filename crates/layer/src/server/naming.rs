@@ -67,7 +67,7 @@ impl Namer {
             self.routed.spend();
         }
         if template.is_none_or(grpc::is_service)
-            && let Some(method) = self.method(settings, head, lesson)
+            && let Some(method) = self.method(settings, head, template, lesson)
         {
             return Naming { name: method.into(), template, resource_type: ResourceType::Rpc };
         }
@@ -76,9 +76,15 @@ impl Namer {
 
     /// The request's gRPC method, if that has a resource of its own.
     ///
-    /// The content type can give a name and cannot take one away, since tonic serves a method whatever that is.
+    /// A method that is known keeps its name whatever the content type, since tonic serves it all the same.
     #[inline(never)]
-    fn method<'a>(&self, settings: &Settings, head: &'a Parts, lesson: &mut Option<Lesson>) -> Option<&'a str> {
+    fn method<'a>(
+        &self,
+        settings: &Settings,
+        head: &'a Parts,
+        template: Option<&str>,
+        lesson: &mut Option<Lesson>,
+    ) -> Option<&'a str> {
         let Some(name) = grpc::method(head.uri.path()) else {
             *lesson = (!self.routed.is_spent()).then_some(Lesson::Unrouted);
             return None;
@@ -88,13 +94,18 @@ impl Namer {
         if proven == Some(true) {
             return Some(name);
         }
-        if settings.sentinel.has_rules_for(name) || settings.outbound && claims_grpc() {
+        let is_named = settings.sentinel.has_rules_for(name) || settings.excluded.iter().any(|route| route == name);
+        if is_named || settings.outbound && claims_grpc() {
             self.prove(name);
             return Some(name);
         }
         *lesson = Some(Lesson::Method(name.into()));
+        // The caller's word must not take a request away from the rules that it would otherwise meet.
+        if !claims_grpc() || settings.sentinel.has_rules_for(template.unwrap_or(UNMATCHED)) {
+            return None;
+        }
         if proven.is_none() {
-            let take = |taken| (taken < MAX_UNPROVEN && claims_grpc()).then_some(taken + 1);
+            let take = |taken| (taken < MAX_UNPROVEN).then_some(taken + 1);
             self.unproven.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
             if methods.try_insert(name.into(), false.into()).is_err() {
                 self.unproven.fetch_sub(1, Ordering::Relaxed);
@@ -117,7 +128,7 @@ impl Namer {
         let headers = response.headers();
         if let (Lesson::Method(name), Some(_)) = (lesson, grpc::content_type(headers)) {
             // An early error proves nothing: authentication gives one for any path.
-            if headers.get(grpc::STATUS).is_none_or(|status| status == "0") {
+            if !grpc::is_error(headers) {
                 self.prove(name);
             }
         } else if response.status() != StatusCode::NOT_FOUND
