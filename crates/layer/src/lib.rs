@@ -23,8 +23,12 @@ pub use crate::{
     guard::{Describe, ErrorsAsFailures, Guard, GuardFuture, GuardLayer, HttpFailures, Judge},
     origin::OriginSource,
     proxies::{InvalidProxy, TrustedProxies},
-    server::{Answer, Framework, HttpLayer, HttpService, Plain, Reply, Respond, ResponseFuture, UNMATCHED},
+    server::{HttpLayer, HttpService, Plain, Reply, ResponseFuture, UNMATCHED},
 };
+
+// What the axum crate builds on. It may change in any release.
+#[doc(hidden)]
+pub use crate::server::{Answer, Framework, Respond};
 
 /// What `sentinel replay` needs to read a logged request as the Layer would. It may change in any release.
 #[doc(hidden)]

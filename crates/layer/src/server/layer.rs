@@ -77,6 +77,7 @@ impl HttpLayer {
 
 impl<F: Framework> HttpLayer<F> {
     /// A Layer that reads requests as `F` says.
+    #[doc(hidden)]
     pub fn for_framework(sentinel: Sentinel) -> Self {
         let settings = Settings {
             sentinel,
