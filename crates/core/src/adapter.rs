@@ -1,8 +1,13 @@
 //! What the Layers and replay ask of the engine beyond its public API.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    cell::Cell,
+    error::Error,
+    iter,
+    sync::{Arc, atomic::Ordering},
+};
 
-use crate::{Call, Context, Resource, ResourceType, call::Record, rules::Rule};
+use crate::{Blocked, Call, Context, Resource, ResourceType, call::Record, rules::Rule};
 
 /// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,4 +40,28 @@ pub fn enclosure(route: &Resource) -> Enclosure {
 /// Each comes with the place of the name that it is on: zero for the call's own, then those of [`Call::also`].
 pub fn visit_rules(call: &mut Call<'_>, mut visit: impl FnMut(usize, &Rule)) {
     call.preview(|member, step, call| step.visit_rules(call, |rule| visit(member, rule)));
+}
+
+thread_local! {
+    static JUST_REFUSED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a call was refused in the poll that has just ended.
+///
+/// A `Blocked` is often lost inside an application's own error or response. But `?` carries it out with no wait, so an
+/// error in the same poll is taken for the answer to it.
+#[inline]
+pub fn just_refused() -> bool {
+    JUST_REFUSED.get()
+}
+
+/// Sets it on a refusal or a late answer to one, and clears it before a guarded future is polled.
+#[inline(always)]
+pub fn set_just_refused(refused: bool) {
+    JUST_REFUSED.set(refused);
+}
+
+/// Whether `error` is a [`Blocked`], or has one among its sources.
+pub fn is_refusal(error: &(dyn Error + 'static)) -> bool {
+    iter::successors(Some(error), |&error| error.source()).any(|cause| cause.is::<Blocked>())
 }

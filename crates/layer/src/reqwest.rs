@@ -6,7 +6,7 @@ use http::Extensions;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Error, Middleware, Next};
 use tower_http::classify::ClassifyResponse;
-use tower_sentinel_core::{Blocked, Call, Outcome, Resource, Sentinel};
+use tower_sentinel_core::{__private::is_refusal, Call, Outcome, Resource, Sentinel};
 
 use crate::{ResponseBody, body::Hold, classify::Classifier};
 
@@ -14,7 +14,7 @@ type Describe = dyn Fn(&Request) -> Call<'_> + Send + Sync;
 
 /// Protects the requests of a `reqwest_middleware` client.
 ///
-/// A refusal is `Error::Middleware` holding a [`Blocked`]. Errors and 5xx are failures,
+/// A refusal is `Error::Middleware` holding a [`Blocked`](tower_sentinel_core::Blocked). Errors and 5xx are failures,
 /// and a response keeps its concurrency slot until its body ends.
 ///
 /// ```
@@ -78,7 +78,7 @@ impl Middleware for ReqwestGuard {
             None => sending.await,
         };
         let response = result.inspect_err(|error| {
-            if !matches!(error, Error::Middleware(error) if error.is::<Blocked>()) {
+            if !matches!(error, Error::Middleware(error) if is_refusal(&**error)) {
                 entry.fail();
             }
         })?;

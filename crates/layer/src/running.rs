@@ -6,7 +6,10 @@ use std::{
 };
 
 use futures::FutureExt;
+use http::Response;
 use tower_sentinel_core::{Entry, Outcome, Sleep, TimedOut};
+
+use crate::grpc;
 
 pub(crate) const FINISHED: &str = "polled after it finished";
 
@@ -38,6 +41,15 @@ impl Running {
     #[inline]
     pub(crate) fn finish(&mut self) -> Entry {
         self.entry.take().expect(FINISHED)
+    }
+
+    /// Records the call as cancelled if it ends in an error, which is then the answer to a nested refusal.
+    #[cold]
+    pub(crate) fn excuse_error<B, E>(&mut self, polled: &Poll<Result<Response<B>, E>>) {
+        let is_error = |response: &Response<B>| response.status().as_u16() >= 400 || grpc::is_error(response.headers());
+        if matches!(polled, Poll::Ready(result) if result.as_ref().map_or(true, is_error)) {
+            self.entry.as_mut().expect(FINISHED).complete(Outcome::Cancelled);
+        }
     }
 
     /// Ends the call as a failure once its time is up. `stop` drops the work, which must come before its slot is free.

@@ -10,7 +10,7 @@ use axum::{
 };
 use futures::{FutureExt, poll};
 use tower_http::classify::StatusInRangeAsFailures;
-use tower_sentinel::{Blocked, Context, Rules, axum::OriginSource, rules::DegradeRule, sentinel_resource};
+use tower_sentinel::{Blocked, Context, axum::OriginSource, sentinel_resource};
 
 use crate::support::*;
 
@@ -35,19 +35,6 @@ async fn the_classifier_can_be_replaced() {
     let app = echo_status().layer(layer(&sentinel).classifier(StatusInRangeAsFailures::new(404..=404)));
     assert_eq!(statuses(&app, ["/500", "/500", "/500", "/200"]).await, [500, 500, 500, 200]);
     assert_eq!(statuses(&app, ["/404", "/404", "/404", "/200"]).await, [404, 404, 404, 503]);
-}
-
-#[tokio::test]
-async fn a_nested_refusal_is_no_failure_of_the_route() {
-    let (sentinel, _) = sentinel("{}");
-    let rule = |name| DegradeRule::error_count(name, 0, 10 * SECOND).min_calls(1);
-    sentinel.load_rules(Rules::new().with(rule("db")).with(rule("/"))).unwrap();
-    let db = sentinel.resource("db");
-    db.try_enter().unwrap().fail();
-    let app = Router::new().route("/", get(async move || db.try_enter().map(drop))).layer(layer(&sentinel));
-    assert_eq!(statuses(&app, ["/"; 3]).await, [503; 3]);
-    let route = sentinel.resource("/").stats().total;
-    assert_eq!((route.passed, route.errors), (3, 0));
 }
 
 #[tokio::test]

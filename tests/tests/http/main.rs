@@ -6,6 +6,7 @@ mod gateway;
 mod grpc;
 mod guard;
 mod names;
+mod nested;
 mod origins;
 mod outbound;
 mod paths;

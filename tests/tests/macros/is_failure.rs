@@ -3,7 +3,7 @@
 use std::{error::Error, panic::AssertUnwindSafe};
 
 use futures::{FutureExt, poll};
-use tower_sentinel::{Blocked, RunError, sentinel_resource};
+use tower_sentinel::{Blocked, Resource, RunError, sentinel_resource};
 
 use crate::{BoxError, Fault, World};
 
@@ -105,4 +105,44 @@ async fn a_dropped_call_is_cancelled_and_frees_the_slot() {
     assert_eq!(world.in_flight(), 1);
     drop(call);
     assert_eq!((world.total().cancelled, world.total().errors, world.in_flight()), (1, 0, 0));
+}
+
+#[tokio::test]
+async fn the_block_of_a_nested_run_is_no_failure_in_any_error_type() {
+    #[sentinel_resource(name = "outer")]
+    async fn outer(inner: Resource) -> anyhow::Result<()> {
+        let result = inner.run(async { Ok::<_, Fault>(()) }).await;
+        tokio::task::yield_now().await;
+        Ok(result?)
+    }
+
+    let world = World::allowing(0);
+    assert!(world.run(outer(world.sentinel.resource("r"))).await.is_err());
+    let total = world.sentinel.resource("outer").stats().total;
+    assert_eq!((total.cancelled, total.errors), (1, 0));
+}
+
+#[tokio::test]
+async fn an_error_that_hides_a_nested_block_is_no_failure_unless_the_function_carried_on() {
+    struct AppError;
+    impl From<Blocked> for AppError {
+        fn from(_: Blocked) -> Self {
+            Self
+        }
+    }
+    #[sentinel_resource(name = "outer")]
+    async fn outer(inner: &Resource, carries_on: bool) -> Result<(), AppError> {
+        if carries_on && inner.try_enter().is_err() {
+            tokio::task::yield_now().await;
+            return Err(AppError);
+        }
+        Ok(inner.try_enter().map(drop)?)
+    }
+
+    for (carries_on, expected) in [(false, (1, 0)), (true, (0, 1))] {
+        let world = World::allowing(0);
+        assert!(world.run(outer(&world.sentinel.resource("r"), carries_on)).await.is_err());
+        let total = world.sentinel.resource("outer").stats().total;
+        assert_eq!((total.cancelled, total.errors), expected);
+    }
 }

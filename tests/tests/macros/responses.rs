@@ -6,7 +6,7 @@ use axum::{
     Json, Router,
     body::{Body, to_bytes},
     extract::{Path, State},
-    http::{Request, StatusCode},
+    http::{HeaderMap, Request, StatusCode},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -108,12 +108,25 @@ async fn only_a_5xx_is_a_failure() {
     async fn wrapped(status: StatusCode) -> Result<Response, Blocked> {
         Ok(status.into_response())
     }
+    #[sentinel_resource(name = "r", is_failure = |_| false)]
+    async fn wrapped_opaque(status: StatusCode) -> Result<impl IntoResponse, Blocked> {
+        Ok(Ok::<_, ()>(status))
+    }
+    #[sentinel_resource(name = "r")]
+    fn wrapped_sync(status: StatusCode) -> anyhow::Result<impl IntoResponse> {
+        Ok(Ok::<_, ()>(status))
+    }
+    #[sentinel_resource(name = "r", block_handler = |_, _| Ok(()))]
+    async fn with_headers(status: StatusCode) -> Result<(), (StatusCode, HeaderMap, &'static str)> {
+        Err((status, HeaderMap::new(), "text"))
+    }
 
-    for (status, errors) in [(StatusCode::NOT_FOUND, 0), (StatusCode::BAD_GATEWAY, 2)] {
+    for (status, errors) in [(StatusCode::NOT_FOUND, 0), (StatusCode::BAD_GATEWAY, 6)] {
         let world = World::open();
         assert_eq!(read(world.run(opaque(status)).await).await.0, status.as_u16());
         assert_eq!(world.run(fallible(status)).await, Err(status));
-        assert!(world.run(wrapped(status)).await.is_ok());
+        assert!(world.run(wrapped(status)).await.is_ok() && world.run(wrapped_opaque(status)).await.is_ok());
+        assert!(world.sync(|| wrapped_sync(status)).is_ok() && world.run(with_headers(status)).await.is_err());
         assert_eq!(world.total().errors, errors);
     }
 }

@@ -249,6 +249,7 @@ pub(super) fn refuse_at(mut call: Pooled, now: Nanos, member: usize, whence: &Wh
 
 #[inline(always)]
 fn report(now: Nanos, call: &Record, blocked: &Blocked) {
+    crate::adapter::set_just_refused(true);
     blocked.step().log.record(now, blocked, call.origin.as_ref());
     if call.lane().has_listeners {
         call.lane().engine.listeners.notify(|listener| listener.on_block(&call.info(), blocked));

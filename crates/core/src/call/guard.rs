@@ -44,6 +44,7 @@ impl<F: Future, C: FnOnce(&F::Output) -> Outcome> Future for Guarded<F, C> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
         let (entry, _) = this.running.as_mut().expect("polled after it finished");
+        crate::adapter::set_just_refused(false);
         let output = ready!(entry.in_scope(|| {
             let output = ready!(this.future.as_mut().as_pin_mut().expect("it lives as long as the entry").poll(cx));
             // After a timeout the future still holds its work, which must stop before the call's slot is free.
@@ -97,4 +98,9 @@ impl<E: fmt::Display> fmt::Display for RunError<E> {
 }
 
 /// `E` need not be an `Error` itself, so that `?` also works around a boxed error or an `anyhow` one.
-impl<E: fmt::Debug + fmt::Display> std::error::Error for RunError<E> {}
+impl<E: fmt::Debug + fmt::Display> std::error::Error for RunError<E> {
+    /// An enclosing call looks here for a refusal, which is not its own failure.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Blocked(blocked) = self { Some(blocked) } else { None }
+    }
+}

@@ -5,7 +5,7 @@ use std::fmt;
 use http::Response;
 use http_body::Body;
 use tower::BoxError;
-use tower_sentinel_core::{Blocked, Call, Entry, Outcome, Resource};
+use tower_sentinel_core::{__private::is_refusal, Call, Entry, Outcome, Resource};
 
 use crate::{ResponseBody, body::Hold, classify::Classifier};
 
@@ -47,7 +47,7 @@ impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {
     }
 }
 
-/// Counts every error as a failure, except the [`Blocked`] of a guard further in.
+/// Counts every error as a failure, except one that a refusal further in has caused.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ErrorsAsFailures;
@@ -58,7 +58,7 @@ impl<T> Judge<T> for ErrorsAsFailures {
     #[inline]
     fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
         entry.set_outcome(match &result {
-            Err(error) if error.is::<Blocked>() => Outcome::Cancelled,
+            Err(error) if is_refusal(&**error) => Outcome::Cancelled,
             result => Outcome::of(result),
         });
         result

@@ -10,7 +10,7 @@ use std::{
 use futures::FutureExt;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
-use tower_sentinel_core::{Admission, Blocked, Resource, Waiting};
+use tower_sentinel_core::{__private::set_just_refused, Admission, Blocked, Resource, Waiting};
 
 use super::{Describe, ErrorsAsFailures, GuardLayer, Judge};
 use crate::running::{FINISHED, Running, take_ready};
@@ -119,7 +119,10 @@ where
                     this.state.set(State::Running { future: this.running.in_scope(|| service.call(request)) });
                 }
                 Projected::Over => panic!("{FINISHED}"),
-                Projected::Refused { blocked } => return Poll::Ready(Err(blocked.take().expect(FINISHED).into())),
+                Projected::Refused { blocked } => {
+                    set_just_refused(true);
+                    return Poll::Ready(Err(blocked.take().expect(FINISHED).into()));
+                }
             }
         }
     }

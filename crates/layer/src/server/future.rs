@@ -12,7 +12,10 @@ use http::{HeaderValue, Request, Response, request::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
-use tower_sentinel_core::{Blocked, Entry, Waiting};
+use tower_sentinel_core::{
+    __private::{just_refused, set_just_refused},
+    Blocked, Entry, Waiting,
+};
 
 use super::{
     Framework, Plain, Respond,
@@ -150,7 +153,11 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
         let Projected::Running { future } = this.state.project() else { return self.poll_unstarted(cx) };
+        set_just_refused(false);
         let mut polled = this.running.in_scope(|| future.poll(cx));
+        if just_refused() {
+            this.running.excuse_error(&polled);
+        }
         let hold = match &mut polled {
             Poll::Ready(Ok(response)) => match this.extras {
                 None => Hold::new(this.running.finish(), response, &Classifier::DEFAULT),
@@ -198,6 +205,7 @@ where
         if let Some(extras) = this.extras {
             extras.report_quota(&mut answer);
         }
+        set_just_refused(true);
         Poll::Ready(Ok(answer.map(F::answer)))
     }
 

@@ -56,6 +56,8 @@ impl Expansion<'_> {
         } else {
             (quote_spanned!(span=> blocked), self.convert(quote_spanned!(span=> answer), span))
         };
+        // An async handler answers in a later poll than that of the refusal.
+        let answer = quote_spanned!(span=> { #support::set_just_refused(true); #answer });
         let params = self.params.iter().map(|Param { cfg, variable, .. }| quote!(#cfg #variable));
         let answer = self.answer(handler, TokenStream::new(), &params.chain([blocked]).collect::<Vec<_>>(), answer);
         quote_spanned!(Span::mixed_site()=> return #answer;)
@@ -108,7 +110,7 @@ impl Expansion<'_> {
     }
 
     /// Gives each way out of a function that returns `impl IntoResponse` the same type.
-    fn convert(&self, value: TokenStream, span: Span) -> TokenStream {
+    pub(super) fn convert(&self, value: TokenStream, span: Span) -> TokenStream {
         let support = self.support(span);
         match self.function.output.shape {
             Shape::Response => quote_spanned!(span=> #support::respond(#value)),

@@ -18,10 +18,11 @@ impl Expansion<'_> {
     }
 
     fn run_sync(&self) -> TokenStream {
-        let (krate, code, judge) = (&self.krate, self.typed_code(), self.judge());
-        let respond = self
-            .judges_response()
-            .then(|| quote_spanned!(Span::mixed_site()=> let output = #krate::__private::respond(output);));
+        let (code, judge) = (self.typed_code(), self.judge());
+        let respond = self.judges_response().then(|| {
+            let response = self.convert(quote_spanned!(Span::mixed_site()=> output), Span::mixed_site());
+            quote_spanned!(Span::mixed_site()=> let output = #response;)
+        });
         quote_spanned! {Span::mixed_site()=>
             let mut entry = entry;
             #[allow(unused_braces)]
@@ -40,7 +41,10 @@ impl Expansion<'_> {
         let (krate, code, mut judge) = (&self.krate, self.typed_code(), self.judge());
         let mut future = quote_spanned!(Span::mixed_site()=> async move #code);
         if self.judges_response() {
-            future = quote!(#krate::__private::responding(#future));
+            future = match self.function.output.shape {
+                Shape::OkResponse => quote!(#krate::__private::responding_ok(#future)),
+                _ => quote!(#krate::__private::responding(#future)),
+            };
         }
         let (mut limit, mut timed_out) = (None, None);
         if let Some(timeout) = &self.options.timeout {
@@ -81,21 +85,33 @@ impl Expansion<'_> {
     /// Whether the body's output is made a response before it is judged. Options that take its error need it as it is.
     fn judges_response(&self) -> bool {
         let takes_error = self.options.fallback.is_some() || self.options.is_failure.is_some();
-        self.function.output.shape == Shape::Response && !takes_error
+        match self.function.output.shape {
+            Shape::Response => !takes_error,
+            Shape::OkResponse => true,
+            Shape::Other => false,
+        }
     }
 
     /// An expression that gives the verdict on the reference `output`.
     fn judge(&self) -> TokenStream {
         let krate = &self.krate;
-        match &self.options.is_failure {
+        let by_type = |verdict| {
+            quote_spanned!(Span::mixed_site()=> {
+                use #krate::__private::by_type::*;
+                #verdict
+            })
+        };
+        let of_error = match &self.options.is_failure {
             Some(predicate) => {
                 let support = self.support(at(predicate));
                 quote_spanned!(at(predicate)=> #support::judge_by(output, #predicate))
             }
-            None => quote_spanned!(Span::mixed_site()=> {
-                use #krate::__private::by_type::*;
-                (&&&&&Judge(output)).verdict()
-            }),
-        }
+            None => by_type(quote_spanned!(Span::mixed_site()=> (&&&&&Judge(output)).verdict())),
+        };
+        let of_value = by_type(quote_spanned!(Span::mixed_site()=> (&&Judge(output)).ok_verdict()));
+        // A sync body is one long step, in which a refusal and a failure may have nothing to do with each other.
+        let excuses = self.function.is_async() && self.options.is_failure.is_none();
+        let excuse = excuses.then(|| quote!(.unless_just_refused()));
+        quote!(#krate::__private::Verdict::or(#of_error, #of_value) #excuse)
     }
 }

@@ -8,10 +8,10 @@ mod name;
 mod response;
 mod verdict;
 
-pub use tower_sentinel_core::__private::Site;
+pub use tower_sentinel_core::__private::{Site, set_just_refused};
 
 #[cfg(feature = "axum")]
-pub use self::response::{respond, respond_to, responding};
+pub use self::response::{respond, respond_to, responding, responding_ok};
 pub use self::{
     answer::{block_as_error, keep, or_timed_out, recoverable, refuse, timing},
     name::function_path,

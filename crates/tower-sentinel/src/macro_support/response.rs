@@ -20,6 +20,11 @@ pub async fn responding(future: impl Future<Output: IntoResponse>) -> Response {
     future.await.into_response()
 }
 
+#[inline]
+pub async fn responding_ok<T: IntoResponse, E>(future: impl Future<Output = Result<T, E>>) -> Result<Response, E> {
+    future.await.map(respond)
+}
+
 /// Marks a block handler's 5xx as made from a block, so that an enclosing call does not count it as its own failure.
 pub fn respond_to(blocked: Blocked, answer: impl IntoResponse) -> Response {
     let mut response = answer.into_response();
@@ -50,12 +55,18 @@ impl Telling for StatusCode {
     }
 }
 
-impl<T> Telling for (StatusCode, T) {
-    #[inline]
-    fn tell(&self) -> Verdict {
-        self.0.tell()
-    }
+macro_rules! status_first {
+    ($(($($rest:ident),*))*) => {$(
+        impl<$($rest),*> Telling for (StatusCode, $($rest),*) {
+            #[inline]
+            fn tell(&self) -> Verdict {
+                self.0.tell()
+            }
+        }
+    )*};
 }
+
+status_first!((A)(A, B)(A, B, C));
 
 impl<B> Telling for http::Response<B> {
     #[inline]

@@ -1,5 +1,7 @@
 //! Decides whether a function's output is a failure.
 
+use tower_sentinel_core::__private::just_refused;
+
 use super::answer::Fallible;
 use crate::Outcome;
 
@@ -21,6 +23,17 @@ impl Verdict {
             Self::Failed => Outcome::Failure,
         }
     }
+
+    #[inline]
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Fine { other } else { self }
+    }
+
+    /// For the output of an async body, whose error may hide the `Blocked` that it was made from.
+    #[inline]
+    pub fn unless_just_refused(self) -> Self {
+        if self == Self::Failed && just_refused() { Self::Refused } else { self }
+    }
 }
 
 #[inline]
@@ -33,7 +46,9 @@ pub fn judge_by<R: Fallible>(output: &R, is_failure: impl FnOnce(&R::Error) -> b
 /// `(&&&&&Judge(&output)).verdict()` takes the first of these traits that the output's type has, so aliases of `Result`
 /// and generic errors work as well as any other.
 pub mod by_type {
-    use std::{error::Error, iter, ops::Deref};
+    use std::{error::Error, ops::Deref};
+
+    use tower_sentinel_core::__private::is_refusal;
 
     use super::Verdict;
     use crate::{Blocked, RunError};
@@ -136,7 +151,27 @@ pub mod by_type {
     impl<T> Infallible for Judge<'_, T> {}
 
     fn of_causes(first: Option<&(dyn Error + 'static)>) -> Verdict {
-        let mut causes = iter::successors(first, |&error| error.source());
-        if causes.any(|cause| cause.is::<Blocked>()) { Verdict::Refused } else { Verdict::Failed }
+        if first.is_some_and(is_refusal) { Verdict::Refused } else { Verdict::Failed }
     }
+
+    /// `(&&Judge(&output)).ok_verdict()` judges the value in `Ok`, which may be a 5xx response.
+    pub trait TellingValue {
+        fn ok_verdict(&self) -> Verdict;
+    }
+
+    impl<T: Telling, E> TellingValue for &Judge<'_, Result<T, E>> {
+        #[inline]
+        fn ok_verdict(&self) -> Verdict {
+            self.0.as_ref().map_or(Verdict::Fine, T::tell)
+        }
+    }
+
+    pub trait AnyValue {
+        #[inline]
+        fn ok_verdict(&self) -> Verdict {
+            Verdict::Fine
+        }
+    }
+
+    impl<T> AnyValue for Judge<'_, T> {}
 }
