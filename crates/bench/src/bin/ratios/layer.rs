@@ -33,11 +33,11 @@ use crate::{
 pub(crate) const ROUTE: &str = "/users/{id}";
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn bare() -> Router {
+pub(crate) fn bare() -> Router {
     Router::new().route(ROUTE, get(|| async { "hello" }))
 }
 
-fn ours(rules: impl IntoIterator<Item: Into<Rule>>) -> Router {
+pub(crate) fn ours(rules: impl IntoIterator<Item: Into<Rule>>) -> Router {
     bare().layer(SentinelLayer::new(sentinel(rules)))
 }
 

@@ -5,6 +5,7 @@ mod calls;
 mod layer;
 mod peers;
 mod scale;
+mod server;
 mod table;
 mod timing;
 
@@ -31,6 +32,7 @@ const RATIOS: Parts = &[
     ("layer", layer::admit),
     ("layer-refuse", layer::refusal),
     ("macro", annotated::overhead),
+    ("server", server::throughput),
 ];
 
 const SCALE: Parts = &[

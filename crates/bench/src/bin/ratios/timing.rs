@@ -1,6 +1,7 @@
 //! Times pieces of work side by side.
 
 use std::{
+    array,
     sync::Barrier,
     thread,
     time::{Duration, Instant},
@@ -60,13 +61,10 @@ impl Work {
 /// The median time of each piece of work. They take turns, so that a slow spell of the machine falls on all alike.
 pub(crate) fn compare<const N: usize>(threads: usize, works: [&Work; N]) -> [f64; N] {
     let calls = works.map(|work| (ROUND.as_nanos() as f64 / work.time(threads, 5000, 0)) as usize + 1);
-    let mut times = [[0.0; ROUNDS]; N];
-    for round in 0..ROUNDS {
-        for (index, work) in works.iter().enumerate() {
-            times[index][round] = work.time(threads, calls[index], round * calls[index]);
-        }
-    }
-    times.map(|mut times| {
+    let round = |round: usize| -> [f64; N] { array::from_fn(|i| works[i].time(threads, calls[i], round * calls[i])) };
+    let rounds: [_; ROUNDS] = array::from_fn(round);
+    array::from_fn(|index| {
+        let mut times = rounds.map(|round| round[index]);
         times.sort_by(f64::total_cmp);
         times[ROUNDS / 2]
     })
