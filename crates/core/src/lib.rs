@@ -2,6 +2,10 @@
 //!
 //! Applications depend on `tower-sentinel`, which re-exports all of this. Start at [`Sentinel`].
 
+// First, since under loom it replaces a macro.
+#[macro_use]
+mod sync;
+
 mod adapter;
 #[cfg(feature = "http")]
 mod answer;

@@ -3,12 +3,14 @@
 use std::{
     cell::Cell,
     sync::{
-        LazyLock, OnceLock,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        LazyLock,
+        atomic::{AtomicUsize, Ordering},
     },
 };
 
 use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, OnceLock};
 
 static WIDTH: LazyLock<usize> =
     LazyLock::new(|| (2 * std::thread::available_parallelism().map_or(1, usize::from)).next_power_of_two().min(64));
@@ -30,16 +32,20 @@ impl<T: Default> Striped<T> {
     pub(crate) fn local(&self) -> &T {
         match self.rest.get() {
             None => &self.first,
-            Some(rest) => &rest[PROBE.get() & (rest.len() - 1)],
+            Some(rest) => &rest[PROBE.with(Cell::get) & (rest.len() - 1)],
         }
     }
 
     /// Reports that another thread was using this thread's stripe.
     #[cold]
     pub(crate) fn collided(&self) {
+        #[cfg(not(all(test, loom)))]
         static NEXT: AtomicUsize = AtomicUsize::new(1);
+        // Each run of a model must start alike.
+        #[cfg(all(test, loom))]
+        loom::lazy_static!(static ref NEXT: AtomicUsize = AtomicUsize::new(1););
         self.rest.get_or_init(|| (0..*WIDTH).map(|_| CachePadded::default()).collect());
-        PROBE.set(NEXT.fetch_add(1, Ordering::Relaxed));
+        PROBE.with(|probe| probe.set(NEXT.fetch_add(1, Ordering::Relaxed)));
     }
 
     /// The number of stripes that threads choose from.

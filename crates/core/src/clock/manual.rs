@@ -3,17 +3,13 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     task::{Poll, Waker},
     time::Duration,
 };
 
-use parking_lot::Mutex;
-
 use super::{Nanos, nanos};
+use crate::sync::{AtomicU64, Mutex};
 
 /// A clock that moves only when told to, for tests and replays. Clones share one time.
 ///

@@ -8,11 +8,10 @@ mod succession;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
+    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering},
 };
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 
 pub(crate) use book::{Loaded, RuleBook};
 pub(crate) use lane::Lane;
@@ -26,6 +25,7 @@ use crate::{
     listener::Listeners,
     rules::RuleError,
     slots::{Layout, Sampler, cluster::Link},
+    sync::{AtomicU64, Mutex},
 };
 
 pub(crate) struct Engine {
@@ -50,9 +50,9 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(builder: Builder) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed) as u32,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             clock: builder.clock.unwrap_or_else(Clock::real),
             enabled: AtomicBool::new(true),
             generation: AtomicU64::new(0),
@@ -60,7 +60,7 @@ impl Engine {
             registry: Registry::new(builder.max_resources, builder.max_origins),
             layout: builder.layout,
             listeners: builder.listeners,
-            keyed_cap: Arc::new(KeyedCap { max_keys: builder.max_keys, evictions: AtomicU64::new(0) }),
+            keyed_cap: Arc::new(KeyedCap { max_keys: builder.max_keys, evictions: 0.into() }),
             sampler: Arc::new(builder.sampler),
             cluster: Arc::default(),
             reload_failures: AtomicU64::new(0),

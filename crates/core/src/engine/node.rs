@@ -2,14 +2,13 @@
 
 use std::sync::{Arc, atomic::AtomicU8};
 
-use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use super::{Engine, Loaded, RuleBook};
-use crate::{key::Key, slots::Chain, stats::Stats};
+use crate::{key::Key, slots::Chain, stats::Stats, sync::Mutex};
 
 /// The numbers of nodes that have been dropped, and the next new one.
-static NUMBERS: Mutex<(Vec<u32>, u32)> = Mutex::new((Vec::new(), 0));
+static NUMBERS: parking_lot::Mutex<(Vec<u32>, u32)> = parking_lot::Mutex::new((Vec::new(), 0));
 
 pub(crate) struct Node {
     /// Small, and unique among the live nodes of all engines: the node's place in each thread's table of lanes.

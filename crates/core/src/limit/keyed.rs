@@ -7,13 +7,12 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
 use hashbrown::HashTable;
-use parking_lot::Mutex;
 
 use super::{
     Ask, CompactRate, Concurrency, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket, hot::MostRefused,
@@ -22,6 +21,7 @@ use crate::{
     Quota,
     clock::Nanos,
     key::{Key, KeyMap},
+    sync::{Mutex, OnceLock},
 };
 
 /// With this many, a million keys fill their shards' tables well.

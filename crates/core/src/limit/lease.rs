@@ -1,10 +1,11 @@
 //! Per-stripe balances that a limit's lock holder opens and recalls, and that other threads change without the lock.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use crate::{
     clock::{MILLISECOND, Nanos},
     striped::Striped,
+    sync::AtomicU64,
 };
 
 const BALANCE_BITS: u32 = 20;

@@ -3,15 +3,14 @@
 //! A stripe leases quota in blocks, which count as used, so nothing overshoots. Every lease is recalled before a call
 //! is refused, so nothing is refused early. A refusal is then remembered, so that the next ones only read.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
-
-use parking_lot::Mutex;
+use std::sync::{Arc, atomic::Ordering};
 
 use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
-use crate::{Quota, clock::Nanos};
+use crate::{
+    Quota,
+    clock::Nanos,
+    sync::{AtomicU64, Mutex},
+};
 
 /// Enough to make the lock's cost vanish.
 const MAX_LOAN: u64 = 4096;

@@ -3,7 +3,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use hashbrown::HashTable;
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -13,6 +12,7 @@ use crate::{
     clock::Nanos,
     key::{Key, label},
     leap_array::{LeapArray, Span},
+    sync::{Mutex, MutexGuard},
 };
 
 /// The entrance of a call that is made outside any context.

@@ -1,9 +1,9 @@
 //! One thread's counts for one node in one bucket.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Counts, Latency, Totals};
-use crate::{BlockKind, Outcome, clock::Nanos};
+use crate::{BlockKind, Outcome, clock::Nanos, sync::AtomicU64};
 
 /// Something that happened to a call. Each is its own type, so that recording it compiles to its few stores.
 pub(crate) trait Event: Copy {

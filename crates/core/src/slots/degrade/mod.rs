@@ -6,12 +6,7 @@
 mod circuit;
 mod handle;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
-
-use parking_lot::Mutex;
+use std::sync::{Arc, atomic::Ordering};
 
 use self::circuit::{Circuit, Door, Phase, Sample, Settings};
 pub use self::handle::{BreakerEvent, BreakerState, CircuitBreaker};
@@ -23,6 +18,7 @@ use crate::{
     key::Key,
     limit::Leases,
     rules::DegradeRule,
+    sync::{AtomicU64, Mutex},
 };
 
 pub(super) struct Breaker {
