@@ -49,20 +49,20 @@ pub(super) struct LogReader {
 
 impl LogReader {
     pub(super) fn parse(&mut self, line: &str) -> Result<Record, String> {
-        let (client, rest) = line.split_once(' ').ok_or(SHAPE)?;
         // The client chooses the user's name, which may hold brackets but no bare quote.
-        let (before, rest) = rest.split_once("] \"").ok_or(SHAPE)?;
-        let (_, time) = before.rsplit_once('[').ok_or(SHAPE)?;
+        let (before, rest) = line.split_once("] \"").ok_or(SHAPE)?;
+        let (who, time) = before.rsplit_once('[').ok_or(SHAPE)?;
         let (request, rest) = until_quote(rest).ok_or(SHAPE)?;
         let (status, tail) = rest.trim_ascii_start().split_once(' ').ok_or(SHAPE)?;
-        let status: u16 = status.parse().map_err(|_| SHAPE)?;
+        // Apache writes a dash if it never got as far as a status.
+        let status: u16 = if status == "-" { 0 } else { status.parse().map_err(|_| SHAPE)? };
 
         // Servers also log what was no request at all. That matches no route.
-        let mut words = request.split(' ');
+        let mut words = request.split_ascii_whitespace();
         let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
         Ok(Record {
             at: self.time(time)?,
-            origin: Some(client.parse::<IpAddr>().map_or_else(|_| Origin::from(client), Origin::from)),
+            origin: Some(client(who).ok_or(SHAPE)?),
             rt: 0,
             failed: status >= 500,
             subject: Subject::Request(Request {
@@ -84,6 +84,19 @@ impl LogReader {
         self.last = Some((text.into(), time));
         Ok(time)
     }
+}
+
+/// The client, from the fields before the time.
+fn client(fields: &str) -> Option<Origin> {
+    // A list of forwarded addresses starts with the client's.
+    let address = |field: &str| field.trim_end_matches(',').parse::<IpAddr>().ok().map(Origin::from);
+    let (first, rest) = fields.split_once(' ')?;
+    address(first).or_else(|| {
+        // Apache's `vhost_combined` puts the server's name and port first.
+        let second = rest.split(' ').next()?;
+        let has_port = first.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        address(second).or_else(|| Some(if has_port && second != "-" { second } else { first }.into()))
+    })
 }
 
 /// Splits at the first quote that no backslash escapes.

@@ -141,3 +141,24 @@ fn a_line_of_another_shape_is_an_error_with_its_number() {
         assert!(error.starts_with("error: calls: line 2: ") && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_client_is_found_after_a_virtual_host_and_in_a_forwarded_list() {
+    let clients = [
+        "example.com:443 192.0.2.1",
+        "example.com:443 192.0.2.2",
+        "example.com 192.0.2.1",
+        "192.0.2.2, 10.0.0.1",
+        "example.com:443 client.example",
+        "client.example",
+    ];
+    let log = clients.map(|client| logged(client, 0, "GET /", 200)).concat();
+    let decisions = Replay::new("flow: {resource: /, count: 1, limitApp: other}", log).decisions();
+    assert_eq!(decisions, "pass, pass, block flow, block flow, pass, block flow");
+}
+
+#[test]
+fn a_request_with_spare_spaces_or_no_status_is_a_call_of_its_route() {
+    let log = logged("::1", 0, "GET  /a", 200) + &logged("::1", 0, "GET /a", 200).replace(" 200 ", " - ");
+    assert_eq!(Replay::new("flow: {resource: /a, count: 0}", log).decisions(), "block flow, block flow");
+}
