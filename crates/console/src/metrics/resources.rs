@@ -35,7 +35,7 @@ impl Row {
 
 pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
     let mut resources = sentinel.resources();
-    // A caller can give a resource the overflow's name, and a repeated series would spoil the scrape.
+    // Overflows of different patterns can spell one name, and a repeated series would spoil the scrape.
     resources.dedup_by(|a, b| a.name() == b.name());
     let rows: Vec<_> = resources.iter().map(Row::read).collect();
     out.0.reserve(rows.len() * BYTES_PER_RESOURCE);

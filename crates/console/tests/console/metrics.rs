@@ -162,6 +162,17 @@ fn a_flood_of_names_and_origins_adds_no_series() {
     assert!(second["sentinel_resource_overflows_total"] >= 990.0 && second["sentinel_origin_overflows_total"] > 0.0);
 }
 
+#[test]
+fn a_caller_that_takes_the_overflows_name_hides_no_calls() {
+    let sentinel = Sentinel::builder().max_resources(1).build();
+    for name in ["__overflow__", "a", "b", "c"] {
+        drop(sentinel.resource(name).try_enter());
+    }
+    let text = Metrics::new(sentinel).render();
+    let passed = samples(&text).into_iter().filter(|(series, _)| series.starts_with("sentinel_passed_total"));
+    assert_eq!(passed.map(|(_, calls)| calls).sum::<f64>(), 4.0);
+}
+
 #[tokio::test]
 async fn metrics_are_served_without_the_console() {
     let sentinel = Sentinel::new();

@@ -89,7 +89,8 @@ impl Registry {
     fn add(&self, book: &RuleBook, name: &str) -> Arc<Node> {
         let nodes = self.nodes.pin();
         let has_room = || nodes.len() < self.max_resources && name.len() <= MAX_NAME_BYTES;
-        if has_room() || book.mentions(name) {
+        // An overflow's name is taken: two nodes of one name would hide each other's statistics.
+        if (has_room() || book.mentions(name)) && !name.starts_with(OVERFLOW) {
             let mut guests = self.guests.lock();
             if has_room() || book.mentions(name) || nodes.contains_key(name) {
                 let make = || {
