@@ -1,12 +1,12 @@
 //! Prometheus's text format, version 0.0.4.
 //!
-//! prometheus-client writes only OpenMetrics, whose counters `promtool check metrics` reports as lacking help text.
+//! A scrape can have 200,000 lines, so labels and bucket bounds are formatted once and then copied to each line.
 
 use std::fmt::Write;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Writes `name="value"`. It is done once for a resource, whose label is on some thirty lines.
+/// Writes `name="value"`.
 pub(super) fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
