@@ -1,6 +1,6 @@
 //! Setting a console up, and starting it.
 
-use std::{fmt, net::Ipv4Addr, sync::Arc};
+use std::{fmt, io, net::Ipv4Addr, sync::Arc};
 
 use axum::Router;
 use tokio::net::{TcpListener, ToSocketAddrs};
@@ -83,14 +83,15 @@ impl Console {
 
     /// Serves on `addr`, from a background task. Without a token, it must be a loopback address.
     pub async fn start_on(self, addr: impl ToSocketAddrs) -> Result<Serving, ConsoleError> {
-        let addrs: Vec<_> = tokio::net::lookup_host(addr).await?.collect();
+        let addrs: Vec<_> = tokio::net::lookup_host(addr).await.map_err(ConsoleError::Listen)?.collect();
         if let (None, Some(exposed)) = (&self.token, addrs.iter().find(|addr| !addr.ip().to_canonical().is_loopback()))
         {
             return Err(ConsoleError::Exposed(*exposed));
         }
         let authenticated = self.token.is_some();
         let router = self.build(authenticated)?;
-        Ok(Serving::start(TcpListener::bind(&*addrs).await?, router)?)
+        let serving = TcpListener::bind(&*addrs).await.and_then(|listener| Serving::start(listener, router));
+        serving.map_err(|error| ConsoleError::Listen(io::Error::new(error.kind(), format!("{addrs:?}: {error}"))))
     }
 
     /// A router to nest at any path. It needs a [`token`](Self::token) or

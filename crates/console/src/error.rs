@@ -20,11 +20,11 @@ pub enum ConsoleError {
     #[error("the console's token must be {MIN_TOKEN_LENGTH} or more ASCII letters, digits or punctuation marks")]
     BadToken,
     /// An allowed host could never match a request.
-    #[error("{0:?} is not a host: give a name or an address, without a scheme, port or path")]
+    #[error("{0:?} is not a host: give a name or an address, without a scheme, port, path or wildcard")]
     BadHost(String),
     /// The address could not be resolved or bound.
     #[error("the console cannot listen: {0}")]
-    Listen(#[from] io::Error),
+    Listen(io::Error),
 }
 
 // `main` and `unwrap` print errors with `Debug`, and a person has to read that.

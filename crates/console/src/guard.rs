@@ -25,6 +25,9 @@ pub(crate) const MIN_TOKEN_LENGTH: usize = 16;
 const MAX_BODY_BYTES: usize = 8 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
+/// By the realm, the page tells the console's 401 from one of the application's.
+const CHALLENGE: &str = r#"Bearer realm="tower-sentinel""#;
+
 /// With trusted types required, the browser refuses to parse any string as markup, whatever the script does.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -71,8 +74,7 @@ impl Guard {
         if token.as_ref().is_some_and(|token| !token.is_sound()) {
             return Err(ConsoleError::BadToken);
         }
-        if let Some(bad) = hosts.iter().find(|&name| !name.parse().is_ok_and(|parsed: Authority| parsed.host() == name))
-        {
+        if let Some(bad) = hosts.iter().find(|name| !is_host(name)) {
             return Err(ConsoleError::BadHost(bad.clone()));
         }
         Ok(Self { token, hosts, any_address: authenticated })
@@ -91,7 +93,7 @@ impl Guard {
             .route_layer(RequestBodyDeadlineLayer::new(BODY_DEADLINE))
             .route_layer(require(Self::check_token))
             .route_layer(require(|_, request| check_site(request)))
-            .route_layer(CsrfLayer::new());
+            .route_layer(CsrfLayer::new().with_rejection_response(|_| cross_site().into_response()));
         let all = page.merge(data).route_layer(require(Self::check_host));
         let all = all.route_layer(SetSensitiveRequestHeadersLayer::new([AUTHORIZATION]));
         RESPONSE_HEADERS.into_iter().fold(all, |all, (name, value)| {
@@ -123,18 +125,27 @@ impl Guard {
     }
 }
 
+/// `*` is legal in a URI, but whoever writes it here means a wildcard.
+fn is_host(name: &str) -> bool {
+    !name.contains('*') && name.parse().is_ok_and(|parsed: Authority| parsed.host() == name)
+}
+
 /// `CsrfLayer` passes every GET. Another site cannot read the answer, but it could keep the process busy making them.
 fn check_site(request: &Request) -> Result<(), Problem> {
     if request.headers().get("sec-fetch-site").is_none_or(|site| site == "same-origin" || site == "none") {
         return Ok(());
     }
-    Err(Problem::new(StatusCode::FORBIDDEN, "the console does not answer requests from other sites"))
+    Err(cross_site())
+}
+
+fn cross_site() -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, "the console does not answer requests from other sites")
 }
 
 fn refusal(problem: Problem) -> Response {
     let mut response = problem.into_response();
     if response.status() == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
     }
     response
 }

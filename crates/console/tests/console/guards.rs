@@ -12,7 +12,7 @@ use tokio::{
 use tower_sentinel_console::{Console, ConsoleError};
 use tower_sentinel_core::Sentinel;
 
-use crate::site::{Log, Site, TOKEN, client, serve, status};
+use crate::site::{Log, Site, TOKEN, answer, client, serve, status};
 
 const ONE_RULE: &str = r#"{"flow": [{"resource": "orders", "count": 1}]}"#;
 
@@ -32,7 +32,9 @@ async fn its_own_server_does_not_start_off_loopback_without_a_token() {
 #[tokio::test]
 async fn a_taken_port_is_an_error_and_stopping_frees_it() {
     let serving = console().start_on("127.0.0.1:0").await.unwrap();
-    assert!(matches!(console().start_on(serving.addr()).await, Err(ConsoleError::Listen(_))));
+    let error = console().start_on(serving.addr()).await.unwrap_err();
+    assert!(matches!(error, ConsoleError::Listen(_)));
+    assert!(error.to_string().contains(&serving.addr().to_string()), "{error}");
     serving.stop();
     let restart = async {
         while console().start_on(serving.addr()).await.is_err() {
@@ -54,7 +56,7 @@ fn a_weak_token_or_a_host_that_cannot_match_is_refused() {
     for token in ["", "short", "sixteen or more but spaced", "sixteen-or-more-café"] {
         assert!(matches!(console().token(token).router::<()>(), Err(ConsoleError::BadToken)), "{token}");
     }
-    for host in ["", "https://ops.example", "ops.example:443"] {
+    for host in ["", "https://ops.example", "ops.example:443", "*", "*.example"] {
         assert!(
             matches!(console().token(TOKEN).allow_host(host).router::<()>(), Err(ConsoleError::BadHost(_))),
             "{host}"
@@ -121,7 +123,8 @@ async fn a_cross_site_request_is_refused() {
     {
         assert_eq!(status(site.put_rules(ONE_RULE).header(header.0, header.1)).await, 403);
         let off = site.request(Method::PUT, "/api/switch").json(&json!({"enabled": false}));
-        assert_eq!(status(off.header(header.0, header.1)).await, 403);
+        let (code, problem) = answer(off.header(header.0, header.1)).await;
+        assert!(code == 403 && problem["detail"].as_str().unwrap().contains("other sites"), "{problem}");
     }
     site.assert_rules("{}");
     assert!(site.sentinel.is_enabled());
@@ -142,6 +145,18 @@ async fn a_body_past_the_cap_is_refused_unread() {
     socket.write_all(head.as_bytes()).await.unwrap();
     let line = BufReader::new(socket).lines().next_line().await.unwrap().unwrap();
     assert!(line.starts_with("HTTP/1.1 413"), "{line}");
+}
+
+#[tokio::test]
+async fn a_body_of_unstated_length_is_cut_off_at_the_cap() {
+    let site = Site::new("{}").await;
+    let mut socket = TcpStream::connect(site.console.trim_start_matches("http://")).await.unwrap();
+    let body = ONE_RULE.to_owned() + &" ".repeat((8 << 20) + 1 - ONE_RULE.len());
+    let head = "PUT /api/rules HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n";
+    socket.write_all(format!("{head}{:x}\r\n{body}", body.len()).as_bytes()).await.unwrap();
+    let line = BufReader::new(socket).lines().next_line().await.unwrap().unwrap();
+    assert!(line.starts_with("HTTP/1.1 413"), "{line}");
+    site.assert_rules("{}");
 }
 
 #[tokio::test]
