@@ -8,6 +8,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
+use serde::Serialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
 use tower_sentinel_config::RuleSink;
 use tower_sentinel_core::{
@@ -28,8 +29,27 @@ pub(crate) struct Change {
     pub(crate) rules: Rules,
     /// The tags of `If-Match`, if the request had one.
     pub(crate) if_match: Option<Vec<String>>,
-    pub(crate) save: bool,
+    pub(crate) save: Save,
     pub(crate) peer: Option<SocketAddr>,
+}
+
+/// The sources that a change is written to.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Save {
+    /// Those whose rules have changed. The others are left alone, since saving a file drops its comments.
+    Changed,
+    /// Every one, which refills a source that has lost its rules.
+    All,
+    /// None, which still works while a source is down.
+    Nothing,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    /// Whether the rules in force are now different.
+    changed: bool,
+    /// Whether a source was written, and no changed kind was left out.
+    saved: bool,
 }
 
 /// Made from the content, so that it means the same after a restart and on another replica.
@@ -48,13 +68,13 @@ impl Store {
         self.sinks.iter().any(|sink| sink.kinds().contains(&kind))
     }
 
-    /// Makes the change wholly or not at all, and says whether all of it was saved.
-    pub(crate) async fn apply(self: Arc<Self>, change: Change) -> Result<bool, Problem> {
+    /// Makes the change wholly or not at all.
+    pub(crate) async fn apply(self: Arc<Self>, change: Change) -> Result<Outcome, Problem> {
         // On a task of its own, so that a client that hangs up cannot leave the rules saved but not loaded.
         tokio::spawn(async move { self.apply_in_turn(change).await }).await?
     }
 
-    async fn apply_in_turn(&self, change: Change) -> Result<bool, Problem> {
+    async fn apply_in_turn(&self, change: Change) -> Result<Outcome, Problem> {
         let Change { rules, if_match, save, peer } = change;
         let mut unsaved = self.unsaved.lock().await;
         let (old, new) = (self.sentinel.rules(), Arc::new(rules));
@@ -63,10 +83,13 @@ impl Store {
             spawn_blocking(move || check_version(if_match, &old).map(|()| Difference::between(&old, &new))).await??
         };
 
-        // A source whose rules are unchanged is left alone, since saving a file drops its comments.
         let stale: BTreeSet<_> = unsaved.iter().chain(&difference.kinds).copied().collect();
-        let is_stale = |sink: &&Arc<dyn RuleSink>| save && sink.kinds().iter().any(|kind| stale.contains(kind));
-        let sinks: Vec<_> = self.sinks.iter().filter(is_stale).collect();
+        let is_due = |sink: &&Arc<dyn RuleSink>| match save {
+            Save::Changed => sink.kinds().iter().any(|kind| stale.contains(kind)),
+            Save::All => true,
+            Save::Nothing => false,
+        };
+        let sinks: Vec<_> = self.sinks.iter().filter(is_due).collect();
         for (done, sink) in sinks.iter().enumerate() {
             if let Err(error) = sink.save(&new).await {
                 tracing::error!(target: "tower_sentinel", %error, "the console cannot save the rules, so the old ones stay");
@@ -78,15 +101,16 @@ impl Store {
             restore(&sinks, &old).await;
             return Err(error.into());
         }
-        *unsaved = if save { BTreeSet::new() } else { stale };
+        *unsaved = if save == Save::Nothing { stale } else { BTreeSet::new() };
 
         let Difference { kinds, before, after } = difference;
-        let saved = save && kinds.iter().all(|&kind| self.saves(kind));
-        if !kinds.is_empty() {
+        let changed = !kinds.is_empty();
+        let saved = !sinks.is_empty() && kinds.iter().all(|&kind| self.saves(kind));
+        if changed || saved {
             let peer = peer.map(tracing::field::display);
             tracing::info!(target: "tower_sentinel", %before, %after, saved, peer, "the console changed the rules");
         }
-        Ok(saved && !self.sinks.is_empty())
+        Ok(Outcome { changed, saved })
     }
 
     /// Loads only the kinds that changed, so that another source's reload in the meantime is kept.

@@ -40,6 +40,11 @@ impl Listing {
         self.search.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(&self.search))
     }
 
+    /// Whether rows of the resource `name` are asked for.
+    pub(super) fn covers(&self, name: Option<&str>) -> bool {
+        self.resource.is_none() || self.resource.as_deref() == name
+    }
+
     /// The resources that are asked about, by name.
     pub(super) fn resources(&self, sentinel: &Sentinel) -> Vec<Resource> {
         match &self.resource {

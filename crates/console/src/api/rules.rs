@@ -13,13 +13,16 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tower_sentinel_core::{
     RuleStatus,
-    rules::format::{Reading, read_json},
+    rules::{
+        RuleKind,
+        format::{Reading, read_json},
+    },
 };
 
 use super::{Api, Peer, figures::Described, listing::Listing};
 use crate::{
     problem::{Cause, Problem},
-    store::{Change, etag},
+    store::{Change, Outcome, Save, etag},
 };
 
 pub(super) async fn get(State(api): State<Api>) -> Response {
@@ -33,14 +36,14 @@ pub(super) async fn get(State(api): State<Api>) -> Response {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
-    /// False changes this process alone, which still works while the source is down.
     save: Option<bool>,
 }
 
 #[derive(Serialize)]
 struct Applied {
     rules: usize,
-    saved: bool,
+    #[serde(flatten)]
+    outcome: Outcome,
     warnings: Vec<Cause>,
 }
 
@@ -54,9 +57,13 @@ pub(super) async fn put(
     let read = move || read_json(&document, None).map(|reading| (etag(&reading.rules.to_json()), reading));
     let (tag, Reading { rules, warnings, .. }) = spawn_blocking(read).await??;
     let count = rules.len();
-    let change = Change { rules, if_match: if_match(&headers), save: options.save.unwrap_or(true), peer };
-    let saved = api.store.apply(change).await?;
-    Ok(([(ETAG, tag)], Json(Applied { rules: count, saved, warnings: warnings.iter().map(Cause::from).collect() })))
+    let save = match options.save {
+        None => Save::Changed,
+        Some(true) => Save::All,
+        Some(false) => Save::Nothing,
+    };
+    let outcome = api.store.apply(Change { rules, if_match: if_match(&headers), save, peer }).await?;
+    Ok(([(ETAG, tag)], Json(Applied { rules: count, outcome, warnings: warnings.iter().map(Cause::from).collect() })))
 }
 
 fn if_match(headers: &HeaderMap) -> Option<Vec<String>> {
@@ -83,15 +90,17 @@ pub(super) async fn statuses(
     State(api): State<Api>,
     Query(listing): Query<Listing>,
     Query(filter): Query<Filter>,
-) -> Response {
+) -> Result<Response, Problem> {
+    let kind: Option<RuleKind> = filter.list.map(|list| list.parse()).transpose()?;
     let reading = api.reader.read(move |sentinel| {
         let mut statuses = sentinel.rule_statuses();
         statuses.retain(|RuleStatus { rule, met, .. }| {
-            filter.list.as_deref().is_none_or(|list| list == rule.kind().key())
+            kind.is_none_or(|kind| kind == rule.kind())
+                && listing.covers(rule.resource())
                 && filter.met.is_none_or(|wanted| wanted == *met)
                 && listing.matches(&[rule.resource().unwrap_or_default(), rule.id().unwrap_or_default()])
         });
         listing.page(statuses, |RuleStatus { rule, met, would_block, .. }| Row { rule: rule.into(), met, would_block })
     });
-    reading.await
+    Ok(reading.await)
 }

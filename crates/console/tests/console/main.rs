@@ -5,5 +5,6 @@ mod browser;
 mod chromium;
 mod guards;
 mod metrics;
+mod redis;
 mod rules;
 mod site;

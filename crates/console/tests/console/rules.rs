@@ -20,7 +20,8 @@ async fn current_tag(site: &Site) -> String {
 #[tokio::test]
 async fn a_put_document_is_enforced_at_once_and_reads_back() {
     let site = Site::new(HIGH).await;
-    assert_eq!(answer(site.put_rules(LOW)).await, (200, json!({"rules": 2, "saved": false, "warnings": []})));
+    let applied = json!({"rules": 2, "changed": true, "saved": false, "warnings": []});
+    assert_eq!(answer(site.put_rules(LOW)).await, (200, applied));
     assert_eq!(site.load("/products/1", 5).await, [(200, 2), (429, 3)].into());
     site.assert_rules(&site.get("/api/rules").await.to_string());
 }
@@ -106,6 +107,37 @@ async fn a_failed_save_changes_nothing_unless_the_operator_insists() {
     fs::create_dir(folder.path().join("missing")).unwrap();
     assert_eq!(answer(site.put_rules(&both)).await.1["saved"], true);
     assert_eq!(system.read().unwrap().rules.system[0].qps, Some(50.0), "the next save catches up");
+}
+
+#[tokio::test]
+async fn rules_are_called_saved_only_when_they_were_written() {
+    let (log, _capturing) = Log::capture();
+    let folder = tempfile::tempdir().unwrap();
+    let file = RuleFile::new(folder.path().join("rules.json"));
+    let site = Site::with(HIGH, |console| console.save_to(file.writable())).await;
+
+    let (_, applied) = answer(site.put_rules(HIGH)).await;
+    assert!(file.read().is_err());
+    assert_eq!((&applied["saved"], &applied["changed"]), (&json!(false), &json!(false)));
+
+    let (_, applied) = answer(site.request(Method::PUT, "/api/rules?save=true").body(HIGH)).await;
+    assert_eq!((&applied["saved"], &applied["changed"]), (&json!(true), &json!(false)));
+    assert_eq!(file.read().unwrap().rules, *site.sentinel.rules());
+    assert_eq!(log.lines_with("saved=true").len(), 1, "a save is logged, even if it changes no rule here");
+}
+
+#[tokio::test]
+async fn the_list_of_rules_is_filtered_like_the_others() {
+    let site = Site::new(
+        r#"{"flow": [{"resource": "a", "count": 5}, {"resource": "ab", "count": 5}],
+            "paramFlow": [{"resource": "a", "paramIdx": 0, "count": 5}]}"#,
+    )
+    .await;
+    for (query, total) in [("resource=a", 2), ("list=paramFlow", 1), ("list=param-flow", 1), ("search=B", 1)] {
+        assert_eq!(site.get(&format!("/api/rules/status?{query}")).await["total"], total, "{query}");
+    }
+    let (code, problem) = answer(site.request(Method::GET, "/api/rules/status?list=flwo")).await;
+    assert!(code == 400 && problem["detail"].as_str().unwrap().contains("not a kind of rule"), "{problem}");
 }
 
 #[tokio::test]

@@ -1,0 +1,61 @@
+//! Edits that are saved to Redis.
+
+use std::{net::TcpListener, process::Stdio, time::Duration};
+
+use reqwest::Method;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    time::{sleep, timeout},
+};
+use tower_sentinel_core::{Rules, Sentinel};
+use tower_sentinel_redis::Redis;
+
+use crate::site::{Site, answer};
+
+const HIGH: &str = r#"{"flow": [{"resource": "orders", "count": 100}]}"#;
+const LOW: &str = r#"{"flow": [{"resource": "orders", "count": 2}]}"#;
+
+/// Starts a server that ends when it is dropped. Another test may take its port first, and then it tries another.
+async fn start_redis() -> (Child, Redis) {
+    for _ in 0..10 {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut server = command.spawn().expect("redis-server is on PATH");
+        let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines();
+        while let Some(line) = lines.next_line().await.unwrap() {
+            if line.contains("Ready to accept connections") {
+                return (server, Redis::open(&format!("redis://127.0.0.1:{port}")).unwrap());
+            }
+        }
+    }
+    panic!("redis-server does not start");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_edit_reaches_the_other_replicas_and_is_refused_while_redis_is_down() {
+    let (mut server, redis) = start_redis().await;
+    let key = redis.rules("rules", "changes");
+    let site = Site::with(HIGH, |console| console.save_to(key.writable())).await;
+    assert_eq!(answer(site.request(Method::PUT, "/api/rules?save=true").body(HIGH)).await.1["saved"], true);
+    let other = Sentinel::new();
+    key.follow(&other).await.expect("the console has filled the key");
+    assert_eq!(other.rules(), site.sentinel.rules());
+
+    assert_eq!(answer(site.put_rules(LOW)).await.1["saved"], true);
+    let spread = async {
+        while *other.rules() != Rules::from_json(LOW).unwrap() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), spread).await.unwrap();
+
+    server.kill().await.unwrap();
+    let (code, problem) = answer(site.put_rules(HIGH)).await;
+    assert!(code == 502 && problem["detail"].as_str().unwrap().contains("cannot reach Redis"), "{problem}");
+    site.assert_rules(LOW);
+    assert_eq!(answer(site.request(Method::PUT, "/api/rules?save=false").body(HIGH)).await.1["saved"], false);
+    site.assert_rules(HIGH);
+}
