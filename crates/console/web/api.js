@@ -6,10 +6,12 @@ const TOKEN = `sentinel token ${BASE.pathname}`;
 export const hasToken = () => sessionStorage.getItem(TOKEN) != null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
-export class ApiError extends Error {
-  constructor(status, problem) {
+class ApiError extends Error {
+  constructor({ status, headers }, problem) {
     super(problem.detail);
-    Object.assign(this, { status, problem });
+    // An application that guards the console may answer 401 too, and no token would satisfy it.
+    const wantsToken = status === 401 && headers.get('www-authenticate') === 'Bearer realm="tower-sentinel"';
+    Object.assign(this, { status, problem, wantsToken });
   }
 }
 
@@ -30,7 +32,7 @@ export async function request(method, path, { query = {}, body, headers = {} } =
   const text = await response.text();
   if (response.ok) return { data: JSON.parse(text, keepDigits), etag: response.headers.get('etag') };
   const isProblem = response.headers.get('content-type') === 'application/problem+json';
-  throw new ApiError(response.status, isProblem ? JSON.parse(text) : { detail: text || `HTTP ${response.status}` });
+  throw new ApiError(response, isProblem ? JSON.parse(text) : { detail: text || `HTTP ${response.status}` });
 }
 
 export const get = async (path, query) => (await request('GET', path, { query })).data;
@@ -48,7 +50,7 @@ export async function replaceRule(list, before, after, { save } = {}) {
   const isOwn = (cause) => after != null && cause?.list === list && cause.index === index;
   try {
     const { data } = await request('PUT', 'rules', { query: { save }, body: document, headers: { 'if-match': etag } });
-    return { saved: data.saved, warnings: data.warnings.filter(isOwn) };
+    return { ...data, warnings: data.warnings.filter(isOwn) };
   } catch (error) {
     throw Object.assign(error, { own: isOwn(error.problem) });
   }

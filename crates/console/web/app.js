@@ -42,7 +42,7 @@ async function refresh() {
   }
   // A process that answers slowly is busy, and is asked less often.
   const wait = Math.min(10_000, Math.max(REFRESH_MS - (performance.now() - started), 3 * (performance.now() - started)));
-  if (!state.paused && !document.hidden && state.error?.status !== 401) timer = setTimeout(refresh, wait);
+  if (!state.paused && !document.hidden && !state.error?.wantsToken) timer = setTimeout(refresh, wait);
 }
 
 function navigate(event) {
@@ -54,7 +54,7 @@ function navigate(event) {
 
 function draw() {
   const { status, data, error, route } = state;
-  render(document.getElementById('app'), error?.status === 401 ? signIn() : [
+  render(document.getElementById('app'), error?.wantsToken ? signIn() : [
     sidebar(),
     h('main', { key: route },
       error && notice('bad', error.status ? error.message : 'The process does not answer. These figures are the last that it gave.'),

@@ -108,8 +108,9 @@ const UNSAVED = 'until the next reload or restart';
 const lifetime = (status, list) =>
   status.savedLists.includes(list) ? 'This is saved to the rule source.' : `This lasts ${UNSAVED}.`;
 
-function report(done, { saved, warnings }) {
-  toast(saved ? `Rule ${done} and saved.` : `Rule ${done}, ${UNSAVED}.`);
+function report(done, { changed, saved, warnings }) {
+  if (changed || saved) toast(saved ? `Rule ${done} and saved.` : `Rule ${done}, ${UNSAVED}.`);
+  else toast('Nothing changed: the same rule is in force already.', 'warn');
   warnings.forEach(({ field, message }) => toast(`Check ${field ?? 'the rule'}: ${message}`, 'warn'));
 }
 

@@ -23,11 +23,12 @@ const common = [
   flag('shadow', 'Shadow: refuse nothing, and count what would be refused'),
 ];
 
+// A ticked box stays when cluster mode becomes impossible. Dropping it would give each replica the fleet's whole limit.
 function cluster(possible) {
-  const when = both(possible, is('clusterMode', true));
+  const when = is('clusterMode', true);
   const thresholds = { '': 'Default', 1: 'The total of the fleet', 0: 'Per replica' };
   return [
-    flag('clusterMode', 'Share the limit across the fleet', { when: possible }),
+    flag('clusterMode', 'Share the limit across the fleet', { when: (value) => possible(value) || when(value) }),
     choice('clusterConfig.thresholdType', 'The threshold is', thresholds, '', { when }),
     number('clusterConfig.flowId', 'Flow id', { when, unset: 'Optional' }),
     flag('clusterConfig.fallbackToLocalWhenFail', 'Enforce a local share in an outage', { when, unset: true }),

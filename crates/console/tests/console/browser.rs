@@ -1,6 +1,11 @@
 //! The page, in a real browser.
 
-use axum::Router;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use axum::{Router, extract::Request, http::StatusCode, middleware::map_request};
 use serde_json::json;
 use tower_sentinel_config::RuleFile;
 use tower_sentinel_console::Console;
@@ -171,6 +176,63 @@ async fn a_form_loses_no_field_and_no_edit_of_anothers() {
         edit_meanwhile(document).await;
         page.sees("dialog [role=alert]", "Someone else has changed").await;
         site.assert_rules(document);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_form_does_not_take_a_rule_out_of_cluster_mode_unasked() {
+    let shared = r#"{"flow": [{"resource": "a", "count": 100, "clusterMode": true}]}"#;
+    let site = Site::new(shared).await;
+    browse(&format!("{}/#/rules", site.console), async |page| {
+        page.click("[data-action=edit]").await;
+        page.fill("controlBehavior", "2").await;
+        page.click("dialog [type=submit]").await;
+        page.counts("[name=controlBehavior] + .error, .notice.good", 1).await;
+        site.assert_rules(shared);
+
+        page.fill("clusterMode", "off").await;
+        page.submit().await;
+        site.assert_rules(r#"{"flow": [{"resource": "a", "count": 100, "controlBehavior": 2}]}"#);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_rule_that_is_there_already_is_not_reported_as_added() {
+    let site = Site::new(LIMIT).await;
+    browse(&format!("{}/#/rules", site.console), async |page| {
+        page.click(".heading .primary").await;
+        page.fill("resource", "/products/{id}").await;
+        page.fill("count", "100").await;
+        page.submit().await;
+        page.sees("#toasts", "Nothing changed").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn the_page_asks_for_no_token_when_the_applications_own_session_ends() {
+    let site = Site::new(LIMIT).await;
+    let signed_in = Arc::new(AtomicBool::new(true));
+    let session = signed_in.clone();
+    let login = map_request(move |request: Request| {
+        let signed_in = session.load(Ordering::Relaxed);
+        async move { if signed_in { Ok(request) } else { Err((StatusCode::UNAUTHORIZED, "Sign in to the shop.")) } }
+    });
+    let console: Router = Console::new(site.sentinel.clone()).authenticated_by_app().router().unwrap();
+    let url = serve(Router::new().nest_service("/sentinel", console).layer(login)).await;
+    browse(&format!("{url}/sentinel"), async |page| {
+        page.sees("h1", "Overview").await;
+        signed_in.store(false, Ordering::Relaxed);
+        page.counts("#token, .notice.bad", 1).await;
+        assert_eq!(page.eval("document.querySelector('.notice.bad')?.textContent").await, "Sign in to the shop.");
+
+        signed_in.store(true, Ordering::Relaxed);
+        page.counts(".notice.bad", 0).await;
     })
     .await;
 }
