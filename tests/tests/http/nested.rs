@@ -6,7 +6,6 @@ use axum::{
     Router,
     extract::Request,
     http::{Response, StatusCode},
-    response::IntoResponse,
     routing::get,
 };
 use tower::{Layer, ServiceExt, service_fn};
@@ -68,7 +67,7 @@ async fn a_route_that_carries_on_after_a_refusal_has_its_own_outcome() {
         tokio::task::yield_now().await;
         StatusCode::INTERNAL_SERVER_ERROR
     };
-    let (sentinel, copes) = (broken("db"), async || query().await.unwrap_or_default().into_response());
+    let (sentinel, copes) = (broken("db"), async || query().await.map_or("cached", |()| "fresh"));
     let app = Router::new().route("/fails", get(fails)).route("/copes", get(copes)).layer(layer(&sentinel));
     assert_eq!(statuses(&app, ["/fails", "/copes"]).await, [500, 200]);
     assert_eq!(["/fails", "/copes"].map(|route| cancelled_and_failed(&sentinel, route)), [(0, 1), (0, 0)]);
