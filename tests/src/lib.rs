@@ -43,3 +43,7 @@ struct ConsolePage;
 #[doc = include_str!("../../docs/metrics.md")]
 #[cfg(doctest)]
 struct MetricsPage;
+
+#[doc = include_str!("../../docs/overload.md")]
+#[cfg(doctest)]
+struct OverloadPage;

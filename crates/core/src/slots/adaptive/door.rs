@@ -1,7 +1,7 @@
 //! Who may run one resource's calls, and who waits.
 //!
 //! There is no limit until [`Onset`] finds a queue inside the resource. A limit refuses nothing by itself: it moves the
-//! queue out here, where [`Backlog`] judges it. So a limit that was a mistake costs a short wait and no calls.
+//! queue out here, where [`Backlog`] judges it. So a limit that was a mistake mostly costs a short wait.
 
 use std::collections::VecDeque;
 

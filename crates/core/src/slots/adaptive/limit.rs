@@ -227,6 +227,7 @@ impl Limit {
         }
         let (before, doubted) = (self.base, self.doubted.take());
         if agrees {
+            // It refines the earlier results.
             self.weight = count + self.weight.min(3.0 * count);
             self.set_base(self.base + (latency - self.base) * count / self.weight, found.capacity);
         } else if latency > self.base && found.relieved {
@@ -238,13 +239,9 @@ impl Limit {
         } else {
             self.doubted = Some(latency);
         }
+        let settled = self.doubted.is_none() && (DIP..1.0 / DIP).contains(&(latency / before));
+        let spacing = found.length.saturating_mul(if settled { PROBE_SPACING } else { 1 });
         // Probes keep to the clock, so that those of several resources overlap and share one dip.
-        let spacing =
-            found.length.saturating_mul(if self.doubted.is_none() && (DIP..1.0 / DIP).contains(&(latency / before)) {
-                PROBE_SPACING
-            } else {
-                1
-            });
         let period = (spacing / SECOND).clamp(1, 64).next_power_of_two() * SECOND;
         self.next_probe = (now + 1).next_multiple_of(period);
     }

@@ -1,6 +1,7 @@
 //! The control law under seeded load, through the real engine on the manual clock.
 //!
-//! `SEEDS=20 cargo test -p tower-sentinel-core simulation -- --nocapture` runs more seeds, and prints each result.
+//! `SEEDS=20 cargo test -p tower-sentinel-core simulation -- --nocapture` tries more seeds, and prints each result.
+//! The bounds are not guarantees: the load is random, and some seeds exceed some of them.
 
 mod healthy;
 mod overloaded;
