@@ -1,17 +1,16 @@
 //! Edits that are saved to Redis.
 
-use std::{net::TcpListener, process::Stdio, time::Duration};
+use std::{net::TcpListener, process::Stdio};
 
 use reqwest::Method;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
-    time::{sleep, timeout},
 };
 use tower_sentinel_core::{Rules, Sentinel};
 use tower_sentinel_redis::Redis;
 
-use crate::site::{Site, answer};
+use crate::site::{Site, answer, eventually};
 
 const HIGH: &str = r#"{"flow": [{"resource": "orders", "count": 100}]}"#;
 const LOW: &str = r#"{"flow": [{"resource": "orders", "count": 2}]}"#;
@@ -45,12 +44,7 @@ async fn an_edit_reaches_the_other_replicas_and_is_refused_while_redis_is_down()
     assert_eq!(other.rules(), site.sentinel.rules());
 
     assert_eq!(answer(site.put_rules(LOW)).await.1["saved"], true);
-    let spread = async {
-        while *other.rules() != Rules::from_json(LOW).unwrap() {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    timeout(Duration::from_secs(60), spread).await.unwrap();
+    eventually(|| *other.rules() == Rules::from_json(LOW).unwrap()).await;
 
     server.kill().await.unwrap();
     let (code, problem) = answer(site.put_rules(HIGH)).await;

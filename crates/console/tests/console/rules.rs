@@ -7,7 +7,7 @@ use serde_json::json;
 use tower_sentinel_config::RuleFile;
 use tower_sentinel_core::{Rules, rules::RuleKind};
 
-use crate::site::{Log, Site, answer, status};
+use crate::site::{Log, Site, answer, eventually, status};
 
 const HIGH: &str = r#"{"flow": [{"resource": "/products/{id}", "count": 100}], "system": [{"qps": 5000}]}"#;
 const LOW: &str = r#"{"flow": [{"resource": "/products/{id}", "count": 2}], "system": [{"qps": 5000}]}"#;
@@ -84,6 +84,22 @@ async fn an_edit_is_saved_only_to_the_source_that_owns_its_kind() {
 
     let with_list = LOW.replacen('{', r#"{"authority": [{"resource": "a", "limitApp": "ops"}], "#, 1);
     assert_eq!(answer(site.put_rules(&with_list)).await.1["saved"], false, "no source owns authority rules");
+}
+
+#[tokio::test]
+async fn an_edit_outlasts_the_reload_of_the_file_that_it_was_saved_to() {
+    let (log, _capturing) = Log::capture();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.yaml");
+    fs::write(&path, HIGH).unwrap();
+    let file = RuleFile::new(path);
+    let site = Site::with("{}", |console| console.save_to(file.writable())).await;
+    file.watch(&site.sentinel).await.unwrap();
+
+    let response = site.put_rules(LOW).send().await.unwrap();
+    eventually(|| !log.lines_with("reloaded the rules").is_empty()).await;
+    site.assert_rules(LOW);
+    assert_eq!(response.headers()["etag"], current_tag(&site).await);
 }
 
 #[tokio::test]

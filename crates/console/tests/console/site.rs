@@ -7,7 +7,10 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::{
+    net::TcpListener,
+    time::{sleep, timeout},
+};
 use tower_sentinel_axum::SentinelLayer;
 use tower_sentinel_console::Console;
 use tower_sentinel_core::{ManualClock, Rules, Sentinel};
@@ -101,6 +104,16 @@ pub(crate) async fn status(request: RequestBuilder) -> u16 {
 pub(crate) async fn answer(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().await.unwrap();
     (response.status().as_u16(), response.json().await.unwrap())
+}
+
+/// Waits for a source to deliver. The deadline only turns a hang into a failure.
+pub(crate) async fn eventually(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), wait).await.unwrap();
 }
 
 /// What this thread logs, which on a test's single-threaded runtime includes its servers.
