@@ -66,8 +66,9 @@ impl Link {
         self.replicas.store(replicas, Relaxed);
     }
 
+    /// A reserve that is being renewed has no timer, so the requests under way count too.
     pub(super) fn has_many_reserves(&self) -> bool {
-        Arc::strong_count(&self.reserves) > MAX_RESERVES
+        Arc::strong_count(&self.reserves) + self.queue.lock().pending > MAX_RESERVES
     }
 
     /// Asks the driver to see to `account`, and says whether it will.
