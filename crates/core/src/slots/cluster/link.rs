@@ -103,12 +103,14 @@ impl Link {
     /// Sends every queued call to the fallback, and says whether the outage is new.
     pub(super) fn go_down(&self) -> bool {
         let mut queue = self.queue.lock();
-        let new = !self.down.swap(true, Relaxed);
+        let new = !self.is_down();
+        // Counted first, so that whoever sees the outage sees it in the count.
+        self.outages.fetch_add(new.into(), Relaxed);
+        self.down.store(true, Relaxed);
         let accounts = std::mem::take(&mut queue.accounts);
         queue.pending -= accounts.len();
         drop(queue);
         accounts.iter().for_each(|account| account.abandon());
-        self.outages.fetch_add(new.into(), Relaxed);
         new
     }
 
