@@ -26,10 +26,12 @@ impl Leases {
     /// The end of a lease that does not end.
     pub(crate) const FOREVER: Nanos = (u64::MAX >> BALANCE_BITS) * MILLISECOND;
 
-    /// Takes `amount` from this thread's lease, if it is open at `now` and has at least `need`.
+    /// Takes `amount` from this thread's lease, if `now` is in the last `length` of it and it has at least `need`.
     #[inline(always)]
-    pub(crate) fn withdraw(&self, now: Nanos, need: u64, amount: u64) -> bool {
-        self.update(|until, balance| (now < until && balance >= need).then(|| balance - amount))
+    pub(crate) fn withdraw(&self, now: Nanos, length: Nanos, need: u64, amount: u64) -> bool {
+        self.update(|until, balance| {
+            (now < until && until - now <= length && balance >= need).then(|| balance - amount)
+        })
     }
 
     /// Adds `amount` to this thread's lease, if `time` is in the last `length` of it.

@@ -65,7 +65,7 @@ impl<C: Control> Shared<C> {
         let need = u64::from(ask.units.max(1));
         let leased = match role {
             Role::Peek => self.leases.covers(ask.now, need),
-            Role::Take | Role::Count => self.leases.withdraw(ask.now, need, C::amount(ask.units)),
+            Role::Take | Role::Count => self.leases.withdraw(ask.now, self.loan_length, need, C::amount(ask.units)),
         };
         if leased {
             return Some(Ok(()));

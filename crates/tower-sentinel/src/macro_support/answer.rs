@@ -110,7 +110,7 @@ pub fn keep<T: Keep>(value: &T) -> T {
     value.clone()
 }
 
-/// Tells an async handler from a sync one: `(&answer).timing()` finds [`Async`] first, if the answer is a future.
+/// Tells an async handler from a sync one: `(&answer).timing()` finds `Async` first, if the answer is a future.
 pub mod timing {
     use std::future::Pending;
 

@@ -97,7 +97,7 @@ impl Account {
     #[inline]
     pub(super) fn take(self: &Arc<Self>, ask: &Ask) -> Decision {
         let units = u64::from(ask.units);
-        if self.blocks.withdraw(ask.now, units, units) {
+        if self.blocks.withdraw(ask.now, Nanos::MAX, units, units) {
             return Decision::Admitted(ask.now);
         }
         let until = self.refused_until.load(Ordering::Acquire);
