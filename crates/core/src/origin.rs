@@ -87,7 +87,7 @@ impl From<&Origin> for Origin {
 
 impl From<IpAddr> for Origin {
     fn from(address: IpAddr) -> Self {
-        address_text(address).as_str().into()
+        address_text(address)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A limit on the calls in a sliding window, with warm-up and with booking of the next bucket.
 
+use std::num::NonZeroU64;
+
 use super::{
     Ask, Control, Denial, Grant, KeyedControl, Loan, Role, Standing,
     warm_up::{WarmUp, Warmth},
@@ -130,42 +132,71 @@ impl Control for Rate {
     }
 }
 
-/// A [`Rate`] whose state is two words for a key that was seen in one bucket only, as most keys of a flood are.
+/// A [`Rate`] whose state is two words for a key that was seen in two adjacent buckets at most, as nearly all are.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CompactRate(pub(crate) Rate);
 
 #[derive(Debug)]
 pub(crate) enum CompactWindow {
-    Single { bucket: u64, passed: u32 },
+    Pair(Pair),
     Full(Box<Window>),
+}
+
+const _: () = assert!(size_of::<CompactWindow>() <= 16);
+
+/// The counts of a bucket and of the one before it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pair {
+    /// The number of the bucket after them. That it is never zero saves the enum a tag.
+    end: NonZeroU64,
+    passed: u32,
+    before: u32,
 }
 
 impl Default for CompactWindow {
     fn default() -> Self {
-        Self::Single { bucket: 0, passed: 0 }
+        Self::Pair(Pair { end: NonZeroU64::MIN, passed: 0, before: 0 })
+    }
+}
+
+impl Pair {
+    fn of(window: &Window) -> Option<Self> {
+        let mut used = window.passed.iter().filter(|(_, passed)| **passed > 0);
+        let (bucket, passed, before) = match (used.next(), used.next(), used.next()) {
+            (None, ..) => (window.newest, 0, 0),
+            (Some((bucket, passed)), None, _) => (bucket, *passed, 0),
+            (Some((first, before)), Some((bucket, passed)), None) if first + 1 == bucket => (bucket, *passed, *before),
+            _ => return None,
+        };
+        let (passed, before) = (passed.try_into().ok()?, before.try_into().ok()?);
+        let fits = bucket <= window.newest && window.warmth.is_none();
+        fits.then_some(Self { end: NonZeroU64::MIN.saturating_add(bucket), passed, before })
+    }
+
+    #[inline]
+    fn bucket(self) -> u64 {
+        self.end.get() - 1
+    }
+
+    fn expand(self) -> Window {
+        let mut window = Window { newest: self.bucket(), ..Window::default() };
+        if self.before > 0 {
+            window.add(self.bucket() - 1, 0, self.before.into());
+        }
+        window.add(self.bucket(), 0, self.passed.into());
+        window
     }
 }
 
 impl CompactWindow {
-    fn expand(bucket: u64, passed: u32) -> Window {
-        let mut window = Window { newest: bucket, ..Window::default() };
-        window.add(bucket, 0, passed.into());
-        window
-    }
-
+    #[inline(never)]
     fn update<R>(&mut self, change: impl FnOnce(&mut Window) -> R) -> R {
         let mut window = match self {
             Self::Full(window) => return change(window),
-            Self::Single { bucket, passed } => Self::expand(*bucket, *passed),
+            Self::Pair(pair) => pair.expand(),
         };
         let result = change(&mut window);
-        let single = {
-            let mut used = window.passed.iter().filter(|(_, passed)| **passed > 0);
-            let (bucket, passed) = used.next().unwrap_or((window.newest, &0));
-            let fits = used.next().is_none() && bucket <= window.newest && window.warmth.is_none();
-            u32::try_from(*passed).ok().filter(|_| fits).map(|passed| Self::Single { bucket, passed })
-        };
-        *self = single.unwrap_or_else(|| Self::Full(Box::new(window)));
+        *self = Pair::of(&window).map_or_else(|| Self::Full(Box::new(window)), Self::Pair);
         result
     }
 }
@@ -173,7 +204,17 @@ impl CompactWindow {
 impl Control for CompactRate {
     type State = CompactWindow;
 
+    #[inline]
     fn take(&self, state: &mut CompactWindow, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        // A call that plainly fits in the key's newest bucket changes one count.
+        if let (CompactWindow::Pair(pair), Rate { count, span, warm_up: None }, Role::Take) = (&mut *state, &self.0, role)
+            && pair.bucket() == span.bucket(ask.now)
+            && let Some(passed) = pair.passed.checked_add(ask.units)
+            && u64::from(passed) + u64::from(pair.before) <= *count as u64
+        {
+            pair.passed = passed;
+            return Ok(Grant::at_once(ask));
+        }
         state.update(|window| self.0.take(window, ask, role))
     }
 
@@ -183,7 +224,7 @@ impl Control for CompactRate {
 
     fn quota(&self, state: &CompactWindow, now: Nanos) -> Option<Quota> {
         match state {
-            CompactWindow::Single { bucket, passed } => self.0.quota(&CompactWindow::expand(*bucket, *passed), now),
+            CompactWindow::Pair(pair) => self.0.quota(&pair.expand(), now),
             CompactWindow::Full(window) => self.0.quota(window, now),
         }
     }
@@ -194,8 +235,11 @@ impl KeyedControl for CompactRate {
         let Self(rate) = self;
         let oldest = *rate.span.window(rate.span.bucket(now)).start();
         match state {
-            CompactWindow::Single { bucket, .. } if *bucket < oldest => Standing::Idle,
-            CompactWindow::Single { passed, .. } => Standing::of((*passed).into(), rate.count as u64),
+            CompactWindow::Pair(pair) if pair.bucket() < oldest => Standing::Idle,
+            CompactWindow::Pair(pair) => {
+                let before = if pair.bucket() > oldest { pair.before } else { 0 };
+                Standing::of(u64::from(pair.passed) + u64::from(before), rate.count as u64)
+            }
             CompactWindow::Full(window) => {
                 let used = Standing::of(window.passed.within(oldest..=u64::MAX).sum(), rate.limit(window));
                 used.max(WarmUp::standing(rate.warm_up.as_ref(), window.warmth.as_deref(), now))
