@@ -141,7 +141,7 @@ impl Record {
         let Self { since: now, entrance, units, inbound, prioritized, .. } = *self;
         let (lane, origin) = (lane_of(&self.lane), self.origin.as_ref());
         let only_arg = ManuallyDrop::new(details.only_arg.map(Arg::from));
-        let (args, request) = (if only_arg.is_some() { only_arg.as_slice() } else { &details.args }, details.request);
+        let (args, request) = (if only_arg.is_some() { only_arg.as_slice() } else { details.args }, details.request);
         let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 

@@ -9,7 +9,7 @@ mod quota;
 mod record;
 mod waiting;
 
-use std::{fmt, mem::ManuallyDrop, time::Duration};
+use std::{fmt, mem, time::Duration};
 
 pub(crate) use self::record::{Pooled, Record};
 pub use self::{
@@ -35,15 +35,17 @@ use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};
 pub struct Call<'a> {
     record: Pooled,
     details: Details<'a>,
+    /// The arguments, unless `details` has the only one.
+    args: Vec<Arg<'a>>,
 }
 
 /// The part of a call that is needed only while it is checked.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Details<'a> {
     entrance: Entrance<'a>,
     /// The argument of a call that has just one, and borrows it. Most do, and so need no list.
     only_arg: Option<&'a str>,
-    args: Vec<Arg<'a>>,
+    args: &'a [Arg<'a>],
     also: &'a [&'a Resource],
     request: Option<&'a dyn GatewayRequest>,
 }
@@ -56,28 +58,31 @@ enum Entrance<'a> {
     Named(&'a str),
 }
 
+// A method that may panic or lend a field takes `self` apart first. The compiler then keeps the other fields in registers,
+// where it would otherwise copy the whole call at each step, and stall on reading what it had just written.
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(record: Pooled) -> Self {
-        Self { record, details: Details::default() }
+        Self { record, details: Details::default(), args: Vec::new() }
     }
 
     /// Names the caller. An empty name is no origin.
     #[inline(always)]
-    pub fn origin(mut self, origin: impl Into<Origin>) -> Self {
-        let record = &mut *self.record;
+    pub fn origin(self, origin: impl Into<Origin>) -> Self {
+        let Self { mut record, details, args } = self;
+        record.own_origin = true;
         if record.origin.insert(origin.into()).is_empty() {
             record.origin = None;
         }
-        self.record.own_origin = true;
-        self
+        Self { record, details, args }
     }
 
     /// Marks a caller who should have an origin and has none. `other` rules limit all such callers as one.
-    pub fn anonymous(mut self) -> Self {
-        self.record.origin = Some(Origin::anonymous());
-        self.record.own_origin = true;
-        self
+    #[inline(always)]
+    pub fn anonymous(self) -> Self {
+        let Self { mut record, details, args } = self;
+        (record.origin, record.own_origin) = (Some(Origin::anonymous()), true);
+        Self { record, details, args }
     }
 
     /// Names the entrance, which chain rules match.
@@ -99,39 +104,45 @@ impl<'a> Call<'a> {
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
         let arg = arg.into();
         match arg.borrowed() {
-            Some(text) if self.details.only_arg.is_none() && self.details.args.capacity() == 0 => {
-                self.details.only_arg = Some(text)
+            Some(text) if self.details.only_arg.is_none() && self.args.capacity() == 0 => {
+                // It owns nothing.
+                mem::forget(arg);
+                self.details.only_arg = Some(text);
+                self
             }
-            _ => self.arg_list().push(arg),
+            _ => self.args([arg]),
         }
-        self
     }
 
     /// Adds each of `args` as an argument.
-    pub fn args(mut self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
-        self.arg_list().extend(args.into_iter().map(Into::into));
-        self
+    #[inline(always)]
+    pub fn args(self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
+        let Self { mut record, mut details, args: mut list } = self;
+        if list.capacity() == 0 {
+            // An earlier call has left room.
+            list = mem::take(&mut record.args);
+            list.extend(details.only_arg.take().map(Arg::from));
+        }
+        list.extend(args.into_iter().map(Into::into));
+        Self { record, details, args: list }
     }
 
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
     #[inline(always)]
-    pub fn count(mut self, count: u32) -> Self {
-        self.record.units = count;
-        self
+    pub fn count(self, count: u32) -> Self {
+        self.set(|record| record.units = count)
     }
 
     /// Gives the call priority: over a QPS limit it may wait for the next bucket, and under overload it is shed last.
     #[inline(always)]
-    pub fn prioritized(mut self) -> Self {
-        self.record.prioritized = true;
-        self
+    pub fn prioritized(self) -> Self {
+        self.set(|record| record.prioritized = true)
     }
 
     /// Marks the call as coming into the process, which puts it under system rules.
     #[inline(always)]
-    pub fn inbound(mut self) -> Self {
-        self.record.inbound = true;
-        self
+    pub fn inbound(self) -> Self {
+        self.set(|record| record.inbound = true)
     }
 
     /// Enters further resources of the same `Sentinel` with this one: all of them, or none.
@@ -204,28 +215,28 @@ impl<'a> Call<'a> {
         entry.guard(future, outcome).await?.map_err(RunError::Inner)
     }
 
-    /// The list of arguments, in the room that an earlier call left.
     #[inline(always)]
-    fn arg_list(&mut self) -> &mut Vec<Arg<'a>> {
-        if self.details.args.capacity() == 0 {
-            self.details.args = std::mem::take(&mut self.record.args);
-            self.details.args.extend(self.details.only_arg.take().map(Arg::from));
-        }
-        &mut self.details.args
+    fn set(mut self, change: impl FnOnce(&mut Record)) -> Self {
+        if let Some(record) = &mut self.record.0 {
+ change(record);
+ }
+        self
     }
 
     #[inline(always)]
     fn decide(self, can_wait: bool) -> Admission {
-        let Self { record, mut details } = self;
-        if details.args.capacity() == 0 {
+        let Self { record, details, args } = self;
+        if args.capacity() == 0 {
             // It owns nothing, which the compiler can tell only before the call.
-            return admit::decide(record, &ManuallyDrop::new(details), can_wait);
+            mem::forget(args);
+            return admit::decide(record, &{ details }, can_wait);
         }
-        let mut admission = admit::decide(record, &details, can_wait);
+        let mut args = args;
+        let mut admission = admit::decide(record, &Details { args: &args, ..details }, can_wait);
         if let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission {
-            while details.args.pop().is_some() {}
+            while args.pop().is_some() {}
             // Collecting in place keeps the allocation, and ends the borrow.
-            record.args = details.args.into_iter().map(|_| Arg::missing()).collect();
+            record.args = args.into_iter().map(|_| Arg::missing()).collect();
         }
         admission
     }

@@ -52,11 +52,11 @@ impl Call<'_> {
 
     /// Visits the steps that the call would go through, each with the place of its name: zero for the call's own.
     pub(crate) fn preview(&mut self, mut visit: impl FnMut(usize, &Step, &CallInfo<'_>)) {
-        let Self { record, details } = self;
+        let Self { record, details, args } = self;
         record.inherit(details);
         let Record { entrance, units, inbound, prioritized, .. } = **record;
         let (origin, only_arg, request) = (record.origin.as_ref(), details.only_arg.map(Arg::from), details.request);
-        let args = if only_arg.is_some() { only_arg.as_slice() } else { &details.args };
+        let args = if only_arg.is_some() { only_arg.as_slice() } else { &args[..] };
         let mut walk = |member, lane: &Lane, traits| {
             let newer = (!lane.is_current()).then(|| Lane::open(&lane.engine, &lane.node));
             let lane = newer.as_deref().unwrap_or(lane);

@@ -207,16 +207,28 @@ impl<F: Framework> Shared<F> {
         Decision::Pass
     }
 
-    #[inline]
+    #[inline(always)]
     fn client(&self, head: &Parts) -> Option<IpAddr> {
-        let Some(peer) = self.settings.peer.as_ref().map_or_else(|| F::peer(head), |find| find(head)) else {
-            if self.no_peer.spend() {
-                let advice = F::PEER_ADVICE;
-                tracing::warn!(target: "tower_sentinel", "callers share one limit, as the peer address is unknown: {advice}");
-            }
-            return None;
+        let peer = match &self.settings.peer {
+            Some(find) => find(head),
+            None => F::peer(head),
         };
-        Some(self.settings.proxies.as_ref().map_or(peer, |proxies| proxies.client(peer, &head.headers)))
+        match (peer, &self.settings.proxies) {
+            (Some(peer), Some(proxies)) => Some(proxies.client(peer, &head.headers)),
+            (Some(peer), None) => Some(peer),
+            (None, _) => {
+                self.warn_of_no_peer();
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn warn_of_no_peer(&self) {
+        if self.no_peer.spend() {
+            let advice = F::PEER_ADVICE;
+            tracing::warn!(target: "tower_sentinel", "callers share one limit, as the peer address is unknown: {advice}");
+        }
     }
 }
 
