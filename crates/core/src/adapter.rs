@@ -58,7 +58,8 @@ pub fn just_refused() -> bool {
 /// Sets it on a refusal or a late answer to one, and clears it before a guarded future is polled.
 #[inline(always)]
 pub fn set_just_refused(refused: bool) {
-    JUST_REFUSED.set(refused);
+    // `LocalKey::set` is not inlined, and costs a refusal 2 ns.
+    JUST_REFUSED.with(|flag| flag.set(refused));
 }
 
 /// Whether `error` is a [`Blocked`], or has one among its sources.

@@ -72,7 +72,18 @@ impl Context {
 
     /// Runs `code` in this context.
     pub fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        Self::lend(&mut self.0, code)
+        struct Loan<'a>(&'a mut Option<Box<Record>>);
+
+        impl Drop for Loan<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                Context::swap(self.0);
+            }
+        }
+
+        Self::swap(&mut self.0);
+        let _loan = Loan(&mut self.0);
+        code()
     }
 
     /// Runs `future` in this context, on whichever threads poll it.
@@ -109,29 +120,11 @@ impl Context {
         }
     }
 
-    /// Runs `code` with `record` as the thread's context. It is moved there and back, so no reference count changes.
+    /// Exchanges `record` with the thread's context. A loan is moved there and back, so no reference count changes.
     #[inline(always)]
-    pub(crate) fn lend<R>(record: &mut Option<Box<Record>>, code: impl FnOnce() -> R) -> R {
-        struct Loan<'a>(&'a mut Option<Box<Record>>);
-
-        impl Loan<'_> {
-            #[inline(always)]
-            fn swap(&mut self) {
-                // A thread that is shutting down has no context to set.
-                let _ = CURRENT.try_with(|current| mem::swap(&mut current.borrow_mut().0, self.0));
-            }
-        }
-
-        impl Drop for Loan<'_> {
-            #[inline(always)]
-            fn drop(&mut self) {
-                self.swap();
-            }
-        }
-
-        let mut loan = Loan(record);
-        loan.swap();
-        code()
+    pub(crate) fn swap(record: &mut Option<Box<Record>>) {
+        // A thread that is shutting down has no context to set.
+        let _ = CURRENT.try_with(|current| mem::swap(&mut current.borrow_mut().0, record));
     }
 }
 

@@ -61,5 +61,5 @@ pub mod __private {
     pub use crate::adapter::{Enclosure, enclosure, is_refusal, just_refused, set_just_refused, visit_rules};
     #[cfg(feature = "http")]
     pub use crate::answer::{number, problem, whole_seconds};
-    pub use crate::site::Site;
+    pub use crate::{call::Scope, site::Site};
 }

@@ -80,6 +80,7 @@ impl From<String> for Origin {
 }
 
 impl From<&Origin> for Origin {
+    #[inline(always)]
     fn from(origin: &Origin) -> Self {
         origin.clone()
     }

@@ -90,7 +90,11 @@ impl OriginSource {
                     }
                     first.map(|line| Origin::from(&*String::from_utf8_lossy(line.as_bytes())))
                 }
-                Source::ClientIp => client().map(Origin::from),
+                Source::ClientIp => match client() {
+                    // It is never empty, and so can be built in place.
+                    Some(address) => return Ok(Some(address.into())),
+                    None => None,
+                },
                 Source::Function(find) => find(head),
             };
             if origin.as_ref().is_some_and(|origin| !origin.is_empty()) {

@@ -19,14 +19,28 @@ pub(crate) const FINISHED: &str = "polled after it finished";
 #[derive(Default)]
 pub(crate) struct Running {
     entry: Option<Entry>,
-    /// Boxed, so that a call with no timeout stays small.
-    deadline: Option<Box<(Sleep, Duration)>>,
+    deadline: Deadline,
+}
+
+/// The end of a call's timeout, if it has one. Boxed, so that a call with none stays small.
+#[derive(Default)]
+pub(crate) struct Deadline(Option<Box<(Sleep, Duration)>>);
+
+impl Deadline {
+    #[inline(always)]
+    pub(crate) fn new(entry: &Entry, timeout: Option<Duration>) -> Self {
+        Self(timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout))))
+    }
 }
 
 impl Running {
-    #[inline]
-    pub(crate) fn new(mut entry: Entry, timeout: Option<Duration>) -> Self {
-        let deadline = timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout)));
+    #[inline(always)]
+    pub(crate) fn new(entry: Entry, timeout: Option<Duration>) -> Self {
+        Self::until(Deadline::new(&entry, timeout), entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn until(deadline: Deadline, mut entry: Entry) -> Self {
         entry.set_outcome(Outcome::Cancelled);
         Self { entry: Some(entry), deadline }
     }
@@ -54,7 +68,7 @@ impl Running {
 
     /// Ends the call as a failure once its time is up. `stop` drops the work, which must come before its slot is free.
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<TimedOut> {
-        let Some((sleep, timeout)) = self.deadline.as_deref_mut() else { return Poll::Pending };
+        let Some((sleep, timeout)) = self.deadline.0.as_deref_mut() else { return Poll::Pending };
         ready!(sleep.poll_unpin(cx));
         let timed_out = TimedOut::new(*timeout);
         self.in_scope(stop);

@@ -63,23 +63,8 @@ impl Entry {
     /// If `code` panics, the call is marked as failed.
     #[inline(always)]
     pub fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
-        struct Watch<'a> {
-            entry: &'a mut Entry,
-            was_panicking: bool,
-        }
-
-        impl Drop for Watch<'_> {
-            #[inline(always)]
-            fn drop(&mut self) {
-                if std::thread::panicking() && !self.was_panicking {
-                    self.entry.fail();
-                }
-            }
-        }
-
-        // Guards let the result, which may be a large future, be built in place.
-        let watch = Watch { entry: self, was_panicking: std::thread::panicking() };
-        Context::lend(&mut watch.entry.0.0, code)
+        let _scope = Scope::new(self);
+        code()
     }
 
     /// Runs `future` in the call's context, and ends the call with the outcome that `classify` gives its output.
@@ -120,6 +105,37 @@ impl Entry {
     #[inline]
     pub fn clock(&self) -> &Clock {
         &self.0.lane().engine.clock
+    }
+}
+
+/// [`Entry::in_scope`] as a guard, for code whose input is too large to move into a closure. Never hold it over an `await`.
+pub struct Scope<'a> {
+    entry: &'a mut Entry,
+    was_panicking: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// Makes the call the thread's context until this is dropped.
+    #[inline(always)]
+    pub fn new(entry: &'a mut Entry) -> Self {
+        Context::swap(&mut entry.0.0);
+        Self { entry, was_panicking: std::thread::panicking() }
+    }
+}
+
+impl Drop for Scope<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        Context::swap(&mut self.entry.0.0);
+        if std::thread::panicking() && !self.was_panicking {
+            self.entry.fail();
+        }
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
     }
 }
 

@@ -13,7 +13,7 @@ use std::{fmt, mem, time::Duration};
 
 pub(crate) use self::record::{Pooled, Record};
 pub use self::{
-    entry::Entry,
+    entry::{Entry, Scope},
     guard::{Guarded, RunError},
     info::{CallInfo, Exit, Outcome},
     quota::Quota,
@@ -218,8 +218,8 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn set(mut self, change: impl FnOnce(&mut Record)) -> Self {
         if let Some(record) = &mut self.record.0 {
- change(record);
- }
+            change(record);
+        }
         self
     }
 

@@ -207,7 +207,8 @@ impl Control for CompactRate {
     #[inline]
     fn take(&self, state: &mut CompactWindow, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         // A call that plainly fits in the key's newest bucket changes one count.
-        if let (CompactWindow::Pair(pair), Rate { count, span, warm_up: None }, Role::Take) = (&mut *state, &self.0, role)
+        if let (CompactWindow::Pair(pair), Rate { count, span, warm_up: None }, Role::Take) =
+            (&mut *state, &self.0, role)
             && pair.bucket() == span.bucket(ask.now)
             && let Some(passed) = pair.passed.checked_add(ask.units)
             && u64::from(passed) + u64::from(pair.before) <= *count as u64

@@ -49,7 +49,11 @@ fn local_limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLim
 impl ParamCheck {
     #[inline(always)]
     pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        self.each_key(call, |key, text| self.limiter.take(seat, key, text))
+        self.each_key(
+            call,
+            #[inline(always)]
+            |key, text| self.limiter.take(seat, key, text),
+        )
     }
 
     /// Visits the keys by which the rule limits `call`, each with its text, until one is refused.

@@ -34,7 +34,8 @@ pub(super) enum Decision {
     /// The request is not this Layer's to check.
     Pass,
     Checked(Admission),
-    Invalid(Fault),
+    /// By reference, so that a decision is two words and moves in registers.
+    Invalid(&'static Fault),
 }
 
 /// What a decision leaves to do when the response is there.
@@ -74,7 +75,7 @@ impl<F: Framework> Shared<F> {
                 None => {
                     let args = args.insert(SmallVec::<[Arg<'_>; 2]>::new());
                     if !F::params(head, |text| args.push(by_value(text))) {
-                        break Decision::Invalid(Fault::UnreadablePath);
+                        break Decision::Invalid(&Fault::UnreadablePath);
                     }
                 }
             }
@@ -101,7 +102,7 @@ impl<F: Framework> Shared<F> {
         if self.is_excluded(head, &naming) {
             return Some(Decision::Pass);
         }
-        let Ok(origin) = origin else { return Some(Decision::Invalid(Fault::TwoOrigins)) };
+        let Ok(origin) = origin else { return Some(Decision::Invalid(&Fault::TwoOrigins)) };
         self.routes.with(&self.settings.sentinel, &naming, |route| self.admit(head, route, origin, args, notes))
     }
 
@@ -150,49 +151,33 @@ impl<F: Framework> Shared<F> {
             also.push(&name.resource);
         });
         if is_crowded {
-            return Some(Decision::Invalid(Fault::TooManyKeys));
+            return Some(Decision::Invalid(&Fault::TooManyKeys));
         }
         let args = if reads_args { args? } else { &[] };
 
         let keys = Keys { head, client: &|| self.client(head) };
-        let call = self.describe(resource.call().also(&also).request(&keys), origin, args);
-        let admission = self.weigh(call, head, inbound).admit();
+        let cost = settings.cost.as_ref().map_or(1, |cost| cost(head).max(1));
+        let prioritized = settings.priority.as_ref().is_some_and(|test| test(head));
+        let call = self.describe(resource.call(), origin, args).count(cost);
+        let call = if inbound { call.inbound() } else { call };
+        let call = if prioritized { call.prioritized() } else { call };
+        let admission = call.also(&also).request(&keys).admit();
         if settings.rate_limit_headers {
-            notes.quota = self.describe(resource.call().also(&also).request(&keys), origin, args).quota();
+            notes.quota = self.describe(resource.call(), origin, args).also(&also).request(&keys).quota();
         }
         Some(Decision::Checked(admission))
     }
 
     /// Adds what decides which limits the call meets.
     #[inline(always)]
-    fn describe<'a>(&self, mut call: Call<'a>, origin: &Option<Origin>, args: &[Arg<'a>]) -> Call<'a> {
-        if !self.settings.outbound {
-            call = call.own_entrance();
-        }
-        match origin {
-            Some(origin) => call = call.origin(origin),
-            None if self.settings.origin.is_set() => call = call.anonymous(),
-            None => {}
-        }
-        if !args.is_empty() {
-            call = call.args(args.iter().cloned());
-        }
-        call
-    }
-
-    /// Adds what decides how the call fares there.
-    #[inline(always)]
-    fn weigh<'a>(&self, mut call: Call<'a>, head: &Parts, inbound: bool) -> Call<'a> {
-        if inbound {
-            call = call.inbound();
-        }
-        if let Some(cost) = &self.settings.cost {
-            call = call.count(cost(head).max(1));
-        }
-        if self.settings.priority.as_ref().is_some_and(|test| test(head)) {
-            call = call.prioritized();
-        }
-        call
+    fn describe<'a>(&self, call: Call<'a>, origin: &Option<Origin>, args: &[Arg<'a>]) -> Call<'a> {
+        let call = match origin {
+            Some(origin) => call.origin(origin),
+            None if self.settings.origin.is_set() => call.anonymous(),
+            None => call,
+        };
+        let call = if args.is_empty() { call } else { call.args(args.iter().cloned()) };
+        if self.settings.outbound { call } else { call.own_entrance() }
     }
 
     #[cold]

@@ -13,7 +13,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
 use tower_sentinel_core::{
-    __private::{just_refused, set_just_refused},
+    __private::{Scope, just_refused, set_just_refused},
     Blocked, Entry, Waiting,
 };
 
@@ -27,7 +27,7 @@ use crate::{
     body::Hold,
     classify::Classifier,
     grpc,
-    running::{FINISHED, Running},
+    running::{Deadline, FINISHED, Running},
 };
 
 pin_project! {
@@ -121,13 +121,19 @@ impl<S: Service<Request<B>>, B, F: Framework> ResponseFuture<S, B, F> {
 
     #[inline(always)]
     pub(super) fn start(
-        entry: Entry,
+        mut entry: Entry,
         shared: &Shared<F>,
         extras: Option<Box<Extras<F>>>,
-        call: impl FnOnce() -> S::Future,
+        service: &mut S,
+        request: Request<B>,
     ) -> Self {
-        let mut running = Running::new(entry, shared.settings.timeout);
-        Self { state: State::Running { future: running.in_scope(call) }, running, extras }
+        let deadline = Deadline::new(&entry, shared.settings.timeout);
+        let future = {
+            let _scope = Scope::new(&mut entry);
+            service.call(request)
+        };
+        let running = Running::until(deadline, entry);
+        Self { state: State::Running { future }, running, extras }
     }
 }
 
@@ -195,7 +201,7 @@ where
                 let Queued { mut service, request, shared, .. } = *queued.take().expect(FINISHED);
                 let extras = this.extras.take();
                 self.set(match admission {
-                    Ok(entry) => Self::start(entry, &shared, extras, || service.call(request)),
+                    Ok(entry) => Self::start(entry, &shared, extras, &mut service, request),
                     Err(blocked) => Self::new(State::refuse(&shared, request.into_parts().0, blocked), extras),
                 });
                 return self.poll(cx);

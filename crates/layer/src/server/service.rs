@@ -52,7 +52,7 @@ where
         self.shared.mark_used();
         match self.shared.glance(request.extensions()) {
             Some(Admission::Admitted(entry)) => {
-                ResponseFuture::start(entry, &self.shared, None, || self.inner.call(request))
+                ResponseFuture::start(entry, &self.shared, None, &mut self.inner, request)
             }
             checked => self.call_with_head(request, checked),
         }
@@ -68,12 +68,15 @@ impl<S: Clone, F: Framework> HttpService<S, F> {
     {
         let (shared, mut notes) = (&*self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
-        let decision = checked.map_or_else(|| shared.decide(&mut head, &mut notes), Decision::Checked);
+        let decision = match checked {
+            Some(admission) => Decision::Checked(admission),
+            None => shared.decide(&mut head, &mut notes),
+        };
         let extras = Extras::new(shared, &head, notes);
         // Each arm builds the future in place, since it is large.
         match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
-                ResponseFuture::start(entry, shared, extras, || self.inner.call(Request::from_parts(head, body)))
+                ResponseFuture::start(entry, shared, extras, &mut self.inner, Request::from_parts(head, body))
             }
             Decision::Checked(Admission::Blocked(blocked)) => {
                 ResponseFuture::new(State::refuse(shared, head, blocked), extras)
