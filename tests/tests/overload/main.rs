@@ -4,6 +4,7 @@
 
 mod cpu;
 mod pool;
+mod without_tokio;
 
 use axum::{Router, body::Body, extract::Request, response::Response};
 use tokio::task::JoinHandle;

@@ -86,6 +86,21 @@ async fn the_limit_survives_a_reload_of_other_rules() {
 }
 
 #[tokio::test]
+async fn waiting_calls_are_answered_after_the_rule_is_removed_or_made_a_shadow() {
+    for rules in ["{}", SHADOW] {
+        let shop = Shop::new(ADAPTIVE);
+        let requests = shop.overload(1500).await;
+        assert!(shop.state("/query").waiting > 0);
+        load(&shop.sentinel, rules);
+        for _ in 0..500 {
+            shop.tick().await;
+        }
+        assert!(requests.iter().all(JoinHandle::is_finished));
+        assert_eq!(shop.sentinel.resource("/query").stats().in_flight, 0);
+    }
+}
+
+#[tokio::test]
 async fn callers_that_hang_up_leave_nothing_behind() {
     let shop = Shop::new(ADAPTIVE);
     let requests = shop.overload(600).await;

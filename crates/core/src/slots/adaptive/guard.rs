@@ -58,12 +58,13 @@ impl Guard {
                 return Err(overloaded());
             }
             let ticket = match door.enter(now) {
-                None if !can_wait => Some(door.push_in(now, prioritized).ok_or_else(overloaded)?),
+                None if !can_wait => door.push_in(now, prioritized),
                 ticket => ticket,
             };
-            if let Some(ticket) = ticket {
-                drop(door);
-                seat.hold_boxed(Box::new(self.permit(ticket)));
+            if ticket.is_some() || !can_wait {
+                // Waiters that have left keep the door full, and there may be no other call to clear them away.
+                self.settle(door, now);
+                seat.hold_boxed(Box::new(self.permit(ticket.ok_or_else(overloaded)?)));
                 return Ok(());
             }
         }

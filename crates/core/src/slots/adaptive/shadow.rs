@@ -30,7 +30,8 @@ impl Forecast {
 
     pub(super) fn update(&mut self, now: Nanos, finding: Finding) {
         match finding {
-            Finding::Queue(congestion) if self.0.is_none() => {
+            // Calls that fail with none other running show no capacity, and there is no queue to imagine.
+            Finding::Queue(congestion) if self.0.is_none() && congestion.capacity > 0.0 => {
                 let limit = Limit::new(now, 0, Congestion { certain: true, ..congestion }, Hush::default());
                 let spacing = congestion.capacity.recip() as Nanos;
                 self.0 = Some(Box::new(Queue { limit, spacing, empty_at: now, backlog: Backlog::default() }));
