@@ -248,3 +248,33 @@ impl KeyedControl for CompactRate {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_compact_window_decides_as_a_full_one_does() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let span = Span::new(Duration::from_secs(1), random.u32(1..=4));
+            let rate = Rate { count: random.u32(0..12).into(), span, warm_up: None };
+            let (mut full, mut compact, mut now) = (Window::default(), CompactWindow::default(), 0);
+            for _ in 0..200 {
+                now += random.u64(0..=400).pow(2) / 200 * MILLISECOND;
+                let ask =
+                    Ask { now, units: random.u32(1..=3), wait: 0, can_wait: true, prioritized: random.u8(..) < 8 };
+                let expected = rate.take(&mut full, &ask, Role::Take);
+                let found = CompactRate(rate).take(&mut compact, &ask, Role::Take);
+                assert_eq!(format!("{found:?}"), format!("{expected:?}"), "seed {seed}");
+                if let (Ok(grant), 0) = (expected, random.u8(..5)) {
+                    rate.give_back(&mut full, ask.units.into(), grant.stamp, Role::Take);
+                    CompactRate(rate).give_back(&mut compact, ask.units.into(), grant.stamp, Role::Take);
+                }
+                assert_eq!(CompactRate(rate).quota(&compact, now), rate.quota(&full, now), "seed {seed}");
+            }
+        }
+    }
+}
