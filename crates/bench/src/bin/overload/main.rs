@@ -58,7 +58,7 @@ fn main() -> Result<(), Error> {
         let name = format!("{}/{}", cell.name, protection.name());
         protection.is_built() && (args.filters.is_empty() || args.filters.iter().any(|filter| name.contains(filter)))
     };
-    // A cell's runs are spread over the session, so that one noisy spell cannot take its median.
+    // A cell's runs are spread over the whole benchmark, so that one noisy spell cannot take its median.
     let due: Vec<_> = (0..args.runs)
         .flat_map(|round| cells.iter().map(move |cell| (round, cell)))
         .flat_map(|(round, cell)| cell.protections().iter().map(move |protection| (round, cell, *protection)))
