@@ -1,7 +1,8 @@
 //! The control law under seeded load, through the real engine on the manual clock.
 //!
 //! `SEEDS=20 cargo test -p tower-sentinel-core simulation -- --nocapture` tries more seeds, and prints each result.
-//! The bounds are not guarantees: the load is random, and some seeds exceed some of them.
+//! The bounds are not guarantees: the load is random, and other seeds exceed some of them. `docs/overload.md` says by
+//! how much.
 
 mod healthy;
 mod overloaded;

@@ -135,7 +135,10 @@ fn refusals_stop_within_a_second_of_the_overload() {
 fn the_limit_does_not_creep_in_ten_minutes() {
     let steady = |report: &Report| {
         let in_bounds = |limit: &Option<u32>| limit.is_some_and(|limit| (10..=20).contains(&limit));
-        report.limits[5..600].iter().all(in_bounds) && keeps(0.95 * CAPACITY, 150.0)(report)
+        let mean_of_minute =
+            |from: usize| f64::from(report.limits[from..from + 60].iter().flatten().sum::<u32>()) / 60.0;
+        let is_level = mean_of_minute(540) < mean_of_minute(5) + 1.0;
+        is_level && report.limits[5..600].iter().all(in_bounds) && keeps(0.95 * CAPACITY, 150.0)(report)
     };
     check(|| Scenario::from(flood(1.25, POOL)).lasting(600_000.0), 5000.0, steady);
 }
