@@ -52,7 +52,7 @@ thread_local! {
 /// error in the same poll is taken for the answer to it.
 #[inline]
 pub fn just_refused() -> bool {
-    JUST_REFUSED.get()
+    JUST_REFUSED.with(Cell::get)
 }
 
 /// Sets it on a refusal or a late answer to one, and clears it before a guarded future is polled.
