@@ -47,3 +47,7 @@ struct MetricsPage;
 #[doc = include_str!("../../docs/overload.md")]
 #[cfg(doctest)]
 struct OverloadPage;
+
+#[doc = include_str!("../../README.md")]
+#[cfg(doctest)]
+struct Readme;
