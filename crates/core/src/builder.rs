@@ -87,7 +87,7 @@ impl Builder {
 
     /// Caps the origins or values for which one rule keeps state. The default is a million, which takes about 32 MiB.
     ///
-    /// At the cap, the keys that have used least of their limit are forgotten first.
+    /// At the cap, the keys that have been refused least, and have used least, are forgotten first.
     pub fn max_keys(mut self, cap: usize) -> Self {
         self.max_keys = cap;
         self

@@ -148,3 +148,22 @@ fn long_keys_that_differ_only_at_the_end_are_limited_apart_and_shown_short() {
     assert_eq!(["a", "b"].map(|end| rig.passes_with("r", &("é".repeat(50_000) + end), 2)), [1, 1]);
     assert!(rig.resource("r").hot_keys()[0].keys.iter().all(|(key, _)| key.len() <= 200));
 }
+
+#[test]
+fn a_flood_gives_nothing_extra_to_a_key_that_keeps_recovering() {
+    use tower_sentinel::{ManualClock, Rules, Sentinel, rules};
+
+    let clock = ManualClock::new();
+    let sentinel = Sentinel::builder().clock(clock.clone()).max_keys(64).build();
+    sentinel.load_rules(Rules::new().with(rules::ParamFlowRule::new("r", 0, rules::KeyedLimit::qps(10)))).unwrap();
+    let passes = |key: &str| sentinel.call("r").arg(key).try_enter().is_ok();
+    assert_eq!((0..20).filter(|_| passes("hot")).count(), 10);
+    for second in 0..5 {
+        clock.advance(std::time::Duration::from_millis(1001));
+        let after_a_flood = |call: &u32| {
+            assert!((0..200).all(|key| passes(&format!("{second}-{call}-{key}"))));
+            passes("hot")
+        };
+        assert_eq!((0..20).filter(after_a_flood).count(), 10);
+    }
+}

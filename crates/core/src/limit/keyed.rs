@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Quota,
-    clock::Nanos,
+    clock::{Nanos, SECOND},
     key::{Key, KeyMap},
     sync::{Mutex, OnceLock},
 };
@@ -190,13 +190,25 @@ impl<C: KeyedControl> Keyed<C> {
         shard.slots.insert_unique(slot.key(), slot, Slot::key);
     }
 
+    /// A refused key is kept for a second after it recovers. If it came back as a newcomer, a flood could push it out
+    /// again and again while it has used little.
+    fn standing(&self, slot: &Slot<C::State>, now: Nanos) -> Standing {
+        let at = |time| self.control(slot.key()).standing(&slot.state, time);
+        match at(now) {
+            Standing::Idle if slot.refusals() > 0 && at(now.saturating_sub(SECOND)) != Standing::Idle => {
+                Standing::Partial(0)
+            }
+            standing => standing,
+        }
+    }
+
     /// Moves the keys that are worth keeping to a table of the right size. The room made pays for the next sweep.
     #[cold]
     fn sweep(&self, shard: &mut Shard<C::State>, now: Nanos) {
         let cap = self.store.shard_cap();
         let mut kept: Vec<_> = std::mem::take(&mut shard.slots)
             .into_iter()
-            .map(|slot| (self.control(slot.key()).standing(&slot.state, now), slot))
+            .map(|slot| (self.standing(&slot, now), slot))
             .filter(|(standing, _)| *standing != Standing::Idle)
             .collect();
 
@@ -206,7 +218,9 @@ impl<C: KeyedControl> Keyed<C> {
             let surplus = kept.len() - most.max(running);
             if surplus > 0 {
                 kept.select_nth_unstable_by_key(surplus - 1, |(standing, slot)| {
-                    (*standing, slot.is_resident() && *standing == Standing::Throttled, slot.refusals())
+                    // Below the throttled, a key that has been refused matters more than one that has used more.
+                    let class = (*standing).max(Standing::Partial(u8::MAX));
+                    (class, slot.is_resident() && *standing == Standing::Throttled, slot.refusals(), *standing)
                 });
                 kept.drain(..surplus);
                 self.store.cap.evictions.fetch_add(surplus as u64, Ordering::Relaxed);
