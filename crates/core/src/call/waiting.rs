@@ -58,11 +58,7 @@ impl Waiting {
         if let (Some(_), Some(call)) = (self.0.sleep.take(), &self.0.call) {
             call.lane().engine.clock.block_until(self.0.deadline);
         }
-        self.now_or_block()
-    }
-
-    /// An executor cannot start inside another, so it is used only if there is something left to wait for.
-    fn now_or_block(mut self) -> Result<Entry, Blocked> {
+        // An executor cannot start inside another, so it is used only if there is something left to wait for.
         (&mut self).now_or_never().unwrap_or_else(|| futures::executor::block_on(self))
     }
 }

@@ -56,6 +56,13 @@ struct Shard<S> {
     hot: Option<Box<MostRefused>>,
 }
 
+impl<S> Shard<S> {
+    #[inline(always)]
+    fn slot(&mut self, key: Key) -> Option<&mut Slot<S>> {
+        self.slots.find_mut(key.short(), |slot| slot.key() == key.short())
+    }
+}
+
 /// Three words in all.
 struct Slot<S> {
     /// The short key. Its spare byte holds whether the key is a resident, then its refusals.
@@ -134,7 +141,7 @@ impl<C: KeyedControl> Keyed<C> {
     fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
         let control = self.control(key.short());
         let shard = &mut *self.store.shard(key).lock();
-        let result = match shard.slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+        let result = match shard.slot(key) {
             Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| slot.refuse()),
             None => {
                 let mut state = C::State::default();
@@ -156,7 +163,7 @@ impl<C: KeyedControl> Keyed<C> {
         let ask = Ask { now, units, wait: 0, can_wait: false, prioritized: false };
         let count = |state: &mut C::State| self.control(key.short()).take(state, &ask, Role::Count).is_ok();
         let shard = &mut *self.store.shard(key).lock();
-        if let Some(slot) = shard.slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+        if let Some(slot) = shard.slot(key) {
             count(&mut slot.state);
         } else {
             let mut state = C::State::default();
@@ -167,16 +174,15 @@ impl<C: KeyedControl> Keyed<C> {
     }
 
     fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
-        if let Some(slot) = self.store.shard(key).lock().slots.find_mut(key.short(), |slot| slot.key() == key.short()) {
+        if let Some(slot) = self.store.shard(key).lock().slot(key) {
             self.control(key.short()).give_back(&mut slot.state, C::amount(units), stamp, Role::Take);
         }
     }
 
     #[inline(never)]
     fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
-        let (shard, fresh) = (self.store.shard(key).lock(), C::State::default());
-        let slot = shard.slots.find(key.short(), |slot| slot.key() == key.short());
-        self.control(key.short()).quota(slot.map_or(&fresh, |slot| &slot.state), now)
+        let (mut shard, fresh) = (self.store.shard(key).lock(), C::State::default());
+        self.control(key.short()).quota(shard.slot(key).map_or(&fresh, |slot| &slot.state), now)
     }
 
     fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
@@ -258,6 +264,16 @@ pub(crate) enum KeyedLimiter {
     Pace(Arc<Keyed<Pace>>),
     TokenBucket(Arc<Keyed<TokenBucket>>),
 }
+
+/// A [`KeyedLimiter`] of one sort, which goes on from the state of `previous` if that is of the same sort.
+macro_rules! keyed_limiter {
+    ($sort:ident, $control:expr, $items:expr, $previous:expr, $cap:expr) => {{
+        use $crate::limit::{Keyed, KeyedLimiter};
+        let previous = if let Some(KeyedLimiter::$sort(previous)) = $previous { Some(previous) } else { None };
+        KeyedLimiter::$sort(Keyed::new($control, $items, previous, $cap))
+    }};
+}
+pub(crate) use keyed_limiter;
 
 macro_rules! dispatch {
     ($limiter:expr, $limit:ident => $call:expr) => {

@@ -14,7 +14,7 @@ mod token_bucket;
 mod warm_up;
 
 pub(crate) use concurrency::{Concurrency, Inheriting, Running};
-pub(crate) use keyed::{Keyed, KeyedCap, KeyedLimiter};
+pub(crate) use keyed::{Keyed, KeyedCap, KeyedLimiter, keyed_limiter};
 pub(crate) use lease::Leases;
 pub(crate) use pace::Pace;
 pub(crate) use rate::{CompactRate, Rate, Window};

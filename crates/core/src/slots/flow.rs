@@ -12,8 +12,8 @@ use crate::{
     key::{Key, KeyMap, KeySet, named_keys},
     leap_array::Span,
     limit::{
-        CompactRate, Concurrency, Inheriting, Keyed, KeyedLimiter, Limiter, Pace, Rate, Role, Running, Shared, WarmUp,
-        Window,
+        CompactRate, Concurrency, Inheriting, KeyedLimiter, Limiter, Pace, Rate, Role, Running, Shared, WarmUp, Window,
+        keyed_limiter,
     },
     rules::{FlowRule, Grade, LimitApp, Rule, Strategy},
     stats::Stats,
@@ -315,15 +315,10 @@ fn shared_limiter(rule: &FlowRule, previous: Option<&Limiter>, stats: Option<&Ar
 }
 
 fn per_origin_limiter(engine: &Engine, rule: &FlowRule, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
-    macro_rules! keyed {
-        ($sort:ident, $control:expr) => {{
-            let previous = if let Some(KeyedLimiter::$sort(previous)) = previous { Some(previous) } else { None };
-            KeyedLimiter::$sort(Keyed::new($control, KeyMap::default(), previous, &engine.keyed_cap))
-        }};
-    }
+    let cap = &engine.keyed_cap;
     match algorithm(rule) {
-        Algorithm::Concurrency(control) => keyed!(Concurrency, control),
-        Algorithm::Pace(control) => keyed!(Pace, control),
-        Algorithm::Rate(control) => keyed!(Rate, CompactRate(control)),
+        Algorithm::Concurrency(control) => keyed_limiter!(Concurrency, control, KeyMap::default(), previous, cap),
+        Algorithm::Pace(control) => keyed_limiter!(Pace, control, KeyMap::default(), previous, cap),
+        Algorithm::Rate(control) => keyed_limiter!(Rate, CompactRate(control), KeyMap::default(), previous, cap),
     }
 }

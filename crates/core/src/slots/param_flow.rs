@@ -5,7 +5,7 @@ use crate::{
     BlockKind, CallInfo, Refusal,
     engine::Engine,
     key::{Key, KeyMap, named_keys},
-    limit::{Concurrency, Keyed, KeyedLimiter, Pace, TokenBucket},
+    limit::{Concurrency, KeyedLimiter, Pace, TokenBucket, keyed_limiter},
     rules::{Grade, KeyedLimit, ParamFlowRule},
 };
 
@@ -33,16 +33,20 @@ fn local_limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLim
         let keys = limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)));
         keys.map(|(key, count)| (key, control(count))).collect()
     }
-    macro_rules! keyed {
-        ($sort:ident, $control:expr) => {{
-            let previous = if let Some(KeyedLimiter::$sort(previous)) = previous { Some(previous) } else { None };
-            KeyedLimiter::$sort(Keyed::new($control(limit.count), items(limit, $control), previous, &engine.keyed_cap))
-        }};
-    }
+    let cap = &engine.keyed_cap;
     match (limit.grade, limit.pace) {
-        (Grade::Concurrency, _) => keyed!(Concurrency, Concurrency::ignoring_batches),
-        (Grade::Qps, Some(max_wait)) => keyed!(Pace, |count| Pace::param(count, limit.interval, max_wait)),
-        (Grade::Qps, None) => keyed!(TokenBucket, |count| TokenBucket::new(count, limit.burst, limit.interval)),
+        (Grade::Concurrency, _) => {
+            let control = Concurrency::ignoring_batches;
+            keyed_limiter!(Concurrency, control(limit.count), items(limit, control), previous, cap)
+        }
+        (Grade::Qps, Some(max_wait)) => {
+            let control = |count| Pace::param(count, limit.interval, max_wait);
+            keyed_limiter!(Pace, control(limit.count), items(limit, control), previous, cap)
+        }
+        (Grade::Qps, None) => {
+            let control = |count| TokenBucket::new(count, limit.burst, limit.interval);
+            keyed_limiter!(TokenBucket, control(limit.count), items(limit, control), previous, cap)
+        }
     }
 }
 
