@@ -16,6 +16,7 @@ mod reloads;
 mod rig;
 mod shadow;
 mod statistics;
+mod sums;
 mod system;
 mod threads;
 mod warm_up;

@@ -1,109 +1,118 @@
 //! The engine against a plain model, over random rules, calls, cancellations and reloads.
+//!
+//! For a longer search, set `PROPTEST_CASES`.
 
+mod calls;
 mod circuit;
 mod limits;
+mod log;
+mod meter;
+mod shapes;
+mod steps;
+mod warmth;
 
 use futures::FutureExt;
-use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
-use tower_sentinel::{Admission, Entry, NodeStats, Outcome, Waiting};
+use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
+use tower_sentinel::{Admission, Entry, Outcome, Waiting};
 
-use self::limits::{Arrival, Limits, SHAPES, Thresholds};
+use self::{
+    calls::Arrival,
+    limits::Limits,
+    log::{Event, Log},
+    meter::Use,
+    shapes::Spec,
+    steps::Step,
+};
 use crate::rig::*;
 
-#[derive(Clone, Debug)]
-enum Step {
-    Call(Arrival),
-    Advance(u64),
-    End(Index, Outcome),
-    Abandon(Index),
-    Reload(Thresholds),
-}
-
-fn thresholds() -> impl Strategy<Value = Thresholds> {
-    // High thresholds are served from leases, and low ones under the lock.
-    let threshold = prop_oneof![1 => Just(0_u32), 8 => 1..8_u32, 8 => 8..40_u32];
-    prop::collection::vec(prop::option::weighted(0.25, threshold), SHAPES.len())
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    let names = (prop::sample::select(&["a", "a", "a", "b"][..]), prop::sample::select(&["", "x", "y", "z"][..]));
-    let flags = (any::<[bool; 3]>(), prop::bool::weighted(0.2), prop::bool::weighted(0.8));
-    let arrival = (names, flags, prop_oneof![4 => Just(1_u32), 1 => 2..5_u32]).prop_map(
-        |((resource, origin), ([inbound, door, value], prioritized, can_wait), units)| {
-            let (entrance, value) = (if door { "door" } else { "gate" }, if value { "u" } else { "v" });
-            Arrival { resource, origin, entrance, value, units, inbound, prioritized, can_wait }
-        },
-    );
-    let outcome = prop::sample::select(&[Outcome::Success, Outcome::Success, Outcome::Failure, Outcome::Cancelled][..]);
-    prop_oneof![
-        40 => arrival.prop_map(Step::Call),
-        10 => prop_oneof![4 => 0..150_u64, 2 => (1..6_u64).prop_map(|tenths| tenths * 100), 1 => 0..3000_u64].prop_map(Step::Advance),
-        25 => (any::<Index>(), outcome).prop_map(|(call, outcome)| Step::End(call, outcome)),
-        3 => any::<Index>().prop_map(Step::Abandon),
-        1 => thresholds().prop_map(Step::Reload),
-    ]
-}
+/// The time at which a run starts. The model looks back from it.
+const START: u64 = 60_000;
 
 struct Live<T> {
     id: usize,
     arrival: Arrival,
-    /// When the call starts, or started.
-    start: u64,
+    /// When the call starts, or started; `None` once it has completed.
+    start: Option<u64>,
     held: T,
 }
-
-/// What the statistics of `a` must show: passed, blocked, completed, errors and cancelled.
-type Totals = [u64; 5];
 
 struct Run {
     rig: Rig,
     limits: Limits,
+    log: Log,
     now: u64,
     waiting: Vec<Live<Waiting>>,
     running: Vec<Live<Entry>>,
-    totals: Totals,
 }
 
 impl Run {
+    fn new(specs: Vec<Spec>) -> Self {
+        let (limits, log, waiting, running) = Default::default();
+        let mut run = Self { rig: Rig::new(rules![]), limits, log, now: 0, waiting, running };
+        run.advance(START);
+        run.load(specs);
+        run
+    }
+
     fn take(&mut self, id: usize, step: Step) {
         match step {
-            Step::Call(arrival) => self.call(id, arrival),
+            Step::Call(arrival, outer) => self.call(id, arrival, outer.and_then(|outer| pick(outer, &self.running))),
             Step::Advance(by) => self.advance(by),
-            Step::End(index, outcome) if !self.running.is_empty() => self.end(index.index(self.running.len()), outcome),
-            Step::Abandon(index) if !self.waiting.is_empty() => {
-                self.limits.abandon(self.waiting.remove(index.index(self.waiting.len())).id);
+            Step::Complete(index, outcome) => {
+                if let Some(index) = pick(index, &self.running) {
+                    self.running[index].held.complete(outcome);
+                    self.complete(index, outcome);
+                }
             }
-            Step::Reload(thresholds) => {
-                self.limits.reload(&thresholds);
-                self.rig.load(self.limits.rules());
+            Step::End(index, outcome) => {
+                pick(index, &self.running).into_iter().for_each(|index| self.end(index, outcome))
             }
-            Step::End(..) | Step::Abandon(_) => {}
+            Step::Abandon(index) => {
+                if let Some(index) = pick(index, &self.waiting) {
+                    self.limits.hand_back(self.waiting.remove(index).id);
+                }
+            }
+            Step::Reload { removed, edited, added } => {
+                let mut specs = self.limits.specs().to_vec();
+                for index in removed {
+                    pick(index, &specs).map(|index| specs.remove(index));
+                }
+                for (index, setting) in edited {
+                    pick(index, &specs).into_iter().for_each(|index| specs[index].setting = setting);
+                }
+                self.load([specs, added].concat());
+            }
         }
     }
 
-    fn call(&mut self, id: usize, mut arrival: Arrival) {
-        // A pacer remembers one turn back only, so the turns of abandoned bookings would not come back exactly.
-        arrival.prioritized &= !self.limits.paces();
-        let Arrival { resource, origin, entrance, value, units, inbound, prioritized, can_wait } = arrival;
-        let mut call = self.rig.call(resource).origin(origin).entrance(entrance).arg(value).count(units);
-        call = if inbound { call.inbound() } else { call };
-        call = if prioritized { call.prioritized() } else { call };
-        let admission =
-            if can_wait { call.admit() } else { call.try_enter().map_or_else(Admission::Blocked, Admission::Admitted) };
-        match (admission, self.limits.admit(id, &arrival, self.now)) {
+    fn load(&mut self, specs: Vec<Spec>) {
+        let of_a = self.running.iter().filter(|call| call.arrival.resources.contains(&"a"));
+        let running = of_a.map(|call| Use { id: call.id, time: self.now, units: 1 }).collect();
+        self.limits.reload(specs, &self.log, self.waiting.is_empty().then_some(running));
+        self.rig.load(self.limits.rules());
+    }
+
+    fn call(&mut self, id: usize, mut arrival: Arrival, outer: Option<usize>) {
+        let admission = match outer.map(|index| &mut self.running[index]) {
+            Some(outer) => {
+                (arrival.origin, arrival.entrance) = (outer.arrival.origin, outer.arrival.entrance);
+                outer.held.in_scope(|| arrival.make(&self.rig, true))
+            }
+            None => arrival.make(&self.rig, false),
+        };
+        match (admission, self.limits.admit(id, &arrival, self.now, &mut self.log)) {
             (Admission::Admitted(entry), Ok(0)) => self.start(id, arrival, entry),
             (Admission::Waiting(held), Ok(wait)) if held.delay() == ms(wait) => {
-                self.waiting.push(Live { id, arrival, start: self.now + wait, held });
+                self.waiting.push(Live { id, arrival, start: Some(self.now + wait), held });
             }
-            (Admission::Blocked(blocked), Err(kind)) if blocked.kind() == kind => self.count(&arrival, 1),
+            (Admission::Blocked(blocked), Err(rule)) if blocked.rule() == Some(&rule) => {}
             (engine, model) => panic!("step {id} at {}: the engine says {engine:?}, and the model {model:?}", self.now),
         }
     }
 
     fn start(&mut self, id: usize, arrival: Arrival, held: Entry) {
-        self.count(&arrival, 0);
-        self.limits.start(&arrival, self.now);
-        self.running.push(Live { id, arrival, start: self.now, held });
+        arrival.visits().for_each(|visit| self.log.write(&visit, self.now, Event::Pass));
+        self.running.push(Live { id, arrival, start: Some(self.now), held });
     }
 
     fn advance(&mut self, by: u64) {
@@ -111,7 +120,7 @@ impl Run {
         self.rig.at(self.now);
         for mut waiter in std::mem::take(&mut self.waiting) {
             let entered = (&mut waiter.held).now_or_never();
-            assert_eq!(entered.is_some(), waiter.start <= self.now);
+            assert_eq!(entered.is_some(), waiter.start <= Some(self.now));
             match entered {
                 Some(entry) => self.start(waiter.id, waiter.arrival, entry.unwrap()),
                 None => self.waiting.push(waiter),
@@ -119,40 +128,26 @@ impl Run {
         }
     }
 
+    /// Only a call's first outcome counts.
+    fn complete(&mut self, index: usize, outcome: Outcome) {
+        let call = &mut self.running[index];
+        if let Some(rt) = call.start.take().map(|start| self.now - start) {
+            self.limits.complete(call.id, self.now, rt, outcome);
+            call.arrival.visits().for_each(|visit| self.log.write(&visit, self.now, Event::Complete(outcome, rt)));
+        }
+    }
+
     fn end(&mut self, index: usize, outcome: Outcome) {
+        self.complete(index, outcome);
         let mut call = self.running.remove(index);
         call.held.set_outcome(outcome);
-        self.limits.end(call.id, self.now, self.now - call.start, outcome);
-        self.count(&call.arrival, if outcome == Outcome::Cancelled { 4 } else { 2 });
-        if outcome == Outcome::Failure {
-            self.count(&call.arrival, 3);
-        }
+        self.limits.release(call.id);
+        call.arrival.visits().for_each(|visit| self.log.write(&visit, self.now, Event::Release));
     }
+}
 
-    fn count(&mut self, arrival: &Arrival, figure: usize) {
-        if arrival.resource == "a" {
-            self.totals[figure] += u64::from(arrival.units);
-        }
-    }
-
-    fn check_statistics(&self) {
-        let (a, b) = (self.rig.resource("a"), self.rig.resource("b"));
-        let (stats, total) = (a.stats(), a.stats().total);
-        assert_eq!([total.passed, total.blocked, total.completed, total.errors, total.cancelled], self.totals);
-        assert_eq!(stats.second.passed, self.limits.started_in_window(self.now));
-
-        let running =
-            |test: &dyn Fn(&Arrival) -> bool| self.running.iter().filter(|call| test(&call.arrival)).count() as u64;
-        assert_eq!(stats.in_flight, running(&|call| call.resource == "a"));
-        assert_eq!(self.rig.inbound_stats().in_flight, running(&|call| call.inbound));
-        for (name, node) in a.origins() {
-            assert_eq!(node.in_flight, running(&|call| call.resource == "a" && call.origin == name));
-        }
-        assert_eq!(a.entrances().into_values().sum::<NodeStats>(), stats);
-        assert_eq!(self.rig.call_tree().stats, [stats, b.stats()].into_iter().sum());
-        assert_eq!(a.history().iter().map(|(_, counts)| counts.passed).sum::<u64>(), stats.minute.passed);
-        assert_eq!(a.snapshot().latency().buckets().map(|(_, count)| count).sum::<u64>(), total.completed);
-    }
+fn pick<T>(index: Index, among: &[T]) -> Option<usize> {
+    (!among.is_empty()).then(|| index.index(among.len()))
 }
 
 proptest! {
@@ -160,21 +155,19 @@ proptest! {
 
     #[test]
     fn the_engine_decides_as_the_model_does_and_its_statistics_add_up(
-        first in thresholds(),
-        steps in prop::collection::vec(step(), 1..600),
+        first in vec(steps::spec(), 1..10),
+        steps in vec(steps::step(), 1..600),
     ) {
-        let limits = Limits::new(&first);
-        let (rig, waiting, running) = (Rig::new(limits.rules()), Vec::new(), Vec::new());
-        let mut run = Run { rig, limits, now: 0, waiting, running, totals: Totals::default() };
+        let mut run = Run::new(first);
         for (id, step) in steps.into_iter().enumerate() {
             run.take(id, step);
-            if id % 32 == 0 {
-                run.check_statistics();
+            if id % 64 == 63 {
+                run.log.assert_matches(&run.rig, run.now);
             }
         }
         while !run.running.is_empty() {
             run.end(0, Outcome::Success);
         }
-        run.check_statistics();
+        run.log.assert_matches(&run.rig, run.now);
     }
 }
