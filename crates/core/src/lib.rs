@@ -29,6 +29,7 @@ mod slots;
 mod snapshot;
 mod stats;
 mod striped;
+mod weak;
 
 pub use crate::{
     arg::{Arg, ToArg},
@@ -61,5 +62,5 @@ pub mod __private {
     pub use crate::adapter::{Enclosure, enclosure, is_refusal, just_refused, set_just_refused, visit_rules};
     #[cfg(feature = "http")]
     pub use crate::answer::{number, problem, whole_seconds};
-    pub use crate::{call::Scope, site::Site};
+    pub use crate::{call::Scope, site::Site, weak::WeakSentinel};
 }

@@ -157,6 +157,7 @@ impl Drop for Sentinel {
     fn drop(&mut self) {
         if self.engine.handles.fetch_sub(1, Ordering::Relaxed) == 1 {
             Lane::close_all(&self.engine);
+            self.engine.dependents.wake();
         }
     }
 }

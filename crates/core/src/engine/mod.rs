@@ -26,6 +26,7 @@ use crate::{
     rules::RuleError,
     slots::{Layout, Sampler, cluster::Link},
     sync::{AtomicU64, Mutex},
+    weak::Dependents,
 };
 
 pub(crate) struct Engine {
@@ -45,6 +46,7 @@ pub(crate) struct Engine {
     pub(crate) reload_failures: AtomicU64,
     /// The `Sentinel` values alive. Threads' lanes keep the engine itself alive a little longer.
     pub(crate) handles: AtomicUsize,
+    pub(crate) dependents: Dependents,
     loading: Mutex<()>,
 }
 
@@ -65,6 +67,7 @@ impl Engine {
             cluster: Arc::default(),
             reload_failures: AtomicU64::new(0),
             handles: AtomicUsize::new(0),
+            dependents: Dependents::default(),
             loading: Mutex::new(()),
         }
     }
