@@ -1,4 +1,4 @@
-//! The default HTTP answer to a refused call.
+//! The default HTTP answers to a call that was refused or timed out.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 
-use crate::{BlockKind, Blocked};
+use crate::{BlockKind, Blocked, TimedOut};
 
 impl Blocked {
     /// The HTTP status of the default answer: 503 for breakers and system rules, 403 for authority rules, else 429.
@@ -50,6 +50,21 @@ impl axum_core::response::IntoResponse for Blocked {
         let mut response = self.to_response().map(Into::into);
         response.extensions_mut().insert(self);
         response
+    }
+}
+
+impl TimedOut {
+    /// The default HTTP answer: 504, with an `application/problem+json` body.
+    pub fn to_response(&self) -> Response<&'static str> {
+        problem(StatusCode::GATEWAY_TIMEOUT, r#"{"title":"Gateway Timeout","status":504}"#)
+    }
+}
+
+/// The answer of [`TimedOut::to_response`].
+#[cfg(feature = "axum")]
+impl axum_core::response::IntoResponse for TimedOut {
+    fn into_response(self) -> axum_core::response::Response {
+        self.to_response().map(Into::into)
     }
 }
 

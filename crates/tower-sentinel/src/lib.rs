@@ -50,7 +50,7 @@
 //!
 //! | Feature | Default | Adds |
 //! |---|---|---|
-//! | `axum` | yes | The [`axum`] module, and `IntoResponse` for [`Blocked`] |
+//! | `axum` | yes | The [`axum`] module, and `IntoResponse` for [`Blocked`] and [`TimedOut`] |
 //! | `macros` | yes | [`sentinel_resource`] |
 //! | `config` | yes | The [`config`] module: YAML, TOML and watched files |
 //! | `tokio` | yes | Waits on tokio's timer. Without it they use a timer thread, under any executor |

@@ -149,7 +149,7 @@ async fn a_block_handlers_5xx_is_no_failure_of_the_enclosing_calls() {
 }
 
 #[tokio::test]
-async fn a_timeout_is_a_504() {
+async fn a_timeout_is_a_504_with_a_problem_document() {
     #[sentinel_resource(name = "r", timeout = Duration::from_secs(1))]
     async fn hang() -> impl IntoResponse {
         pending::<()>().await;
@@ -159,7 +159,10 @@ async fn a_timeout_is_a_504() {
     let mut call = Box::pin(world.run(hang()));
     assert!(poll!(&mut call).is_pending());
     world.clock.advance(Duration::from_secs(1));
-    assert_eq!((read(call.await).await.0, world.total().errors), (504, 1));
+    let response = call.await.into_response();
+    assert_eq!(response.headers()["content-type"], "application/problem+json");
+    let (status, body) = read(response).await;
+    assert_eq!((status, &*body, world.total().errors), (504, r#"{"title":"Gateway Timeout","status":504}"#, 1));
 }
 
 #[tokio::test]

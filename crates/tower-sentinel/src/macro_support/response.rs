@@ -43,8 +43,8 @@ impl HoldsBlock for Response {
 
 #[diagnostic::do_not_recommend]
 impl HoldsTimeout for Response {
-    fn hold(_: TimedOut) -> Self {
-        StatusCode::GATEWAY_TIMEOUT.into_response()
+    fn hold(timed_out: TimedOut) -> Self {
+        timed_out.into_response()
     }
 }
 
