@@ -68,6 +68,19 @@ impl Document {
         Value::parse(deserializer, &["object", "pattern"]).map(Self)
     }
 
+    /// Whether any value in it is null.
+    #[doc(hidden)]
+    pub fn has_null(&self) -> bool {
+        fn within(value: &Value) -> bool {
+            match value {
+                Value::List(elements) => elements.iter().any(within),
+                Value::Object(members) => members.iter().any(|(_, value)| within(value)),
+                _ => *value == Value::Null,
+            }
+        }
+        within(&self.0)
+    }
+
     /// Reads and validates the rules. With a `kind`, the document may be a bare list or one rule, and holds no other kind.
     ///
     /// `line_of` finds a place in the text. It is called only for an error or a warning.
