@@ -246,3 +246,23 @@ fn a_kind_that_the_source_does_not_own_is_refused_with_the_files_name() {
     let error = RuleFile::new(path).kinds([GatewayFlow, ApiGroup]).read().unwrap_err();
     assert_says(&error, "gateway.yaml: holds system rules");
 }
+
+#[test]
+fn text_after_a_comma_between_braces_is_never_dropped() {
+    let read = |yaml: &str| Format::Yaml.read(yaml, Some(Authority));
+    // The dashboard's fields, a field of the rule's own, and unknown ones.
+    for rest in ["app}", "ip, strategy: deny}", " shadow }", "mobile,tv}", "'app'}", "app # a: b\n  }"] {
+        let error =
+            read(&format!("- {{resource: a, limitApp: ops}}\n- {{resource: b, limitApp: web,{rest}")).unwrap_err();
+        assert_says(&error, "quote the whole value");
+        assert_eq!(error.line(), Some(2), "{rest}");
+    }
+    let expected = read("{resource: a, limitApp: 'web,app'}").unwrap().rules;
+    for yaml in [
+        "{resource: a, limitApp: [web,app], app: , id: null,}",
+        "[{resource: a, limitApp: 'web,app', id: ~,}, {resource: a, limitApp: [web, app]}]",
+        "resource: a\nlimitApp: web,app\napp:",
+    ] {
+        assert_eq!(read(yaml).unwrap().rules, expected, "{yaml}");
+    }
+}

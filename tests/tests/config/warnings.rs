@@ -46,7 +46,7 @@ fn each_doubtful_rule_gets_one_warning() {
         (Flow, "{resource: a, count: 1, limitApp: '${APP}'}", "taken as written"),
         (Flow, "{resource: a, count: 1, refResource: b}", "without strategy"),
         (Flow, "{resource: a, count: 1, warmUpPeriodSec: 60}", "without controlBehavior"),
-        (Authority, "{resource: a, limitApp: web,mobile, strategy: deny}", "quote that"),
+        (Authority, "{resource: a, limitApp: web, mobile: null, strategy: deny}", "unknown field"),
         (ParamFlow, "{resource: a, paramIdx: 0, count: 1, controlBehavior: pace}", "none is queued"),
         (GatewayFlow, "{resource: a, count: 1, intervalSec: 2, intervalUnit: minute}", "in seconds"),
         (GatewayFlow, "{resource: a, count: 1, paramItem: {pattern: 10.0.0.0/8}}", "exact value"),
