@@ -12,12 +12,15 @@ use tokio::{
     net::TcpListener,
     task::{AbortHandle, JoinSet},
 };
+use tokio_io_timeout::TimeoutWriter;
 use tower::Layer;
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 128;
 /// It also ends a connection that is idle for this long.
 const HEADER_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a client may take none of its answer, which can be megabytes.
+const WRITE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// A console's own server. Dropping this does not stop it.
 #[derive(Clone, Debug)]
@@ -54,6 +57,8 @@ async fn serve(mut listener: TcpListener, router: Router) {
         }
         let (socket, peer) = Listener::accept(&mut listener).await;
         let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(router.clone()));
-        connections.spawn(http.serve_connection(TokioIo::new(socket), service));
+        let mut socket = TimeoutWriter::new(socket);
+        socket.set_timeout(Some(WRITE_DEADLINE));
+        connections.spawn(http.serve_connection(TokioIo::new(Box::pin(socket)), service));
     }
 }

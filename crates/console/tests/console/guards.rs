@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 use tower_sentinel_console::{Console, ConsoleError};
 use tower_sentinel_core::Sentinel;
@@ -176,6 +176,25 @@ async fn silent_connections_are_capped_and_closed() {
     tokio::time::resume();
     assert_eq!(silent[0].read(&mut [0]).await.unwrap(), 0);
     assert_eq!(BufReader::new(last).lines().next_line().await.unwrap().unwrap(), "HTTP/1.1 200 OK");
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_cut_off() {
+    // The scrape is over 20 MB, which is far more than the sockets hold.
+    let sentinel = Sentinel::new();
+    (0..1000).for_each(|number| drop(sentinel.resource(&format!("{number:01000}"))));
+    let addr = Console::new(sentinel).start_on("127.0.0.1:0").await.unwrap().addr();
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(1 << 16).unwrap();
+    let mut stalled = socket.connect(addr).await.unwrap();
+    stalled.write_all(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").await.unwrap();
+    stalled.peek(&mut [0]).await.unwrap();
+
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(600)).await;
+    tokio::time::resume();
+    let received = tokio::io::copy(&mut stalled, &mut tokio::io::sink()).await.unwrap();
+    assert!(received < 20_000_000, "the whole answer was kept for it: {received} bytes");
 }
 
 #[tokio::test]
