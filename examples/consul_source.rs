@@ -13,7 +13,7 @@ use futures::{Stream, stream};
 use tokio::time::sleep;
 use tower_sentinel::{
     Rules, Sentinel,
-    config::follow,
+    config::watch,
     rules::{RuleError, RuleKind},
 };
 
@@ -52,7 +52,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     tracing_subscriber::fmt::init();
     let url = std::env::args().nth(1).ok_or("give the key's URL, such as http://127.0.0.1:8500/v1/kv/shop/flow")?;
     let sentinel = Sentinel::new();
-    follow(&sentinel, &[RuleKind::Flow], consul(url)).await?;
+    watch(&sentinel, &[RuleKind::Flow], consul(url)).await?;
 
     let orders = sentinel.resource("orders");
     loop {

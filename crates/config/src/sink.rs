@@ -1,25 +1,39 @@
 //! Sources that edits can be saved to.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tower_sentinel_core::rules::{RuleError, RuleKind, Rules};
 
-use crate::{RuleFile, sole, unblocked};
-
 /// A source that edits can be saved to, so that they outlast a restart and reach its other readers.
+///
+/// ```
+/// use tower_sentinel_config::{RuleFile, RuleSink, SaveError};
+/// use tower_sentinel_core::{Rules, rules::FlowRule};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("rules.yaml");
+/// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+/// let limit = |count: u32| Rules::new().with(FlowRule::qps("orders", count));
+/// let file = RuleFile::new(path).writable();
+/// file.save(&limit(100), None).await?;
+/// file.save(&limit(50), Some(&limit(100))).await?;
+///
+/// // An edit that also started from 100 would undo that one.
+/// assert!(matches!(file.save(&limit(200), Some(&limit(100))).await, Err(SaveError::Conflict(_))));
+/// # Ok::<(), SaveError>(()) })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait RuleSink: Send + Sync + 'static {
     /// The kinds of rule that the source owns.
     fn kinds(&self) -> &[RuleKind];
 
-    /// Replaces the stored rules of those kinds with the ones in `rules`, wholly or not at all. Other kinds in `rules`
-    /// are ignored. Saving loads nothing.
-    fn save<'a>(&'a self, rules: &'a Rules) -> BoxFuture<'a, Result<(), RuleError>>;
+    /// Replaces the stored rules with `rules`, wholly or not at all. Saving loads nothing.
+    ///
+    /// Given `expected`, it does so only if the source holds just those rules or does not exist, and is otherwise a
+    /// [`Conflict`](SaveError::Conflict). With `None` it overwrites whatever is there. In both sets, kinds that the
+    /// source does not own are ignored.
+    fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>>;
 }
 
 impl<S: RuleSink + ?Sized> RuleSink for Arc<S> {
@@ -27,51 +41,25 @@ impl<S: RuleSink + ?Sized> RuleSink for Arc<S> {
         S::kinds(self)
     }
 
-    fn save<'a>(&'a self, rules: &'a Rules) -> BoxFuture<'a, Result<(), RuleError>> {
-        S::save(self, rules)
+    fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
+        S::save(self, rules, expected)
     }
 }
 
-/// A [`RuleFile`] that may be overwritten. See [`RuleFile::writable`].
-#[derive(Clone, Debug)]
-pub struct WritableFile(RuleFile);
-
-impl RuleFile {
-    /// Allows edits to be saved to the file.
-    ///
-    /// A save replaces the file atomically, in its own format and with its permissions. It writes the canonical form,
-    /// so comments and layout are lost.
-    pub fn writable(&self) -> WritableFile {
-        WritableFile(self.clone())
-    }
+/// Why a [`RuleSink`] did not save.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SaveError {
+    /// The source holds other rules than were expected, or content that cannot be read as rules.
+    #[error("saving would overwrite what has not been loaded: {0}")]
+    Conflict(RuleError),
+    /// The rules are invalid, or the source cannot be reached or written.
+    #[error("cannot save the rules: {0}")]
+    Failed(RuleError),
 }
 
-impl RuleSink for WritableFile {
-    fn kinds(&self) -> &[RuleKind] {
-        &self.0.kinds
+impl From<RuleError> for SaveError {
+    fn from(error: RuleError) -> Self {
+        Self::Failed(error)
     }
-
-    fn save<'a>(&'a self, rules: &'a Rules) -> BoxFuture<'a, Result<(), RuleError>> {
-        let file = self.0.clone();
-        let owned: Rules = file.kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect();
-        Box::pin(unblocked(move || save(&file, owned).map_err(|error| file.named(error))))
-    }
-}
-
-fn save(file: &RuleFile, rules: Rules) -> Result<(), RuleError> {
-    let text = file.format.write(rules, sole(&file.kinds))?;
-    replace(&file.path, &text).map_err(|error| RuleError::new(format!("cannot write the file: {error}")))
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    // A symlink stays, and its target is replaced.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft.write_all(text.as_bytes())?;
-    if let Ok(old) = fs::metadata(&path) {
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    Ok(())
 }

@@ -7,21 +7,38 @@ use reqwest::{
     Client, Response, StatusCode, Url,
     header::{CONTENT_TYPE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_NONE_MATCH},
 };
-use tower_sentinel_core::Sentinel;
-use tower_sentinel_core::rules::{
-    RuleError, RuleKind, Rules,
-    format::{Reading, check_size},
+use tower_sentinel_core::{
+    Sentinel,
+    rules::{
+        RuleError, RuleKind, Rules,
+        format::{Reading, check_size},
+    },
 };
 
-use crate::{Following, Format, follow, read_from, unblocked};
+use crate::{
+    Format, Watching,
+    codec::{Codec, unblocked},
+    watch,
+};
 
 /// A URL that answers `GET` with rules. `https` needs the `https` feature.
+///
+/// ```no_run
+/// use tower_sentinel_config::RuleUrl;
+/// use tower_sentinel_core::{Sentinel, rules::RuleError};
+///
+/// async fn watch_rules(sentinel: &Sentinel, token: &str) -> Result<(), RuleError> {
+///     RuleUrl::new("http://config.internal/shop.yaml")?.header("x-token", token)?.watch(sentinel).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct RuleUrl {
     url: Url,
     headers: HeaderMap,
-    format: Option<Format>,
-    kinds: Vec<RuleKind>,
+    codec: Codec,
+    /// Whether the format was stated, and so overrides `Content-Type`.
+    format_is_stated: bool,
     interval: Duration,
     timeout: Duration,
 }
@@ -37,7 +54,9 @@ impl RuleUrl {
             _ => return Err(RuleError::new("a URL for rules starts with http:// or https://")),
         }
         let (interval, timeout) = (Duration::from_secs(5), Duration::from_secs(10));
-        Ok(Self { url, headers: HeaderMap::new(), format: None, kinds: RuleKind::ALL.to_vec(), interval, timeout })
+        // The name leaves out the credentials and the query, which may hold a token.
+        let codec = Codec::new(url.origin().ascii_serialization() + url.path(), Format::of_path(url.path()));
+        Ok(Self { url, headers: HeaderMap::new(), codec, format_is_stated: false, interval, timeout })
     }
 
     /// States the one kind that the URL holds and owns. The body may then be Sentinel's bare list, or a single rule.
@@ -48,14 +67,16 @@ impl RuleUrl {
 
     /// Owns only these kinds, and leaves the others to other sources.
     #[must_use]
-    pub fn kinds(self, kinds: impl IntoIterator<Item = RuleKind>) -> Self {
-        Self { kinds: kinds.into_iter().collect(), ..self }
+    pub fn kinds(mut self, kinds: impl IntoIterator<Item = RuleKind>) -> Self {
+        self.codec.kinds = kinds.into_iter().collect();
+        self
     }
 
     /// Overrides the format, which is otherwise the one that `Content-Type` names, or else the URL's extension.
     #[must_use]
-    pub fn format(self, format: Format) -> Self {
-        Self { format: Some(format), ..self }
+    pub fn format(mut self, format: Format) -> Self {
+        (self.codec.format, self.format_is_stated) = (format, true);
+        self
     }
 
     /// Sets the pause between requests.
@@ -79,9 +100,9 @@ impl RuleUrl {
         Ok(self)
     }
 
-    /// Loads the rules now, and again after each change. See [`follow`] for how failures are handled.
-    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Following, RuleError> {
-        follow(sentinel, &self.kinds, self.changes()).await
+    /// Loads the rules now, and again after each change. See [`watch`] for failures, and for when it ends.
+    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Watching, RuleError> {
+        watch(sentinel, &self.codec.kinds, self.changes()).await
     }
 
     /// The URL as a source: its rules now, and again each time that the answer changes.
@@ -91,16 +112,11 @@ impl RuleUrl {
         let poller = Poller { source: self.clone(), client: client.map_err(failed), last: None };
         stream::unfold(poller, |mut poller| async move { Some((poller.next().await, poller)) })
     }
-
-    /// The URL without its credentials and its query, which may hold a token.
-    fn name(&self) -> String {
-        self.url.origin().ascii_serialization() + self.url.path()
-    }
 }
 
 impl fmt::Debug for RuleUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RuleUrl").field("url", &self.name()).field("kinds", &self.kinds).finish_non_exhaustive()
+        f.debug_struct("RuleUrl").field("codec", &self.codec).finish_non_exhaustive()
     }
 }
 
@@ -124,17 +140,18 @@ impl Poller {
             if self.last.is_some() {
                 tokio::time::sleep(self.source.interval).await;
             }
-            let answer = self.fetch().await.map_err(|error| error.in_file(self.source.name()));
+            let answer = self.fetch().await.map_err(|error| self.source.codec.named(error));
             let now = content(&answer);
             if self.last.replace(answer).is_none_or(|last| content(&last) != now) {
-                let ((body, format), name, kinds) = (now?, self.source.name(), self.source.kinds.clone());
-                return unblocked(move || read_from(name, format, &body, &kinds).map(Reading::logged)).await;
+                let ((body, format), mut codec) = (now?, self.source.codec.clone());
+                codec.format = format;
+                return unblocked(move || codec.read(&body).map(Reading::logged)).await;
             }
         }
     }
 
     async fn fetch(&self) -> Result<Answer, RuleError> {
-        let RuleUrl { url, headers, format, .. } = &self.source;
+        let RuleUrl { url, headers, codec, format_is_stated, .. } = &self.source;
         let last = self.last.as_ref().and_then(|last| last.as_ref().ok());
         let mut headers = headers.clone();
         headers.extend(last.and_then(|last| Some((IF_NONE_MATCH, last.etag.clone()?))));
@@ -150,7 +167,7 @@ impl Poller {
             check_size((body.len() + chunk.len()) as u64)?;
             body.extend_from_slice(&chunk);
         }
-        let format = format.or_else(|| declared_format(&response)).unwrap_or_else(|| Format::of_path(url.path()));
+        let format = declared_format(&response).filter(|_| !format_is_stated).unwrap_or(codec.format);
         Ok(Answer { body: Arc::new(body), format, etag: response.headers().get(ETAG).cloned() })
     }
 }

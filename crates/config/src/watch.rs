@@ -1,112 +1,97 @@
-//! Watches a file by polling, which also sees renames, swapped symlinks and network mounts.
+//! Keeps a `Sentinel` in step with a source.
 
-use std::{
-    fs::Metadata,
-    sync::Arc,
-    time::{Duration, SystemTime},
+use std::pin::pin;
+
+use futures::{Stream, StreamExt, future};
+use tokio::task::AbortHandle;
+use tower_sentinel_core::{
+    __private::WeakSentinel,
+    Sentinel,
+    rules::{RuleError, RuleKind, Rules},
 };
 
-use futures::{Stream, stream};
-use tokio::time::{Instant, sleep};
-use tower_sentinel_core::Sentinel;
-use tower_sentinel_core::rules::{RuleError, Rules, format::Reading};
+use crate::codec::unblocked;
 
-use crate::{Following, RuleFile, follow, unblocked};
-
-const POLL: Duration = Duration::from_millis(200);
-/// The coarsest step of file times. Within it, a file can change again and keep its stamp.
-const STAMP_STEP: Duration = Duration::from_secs(3);
-
-impl RuleFile {
-    /// Loads the rules now, and again after each change. See [`follow`] for how failures are handled.
-    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Following, RuleError> {
-        follow(sentinel, &self.kinds, self.changes()).await
+/// Loads the first rules of `source`, and then each change on a background task.
+///
+/// Each item replaces all the rules of `kinds`, and may hold no others. [`RuleKind::ALL`] owns every kind.
+///
+/// A failed first load is returned. A later failure keeps the rules in force, and is logged and counted in the
+/// `Sentinel`'s health, once for as long as it repeats.
+///
+/// The task drops `source` and ends when it is [stopped](Watching::stop), or when the last clone of the `Sentinel` is
+/// dropped. Layers and `Resource`s hold clones, and the task does not.
+///
+/// ```
+/// use futures::{StreamExt, stream};
+/// use tower_sentinel_config::watch;
+/// use tower_sentinel_core::{Rules, Sentinel, rules::RuleKind};
+///
+/// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+/// let sentinel = Sentinel::new();
+/// let texts = stream::iter([r#"[{"resource": "orders", "count": 100}]"#]);
+/// watch(&sentinel, &[RuleKind::Flow], texts.map(|text| Rules::from_json_kind(RuleKind::Flow, text))).await?;
+/// assert_eq!(sentinel.rules().len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub async fn watch(
+    sentinel: &Sentinel,
+    kinds: &[RuleKind],
+    source: impl Stream<Item = Result<Rules, RuleError>> + Send + 'static,
+) -> Result<Watching, RuleError> {
+    let mut source = Box::pin(source);
+    let first =
+        source.next().await.ok_or_else(|| RuleError::new("the rule source ended before it gave any rules"))??;
+    let before = sentinel.rules();
+    load(sentinel, kinds, first).await?;
+    if let Some(kind) = kinds.iter().find(|&&kind| before.count(kind) > 0 && sentinel.rules().count(kind) == 0) {
+        tracing::warn!(
+            target: "tower_sentinel",
+            %kind,
+            "a new rule source removed every rule of this kind; give each source its own kinds"
+        );
     }
-
-    /// The file as a source: its rules now, and again each time that it has changed and then settled.
-    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
-        let watcher = Watcher { file: Arc::new(self.clone()), seen: None };
-        stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
-    }
+    let (weak, dropped) = WeakSentinel::new(sentinel);
+    let reloads = reload(weak, kinds.to_vec(), source);
+    let task = tokio::spawn(async { drop(future::select(pin!(dropped), pin!(reloads)).await) });
+    Ok(Watching(task.abort_handle()))
 }
 
-struct Watcher {
-    file: Arc<RuleFile>,
-    seen: Option<Snapshot>,
-}
-
-impl Watcher {
-    async fn next(&mut self) -> Result<Rules, RuleError> {
-        let settle = self.file.settle;
-        let (mut seen, mut due) = match self.seen.take() {
-            Some(seen) => (seen, None),
-            None => {
-                // At the start, the time since the last write counts, so that an old file is applied at once.
-                let first = self.look(None).await;
-                let due = Instant::now() + settle.saturating_sub(first.age.unwrap_or_default());
-                let due = if first.content.is_ok() { due } else { Instant::now() };
-                (first, Some(due))
+async fn reload(
+    sentinel: WeakSentinel,
+    kinds: Vec<RuleKind>,
+    mut source: impl Stream<Item = Result<Rules, RuleError>> + Unpin,
+) {
+    let mut last_failure = None;
+    while let Some(item) = source.next().await {
+        let Some(sentinel) = sentinel.upgrade() else { return };
+        let failure = async { load(&sentinel, &kinds, item?).await }.await.err();
+        match &failure {
+            None => tracing::info!(target: "tower_sentinel", rules = sentinel.rules().len(), "reloaded the rules"),
+            Some(error) if failure != last_failure => {
+                tracing::error!(target: "tower_sentinel", %error, "cannot reload the rules, so the old ones stay");
+                sentinel.report_reload_failure();
             }
-        };
-        while due.is_none_or(|due| Instant::now() < due) {
-            sleep(POLL.min(settle).max(Duration::from_millis(1))).await;
-            let now = self.look(Some(seen.clone())).await;
-            if now.content != seen.content {
-                due = Some(Instant::now() + settle);
-            }
-            seen = now;
+            Some(_) => {}
         }
-        let (file, content) = (self.file.clone(), self.seen.insert(seen).content.clone()?);
-        unblocked(move || file.parse(&content).map(Reading::logged)).await
+        last_failure = failure;
     }
-
-    async fn look(&self, last: Option<Snapshot>) -> Snapshot {
-        let file = self.file.clone();
-        let snapshot = unblocked(move || Snapshot::take(&file, last)).await;
-        snapshot.unwrap_or_else(|error| Snapshot { content: Err(error), stamp: None, age: None })
-    }
+    tracing::warn!(target: "tower_sentinel", "a rule source ended; its last rules stay");
 }
 
-#[derive(Clone)]
-struct Snapshot {
-    content: Result<Arc<Vec<u8>>, RuleError>,
-    /// While the file has this stamp, it need not be read again.
-    stamp: Option<Stamp>,
-    age: Option<Duration>,
+async fn load(sentinel: &Sentinel, kinds: &[RuleKind], rules: Rules) -> Result<(), RuleError> {
+    let (sentinel, kinds) = (sentinel.clone(), kinds.to_vec());
+    unblocked(move || sentinel.load_kinds(&kinds, rules)).await
 }
 
-impl Snapshot {
-    fn take(file: &RuleFile, last: Option<Self>) -> Result<Self, RuleError> {
-        let opened = file.open()?;
-        let stamp = || opened.metadata().ok().and_then(|metadata| Stamp::of(&metadata));
-        let before = stamp();
-        if let Some(last) = last.filter(|last| last.stamp.is_some() && last.stamp == before) {
-            return Ok(last);
-        }
-        let content = Ok(Arc::new(file.content(&opened)?));
-        let age = before.filter(|_| stamp() == before).and_then(|stamp| stamp.modified.elapsed().ok());
-        Ok(Self { content, stamp: before.filter(|_| age > Some(STAMP_STEP)), age })
-    }
-}
+/// A source that is being watched. Dropping this does not stop it: it lasts as long as its `Sentinel`.
+#[derive(Clone, Debug)]
+pub struct Watching(AbortHandle);
 
-#[derive(Clone, Copy, PartialEq)]
-struct Stamp {
-    size: u64,
-    modified: SystemTime,
-    /// Tells apart files whose time was preserved or fixed, as `cp -p` and reproducible builds do.
-    #[cfg(unix)]
-    inode: (u64, i64, i64),
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Option<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        Some(Self {
-            size: metadata.len(),
-            modified: metadata.modified().ok()?,
-            #[cfg(unix)]
-            inode: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
-        })
+impl Watching {
+    /// Stops watching the source. Its last rules stay, and a load that has begun is finished.
+    pub fn stop(&self) {
+        self.0.abort();
     }
 }

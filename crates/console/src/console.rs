@@ -70,6 +70,7 @@ impl Console {
 
     /// Saves edits of the kinds of rule that `sink` owns. Call it once for each writable source.
     ///
+    /// A save is refused if the source holds anything that this process has not loaded, until the operator insists.
     /// Edits of other kinds last until the next reload or restart, and the page says so.
     pub fn save_to(mut self, sink: impl RuleSink) -> Self {
         self.sinks.push(Arc::new(sink));

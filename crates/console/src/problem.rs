@@ -7,6 +7,7 @@ use axum::{
 };
 use serde::Serialize;
 use tokio::task::JoinError;
+use tower_sentinel_config::SaveError;
 use tower_sentinel_core::rules::RuleError;
 
 #[derive(Debug)]
@@ -55,6 +56,14 @@ impl Problem {
 impl From<RuleError> for Problem {
     fn from(error: RuleError) -> Self {
         Self { status: StatusCode::BAD_REQUEST, cause: Box::new(Cause::from(&error)) }
+    }
+}
+
+impl From<SaveError> for Problem {
+    fn from(error: SaveError) -> Self {
+        let status =
+            if matches!(error, SaveError::Conflict(_)) { StatusCode::CONFLICT } else { StatusCode::BAD_GATEWAY };
+        Self::new(status, error.to_string())
     }
 }
 

@@ -41,7 +41,7 @@ export const get = async (path, query) => (await request('GET', path, { query })
  * Replaces the rule `before` by `after` in one list of the document; either may be null. Others' edits of other
  * rules are kept. An error's `own` says whether it is about `after`.
  */
-export async function replaceRule(list, before, after, { save } = {}) {
+export async function replaceRule(list, before, after, query = {}) {
   const { data: document, etag } = await request('GET', 'rules');
   const rules = (document[list] ??= []);
   const index = before ? rules.map(fingerprint).indexOf(fingerprint(before)) : rules.length;
@@ -49,7 +49,7 @@ export async function replaceRule(list, before, after, { save } = {}) {
   rules.splice(index, before ? 1 : 0, ...(after ? [after] : []));
   const isOwn = (cause) => after != null && cause?.list === list && cause.index === index;
   try {
-    const { data } = await request('PUT', 'rules', { query: { save }, body: document, headers: { 'if-match': etag } });
+    const { data } = await request('PUT', 'rules', { query, body: document, headers: { 'if-match': etag } });
     return { ...data, warnings: data.warnings.filter(isOwn) };
   } catch (error) {
     throw Object.assign(error, { own: isOwn(error.problem) });

@@ -3,9 +3,13 @@
 import { h, refresh, render } from './dom.js';
 import { button, notice } from './parts.js';
 
+const conflict = (cause) =>
+  `Nothing was changed, because ${cause.replace(/[^?]$/, '$&.')} Try again when the source has reloaded, or overwrite it with the rules in force and this edit.`;
+
 /**
  * Shows a form until `submit(options)` succeeds or it is cancelled. `content(error, draw)` gives its body,
- * and `note()` a line beside the buttons. If a save fails, it offers to submit again with `{save: false}`.
+ * and `note()` a line beside the buttons. If a save fails, it offers to submit again with `{save: false}`,
+ * and after a conflict also with `{overwrite: true}`.
  */
 export function showForm({ title, action, danger, content, note, submit, explain = (error) => error.message }) {
   const dialog = document.body.appendChild(document.createElement('dialog'));
@@ -35,11 +39,12 @@ export function showForm({ title, action, danger, content, note, submit, explain
     render(dialog, h('form', { onsubmit, novalidate: true },
       h('h2', title),
       h('div.body', body),
-      h('div', { role: 'alert' }, message && notice('bad', message)),
+      h('div', { role: 'alert' }, message && notice('bad', error.status === 409 ? conflict(message) : message)),
       h('footer',
         note && h('p.hint', note()),
         button('Cancel', () => dialog.close(), { key: 'cancel' }),
-        error?.status === 502 && button('Apply without saving', () => run({ save: false })),
+        [409, 502].includes(error?.status) && button('Apply without saving', () => run({ save: false }), { 'data-action': 'skip-save' }),
+        error?.status === 409 && button('Overwrite', () => run({ overwrite: true }), { class: 'danger', 'data-action': 'overwrite' }),
         h('button', { key: 'submit', type: 'submit', class: danger ? 'danger' : 'primary', 'aria-disabled': busy }, action))));
   }
 

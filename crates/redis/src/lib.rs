@@ -10,7 +10,7 @@
 //! // Rules in cluster mode now hold across every replica of "shop".
 //! redis.limits("shop").start(&sentinel)?;
 //! // The rules themselves can come from a key and a channel.
-//! redis.rules("shop:rules", "shop:rules:changed").follow(&sentinel).await?;
+//! redis.rules("shop:rules", "shop:rules:changed").watch(&sentinel).await?;
 //! # Ok(()) }
 //! ```
 

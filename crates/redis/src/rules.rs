@@ -5,16 +5,22 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use redis::aio::PubSub;
 use tokio::time::{sleep, timeout};
-use tower_sentinel_config::{Following, Format, RuleSink, follow};
+use tower_sentinel_config::{
+    __private::{Codec, unblocked},
+    Format, RuleSink, SaveError, Watching, watch,
+};
 use tower_sentinel_core::{
     Sentinel,
     cluster::ServiceError,
-    rules::{RuleError, RuleKind, Rules, format::MAX_BYTES},
+    rules::{
+        RuleError, RuleKind, Rules,
+        format::{MAX_BYTES, Reading},
+    },
 };
 
 use crate::{
     Redis,
-    connection::{Script, within},
+    connection::{Connection, Script, within},
 };
 
 /// How long a subscription may be silent before it is tested.
@@ -30,13 +36,12 @@ pub struct RuleKey {
     redis: Redis,
     key: String,
     channel: String,
-    format: Format,
-    kinds: Vec<RuleKind>,
+    codec: Codec,
 }
 
 impl RuleKey {
     pub(crate) fn new(redis: Redis, key: String, channel: String) -> Self {
-        Self { redis, key, channel, format: Format::Json, kinds: RuleKind::ALL.to_vec() }
+        Self { codec: Codec::new(format!("Redis key {key:?}"), Format::Json), redis, key, channel }
     }
 
     /// States the one kind that the key holds and owns. It may then be Sentinel's bare list.
@@ -47,14 +52,16 @@ impl RuleKey {
 
     /// Owns only these kinds, and leaves the others to other sources.
     #[must_use]
-    pub fn kinds(self, kinds: impl IntoIterator<Item = RuleKind>) -> Self {
-        Self { kinds: kinds.into_iter().collect(), ..self }
+    pub fn kinds(mut self, kinds: impl IntoIterator<Item = RuleKind>) -> Self {
+        self.codec.kinds = kinds.into_iter().collect();
+        self
     }
 
     /// Sets the format. The default is JSON.
     #[must_use]
-    pub fn format(self, format: Format) -> Self {
-        Self { format, ..self }
+    pub fn format(mut self, format: Format) -> Self {
+        self.codec.format = format;
+        self
     }
 
     /// The key as a source: its rules now, then each change. After a lost connection the key is read again.
@@ -65,35 +72,31 @@ impl RuleKey {
         stream::unfold(listener, |mut listener| async move { Some((listener.next().await, listener)) })
     }
 
-    /// Loads the rules into `sentinel`, and then follows their [changes](Self::changes). See [`follow`].
-    pub async fn follow(&self, sentinel: &Sentinel) -> Result<Following, RuleError> {
-        follow(sentinel, &self.kinds, self.changes()).await
+    /// Loads the rules now, and again after each change. See [`watch`] for failures, and for when it ends.
+    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Watching, RuleError> {
+        watch(sentinel, &self.codec.kinds, self.changes()).await
     }
 
-    /// Allows edits to be saved. A save sets the key and publishes the text, in one step.
+    /// Allows edits to be saved. A save compares the key, sets it and publishes the text, in one step.
     pub fn writable(&self) -> WritableKey {
         WritableKey(self.clone())
     }
 
-    fn sole_kind(&self) -> Option<RuleKind> {
-        if let [kind] = self.kinds[..] { Some(kind) } else { None }
-    }
-
-    fn named(&self, error: RuleError) -> RuleError {
-        error.in_file(format_args!("Redis key {:?}", self.key))
+    /// The key's content, which is empty if it is missing.
+    async fn content(&self, connection: &Connection) -> Result<Vec<u8>, ServiceError> {
+        // This reads one byte past the cap, for which parsing refuses it.
+        within(TIMEOUT, connection.query(redis::cmd("GETRANGE").arg(&self.key).arg(0).arg(MAX_BYTES))).await
     }
 
     fn unreachable(&self, cause: ServiceError) -> RuleError {
-        self.named(RuleError::new(crate::Error::Unreachable(cause).to_string()))
+        self.codec.named(RuleError::new(crate::Error::Unreachable(cause).to_string()))
     }
 
     fn parse(&self, content: &[u8]) -> Result<Rules, RuleError> {
         if content.is_empty() {
-            return Err(self.named(RuleError::new("the key is missing or empty; store {} for no rules")));
+            return Err(self.codec.named(RuleError::new("the key is missing or empty; store {} for no rules")));
         }
-        let mut reading = self.format.read(content, self.sole_kind()).map_err(|error| self.named(error))?;
-        reading.warnings = reading.warnings.into_iter().map(|warning| self.named(warning)).collect();
-        Ok(reading.logged())
+        self.codec.read(content).map(Reading::logged)
     }
 }
 
@@ -112,8 +115,7 @@ impl Listener {
             }
         };
         let source = self.source.clone();
-        let parsed = tokio::task::spawn_blocking(move || source.parse(&content)).await;
-        parsed.map_err(|error| RuleError::new(error.to_string()))?
+        unblocked(move || source.parse(&content)).await
     }
 
     async fn receive(&mut self) -> Result<Vec<u8>, ServiceError> {
@@ -127,11 +129,9 @@ impl Listener {
             sleep(RECONNECT).await;
         }
         // Subscribing comes first, so that no change falls between the two.
-        let RuleKey { redis, key, channel, .. } = &*self.source;
+        let RuleKey { redis, channel, .. } = &*self.source;
         let subscription = redis.subscribe(channel).await?;
-        // This reads one byte past the cap, for which parsing refuses it.
-        let read = redis::cmd("GETRANGE").arg(key).arg(0).arg(MAX_BYTES).take();
-        let content = within(TIMEOUT, redis.connect().await?.query(&read)).await?;
+        let content = self.source.content(&redis.connect().await?).await?;
         self.subscription = Some(subscription);
         Ok(content)
     }
@@ -148,26 +148,39 @@ async fn next_message(subscription: &mut PubSub) -> Option<Vec<u8>> {
     }
 }
 
-/// A [`RuleKey`] that may be overwritten. See [`RuleKey::writable`].
+/// A [`RuleKey`] that edits may be saved to. See [`RuleKey::writable`].
 #[derive(Clone, Debug)]
 pub struct WritableKey(RuleKey);
 
 impl RuleSink for WritableKey {
     fn kinds(&self) -> &[RuleKind] {
-        &self.0.kinds
+        &self.0.codec.kinds
     }
 
-    fn save<'a>(&'a self, rules: &'a Rules) -> BoxFuture<'a, Result<(), RuleError>> {
-        let source = &self.0;
-        Box::pin(async move {
-            let owned = source.kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect();
-            let text = source.format.write(owned, source.sole_kind()).map_err(|error| source.named(error))?;
-            let script = Script::new(include_str!("scripts/publish.lua"));
-            let published = async {
-                let connection = source.redis.connect().await?;
-                within(TIMEOUT, connection.run(&script, &source.key, (&source.channel, &text))).await
-            };
-            published.await.map_err(|cause| source.unreachable(cause))
-        })
+    fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
+        Box::pin(self.publish(rules.clone(), expected.cloned()))
+    }
+}
+
+impl WritableKey {
+    async fn publish(&self, rules: Rules, expected: Option<Rules>) -> Result<(), SaveError> {
+        let (source, codec) = (&self.0, self.0.codec.clone());
+        let unreachable = |cause| source.unreachable(cause);
+        let connection = source.redis.connect().await.map_err(unreachable)?;
+        let stored = match expected {
+            Some(_) => Some(source.content(&connection).await.map_err(unreachable)?),
+            None => None,
+        };
+        let prepare = move || {
+            if let Some((content, expected)) = stored.as_ref().filter(|content| !content.is_empty()).zip(expected) {
+                codec.check(content, &expected)?;
+            }
+            Ok::<_, SaveError>((codec.write(&rules)?, stored))
+        };
+        let (text, stored) = unblocked(prepare).await?;
+        let script = Script::new(include_str!("scripts/publish.lua"));
+        let publish = connection.run(&script, &source.key, (&source.channel, &text, &stored));
+        let published: bool = within(TIMEOUT, publish).await.map_err(unreachable)?;
+        if published { Ok(()) } else { Err(source.codec.conflict()) }
     }
 }

@@ -7,10 +7,11 @@ mod properties;
 mod quirks;
 mod reload;
 mod round_trip;
+mod save;
 mod warnings;
 mod watch;
 
-use std::{io, sync::Arc};
+use std::{fmt::Display, io, sync::Arc};
 
 use parking_lot::Mutex;
 use tower_sentinel::{
@@ -39,7 +40,7 @@ fn refusal(kind: RuleKind, json: &str) -> RuleError {
 }
 
 #[track_caller]
-fn assert_says(error: &RuleError, words: &str) {
+fn assert_says(error: &impl Display, words: &str) {
     assert!(error.to_string().contains(words), "expected {words:?} in: {error}");
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Barrier, thread, time::Duration};
 use futures::{StreamExt, channel::mpsc, stream};
 use tower_sentinel::{
     ManualClock, Sentinel,
-    config::follow,
+    config::watch,
     rules::{FlowRule, RuleError, RuleKind, Rules, SystemRule},
 };
 
@@ -92,7 +92,7 @@ async fn any_stream_is_a_source_and_a_lasting_failure_is_reported_once() {
         tokio::time::sleep(Duration::from_millis(1)).await;
         (sentinel.rules().flow[0].count, sentinel.health().reload_failures)
     };
-    follow(&sentinel, &[RuleKind::Flow], stream::iter([Ok(limit(1))]).chain(source)).await.unwrap();
+    watch(&sentinel, &[RuleKind::Flow], stream::iter([Ok(limit(1))]).chain(source)).await.unwrap();
     let outage = || Err(RuleError::new("no connection"));
     assert_eq!(send(outage()).await, (1.0, 1));
     assert_eq!(send(outage()).await, (1.0, 1));
@@ -103,7 +103,24 @@ async fn any_stream_is_a_source_and_a_lasting_failure_is_reported_once() {
     assert_eq!(log.count("no connection"), 2);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_source_is_watched_for_as_long_as_its_sentinel_is_used_and_no_longer() {
+    let (sentinel, (sender, source)) = (Sentinel::new(), mpsc::unbounded());
+    watch(&sentinel, RuleKind::ALL, stream::iter([Ok(limit(1))]).chain(source)).await.unwrap();
+    let orders = sentinel.resource("orders");
+    let settle = || tokio::time::sleep(Duration::from_millis(1));
+    drop(sentinel);
+    sender.unbounded_send(Ok(limit(0))).unwrap();
+    settle().await;
+    assert!(orders.try_enter().is_err(), "a resource is enough to keep the rules coming");
+
+    drop(orders);
+    settle().await;
+    assert!(sender.is_closed(), "the source is dropped");
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+}
+
 #[tokio::test]
 async fn a_source_that_ends_at_once_is_an_error() {
-    assert_says(&follow(&Sentinel::new(), RuleKind::ALL, stream::empty()).await.unwrap_err(), "ended");
+    assert_says(&watch(&Sentinel::new(), RuleKind::ALL, stream::empty()).await.unwrap_err(), "ended");
 }

@@ -130,7 +130,7 @@ async fn a_save_reaches_whoever_watches_the_file() {
     let sink: Box<dyn RuleSink> = Box::new(file.writable());
     let sentinel = watching(file).await;
     let rules = Rules::new().with(FlowRule::concurrency("reports", 4));
-    sink.save(&rules).await.unwrap();
+    sink.save(&rules, None).await.unwrap();
     sleep(PROMISED).await;
     assert_eq!(*sentinel.rules(), rules);
 }

@@ -33,7 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for size in args.sizes {
         for format in [Format::Json, Format::Yaml, Format::Toml] {
             let file = RuleFile::new(folder.path().join("rules")).format(format);
-            runtime.block_on(file.writable().save(&rules(size, 100)))?;
+            runtime.block_on(file.writable().save(&rules(size, 100), None))?;
             let runs: Vec<_> = (0..args.runs).map(|_| run(&file, size)).collect();
             let [read, first, again, call] = std::array::from_fn(|column| median(runs.iter().map(|run| run[column])));
             println!("| {size} | {format:?} | {read:.1} | {first:.1} | {again:.1} | {call:.2} |");

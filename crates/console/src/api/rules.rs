@@ -37,6 +37,8 @@ pub(super) async fn get(State(api): State<Api>) -> Response {
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
     save: Option<bool>,
+    #[serde(default)]
+    overwrite: bool,
 }
 
 #[derive(Serialize)]
@@ -62,7 +64,8 @@ pub(super) async fn put(
         Some(true) => Save::All,
         Some(false) => Save::Nothing,
     };
-    let outcome = api.store.apply(Change { rules, if_match: if_match(&headers), save, peer }).await?;
+    let change = Change { rules, if_match: if_match(&headers), save, overwrite: options.overwrite, peer };
+    let outcome = api.store.apply(change).await?;
     Ok(([(ETAG, tag)], Json(Applied { rules: count, outcome, warnings: warnings.iter().map(Cause::from).collect() })))
 }
 

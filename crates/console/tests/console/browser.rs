@@ -1,8 +1,11 @@
 //! The page, in a real browser.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{Router, extract::Request, http::StatusCode, middleware::map_request};
@@ -176,6 +179,31 @@ async fn a_form_loses_no_field_and_no_edit_of_anothers() {
         edit_meanwhile(document).await;
         page.sees("dialog [role=alert]", "Someone else has changed").await;
         site.assert_rules(document);
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_form_overwrites_a_file_that_was_not_loaded_only_when_told_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, theirs) = (folder.path().join("rules.json"), LIMIT.replace("count", "cuont"));
+    fs::write(&path, &theirs).unwrap();
+    let site = Site::with(LIMIT, |console| console.save_to(RuleFile::new(&path).writable())).await;
+    browse(&format!("{}/#/rules", site.console), async |page| {
+        for (count, choice, toast) in [("8", "skip-save", "until the next reload"), ("9", "overwrite", "and saved")] {
+            page.click("[data-action=edit]").await;
+            page.fill("count", count).await;
+            page.click("dialog [type=submit]").await;
+            page.sees("dialog [role=alert]", "would overwrite what has not been loaded").await;
+            page.sees("dialog [role=alert]", "did you mean `count`?").await;
+            assert_eq!(fs::read_to_string(&path).unwrap(), theirs);
+            page.click(&format!("[data-action={choice}]")).await;
+            page.sees("#toasts", toast).await;
+            page.sees("tbody .prose", &format!("{count} per")).await;
+            site.assert_rules(&LIMIT.replace("100", count));
+        }
+        site.assert_rules(&fs::read_to_string(&path).unwrap());
     })
     .await;
 }

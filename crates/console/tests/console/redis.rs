@@ -40,11 +40,16 @@ async fn an_edit_reaches_the_other_replicas_and_is_refused_while_redis_is_down()
     let site = Site::with(HIGH, |console| console.save_to(key.writable())).await;
     assert_eq!(answer(site.request(Method::PUT, "/api/rules?save=true").body(HIGH)).await.1["saved"], true);
     let other = Sentinel::new();
-    key.follow(&other).await.expect("the console has filled the key");
+    key.watch(&other).await.expect("the console has filled the key");
     assert_eq!(other.rules(), site.sentinel.rules());
 
     assert_eq!(answer(site.put_rules(LOW)).await.1["saved"], true);
     eventually(|| *other.rules() == Rules::from_json(LOW).unwrap()).await;
+
+    // A replica that has not heard of that edit cannot undo it.
+    let deaf = Site::with(HIGH, |console| console.save_to(key.writable())).await;
+    let (code, problem) = answer(deaf.put_rules("{}")).await;
+    assert!(code == 409 && problem["detail"].as_str().unwrap().contains(r#"Redis key "rules""#), "{problem}");
 
     server.kill().await.unwrap();
     let (code, problem) = answer(site.put_rules(HIGH)).await;

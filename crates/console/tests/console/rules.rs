@@ -1,9 +1,10 @@
 //! Reading, replacing and saving the rule document.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use reqwest::Method;
 use serde_json::json;
+use tempfile::TempDir;
 use tower_sentinel_config::RuleFile;
 use tower_sentinel_core::{Rules, rules::RuleKind};
 
@@ -123,6 +124,53 @@ async fn a_failed_save_changes_nothing_unless_the_operator_insists() {
     fs::create_dir(folder.path().join("missing")).unwrap();
     assert_eq!(answer(site.put_rules(&both)).await.1["saved"], true);
     assert_eq!(system.read().unwrap().rules.system[0].qps, Some(50.0), "the next save catches up");
+}
+
+/// A console that saves to a file which holds `HIGH`, and does not watch it.
+async fn site_with_file() -> (TempDir, PathBuf, Site) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.json");
+    fs::write(&path, HIGH).unwrap();
+    let site = Site::with(HIGH, |console| console.save_to(RuleFile::new(&path).writable())).await;
+    (folder, path, site)
+}
+
+#[tokio::test]
+async fn a_save_overwrites_what_has_not_been_loaded_only_when_told_to() {
+    let (_folder, path, site) = site_with_file().await;
+    let (fresh, refused) = (HIGH.replace("5000", "6000"), HIGH.replace("count", "cuont"));
+    for (theirs, cause) in [(&*fresh, "rules.json: its rules have changed"), (&*refused, "did you mean `count`")] {
+        fs::write(&path, theirs).unwrap();
+        for request in [site.put_rules(LOW), site.request(Method::PUT, "/api/rules?save=true").body(HIGH)] {
+            let (code, problem) = answer(request).await;
+            assert!(code == 409 && problem["detail"].as_str().unwrap().contains(cause), "{problem}");
+        }
+        assert_eq!(fs::read_to_string(&path).unwrap(), theirs);
+        site.assert_rules(HIGH);
+    }
+    assert_eq!(answer(site.request(Method::PUT, "/api/rules?overwrite=true").body(LOW)).await.1["saved"], true);
+    site.assert_rules(LOW);
+    site.assert_rules(&fs::read_to_string(&path).unwrap());
+}
+
+#[tokio::test]
+async fn unsaved_edits_are_no_conflict_and_hide_none() {
+    let (_folder, path, site) = site_with_file().await;
+    let edit = |count: u32| HIGH.replace("100", &count.to_string());
+    let apply = async |count| status(site.request(Method::PUT, "/api/rules?save=false").body(edit(count))).await;
+    assert_eq!([apply(1).await, apply(2).await, status(site.put_rules(&edit(3))).await], [200; 3]);
+    site.assert_rules(&fs::read_to_string(&path).unwrap());
+
+    assert_eq!(apply(4).await, 200);
+    fs::write(&path, edit(5)).unwrap();
+    assert_eq!(status(site.put_rules(&edit(6))).await, 409);
+
+    // That file loads, and then someone puts the earlier one back.
+    site.sentinel.load_rules(Rules::from_json(&edit(5)).unwrap()).unwrap();
+    fs::write(&path, edit(3)).unwrap();
+    assert_eq!(status(site.put_rules(&edit(6))).await, 409);
+    fs::write(&path, edit(5)).unwrap();
+    assert_eq!(status(site.put_rules(&edit(6))).await, 200);
 }
 
 #[tokio::test]

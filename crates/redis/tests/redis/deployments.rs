@@ -16,11 +16,11 @@ const USER: &str = "shop on >secret ~sentinel:* ~rules &changes +evalsha +eval +
 fn assert_shares_rules_and_limits(redis: &Redis) -> (Runtime, [Sentinel; 3]) {
     let runtime = Runtime::new().unwrap();
     let (fleet, key) = (fleet_on(redis, &Rules::new(), PATIENT), redis.rules("rules", "changes"));
-    runtime.block_on(key.writable().save(&Rules::new())).unwrap();
+    runtime.block_on(key.writable().save(&Rules::new(), None)).unwrap();
     for sentinel in &fleet {
-        runtime.block_on(key.follow(sentinel)).unwrap();
+        runtime.block_on(key.watch(sentinel)).unwrap();
     }
-    runtime.block_on(key.writable().save(&only(hourly_per_user(KeyedLimit::qps(5))))).unwrap();
+    runtime.block_on(key.writable().save(&only(hourly_per_user(KeyedLimit::qps(5))), None)).unwrap();
     eventually("every replica has the rule", || fleet.iter().all(|sentinel| sentinel.rules().len() == 1));
     for user in 0..30 {
         assert_eq!(admitted_for(&fleet, &user.to_string(), 12), 5);
@@ -109,7 +109,7 @@ fn a_fleet_follows_sentinel_to_a_new_master_and_keeps_its_counts() {
     await_fallback(&fleet);
     await_connected(&fleet);
     assert_eq!(admitted_for(&fleet, "ann", 12), 2);
-    runtime.block_on(redis.rules("rules", "changes").writable().save(&Rules::new())).unwrap();
+    runtime.block_on(redis.rules("rules", "changes").writable().save(&Rules::new(), None)).unwrap();
     eventually("every replica hears from the new master", || fleet.iter().all(|sentinel| sentinel.rules().is_empty()));
 }
 

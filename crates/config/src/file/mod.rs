@@ -1,5 +1,8 @@
 //! A file of rules.
 
+mod changes;
+mod save;
+
 use std::{
     fs::File,
     io::{self, Read},
@@ -12,7 +15,8 @@ use tower_sentinel_core::rules::{
     format::{MAX_BYTES, Reading, check_size},
 };
 
-use crate::Format;
+pub use self::save::WritableFile;
+use crate::{Format, codec::Codec};
 
 /// A JSON, YAML or TOML file of rules, to read once or to watch.
 ///
@@ -27,17 +31,17 @@ use crate::Format;
 /// ```
 #[derive(Clone, Debug)]
 pub struct RuleFile {
-    pub(crate) path: PathBuf,
-    pub(crate) format: Format,
-    pub(crate) kinds: Vec<RuleKind>,
-    pub(crate) settle: Duration,
+    path: PathBuf,
+    codec: Codec,
+    settle: Duration,
 }
 
 impl RuleFile {
     /// The file at `path`, in the format that its extension names. It owns every kind of rule.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { format: Format::of_path(&path), path, kinds: RuleKind::ALL.to_vec(), settle: Duration::from_secs(1) }
+        let codec = Codec::new(path.display().to_string(), Format::of_path(&path));
+        Self { path, codec, settle: Duration::from_secs(1) }
     }
 
     /// States the one kind that the file holds and owns. It may then be Sentinel's bare list, or a single rule.
@@ -49,14 +53,14 @@ impl RuleFile {
     /// Owns only these kinds, and leaves the others to other sources.
     #[must_use]
     pub fn kinds(mut self, kinds: impl IntoIterator<Item = RuleKind>) -> Self {
-        self.kinds = kinds.into_iter().collect();
+        self.codec.kinds = kinds.into_iter().collect();
         self
     }
 
     /// Overrides the format that the extension names.
     #[must_use]
     pub fn format(mut self, format: Format) -> Self {
-        self.format = format;
+        self.codec.format = format;
         self
     }
 
@@ -69,31 +73,23 @@ impl RuleFile {
 
     /// Reads and validates the file once. This blocks, and needs no runtime.
     pub fn read(&self) -> Result<Reading, RuleError> {
-        self.parse(&self.content(&self.open()?)?)
+        self.codec.read(&self.content(&self.open()?)?)
     }
 
-    pub(crate) fn open(&self) -> Result<File, RuleError> {
+    fn open(&self) -> Result<File, RuleError> {
         File::open(&self.path).map_err(|error| self.unreadable(&error))
     }
 
-    pub(crate) fn content(&self, file: &File) -> Result<Vec<u8>, RuleError> {
+    fn content(&self, file: &File) -> Result<Vec<u8>, RuleError> {
         let size = file.metadata().map_err(|error| self.unreadable(&error))?.len();
-        check_size(size).map_err(|error| self.named(error))?;
+        check_size(size).map_err(|error| self.codec.named(error))?;
         // A pipe has no size, so the read is capped as well. Parsing refuses the extra byte.
         let mut content = Vec::with_capacity(size as usize);
         file.take(MAX_BYTES + 1).read_to_end(&mut content).map_err(|error| self.unreadable(&error))?;
         Ok(content)
     }
 
-    pub(crate) fn parse(&self, content: &[u8]) -> Result<Reading, RuleError> {
-        crate::read_from(self.path.display(), self.format, content, &self.kinds)
-    }
-
-    pub(crate) fn named(&self, error: RuleError) -> RuleError {
-        error.in_file(self.path.display())
-    }
-
     fn unreadable(&self, error: &io::Error) -> RuleError {
-        self.named(RuleError::new(format!("cannot read the file: {error}")))
+        self.codec.named(RuleError::new(format!("cannot read the file: {error}")))
     }
 }

@@ -1,7 +1,9 @@
 //! Replaces the rules: checks the version, saves, loads and logs, one change at a time.
 
+mod difference;
+mod source;
+
 use std::{
-    collections::{BTreeSet, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
     sync::Arc,
@@ -10,19 +12,20 @@ use std::{
 use axum::http::StatusCode;
 use serde::Serialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
-use tower_sentinel_config::RuleSink;
+use tower_sentinel_config::{__private::unblocked, RuleSink};
 use tower_sentinel_core::{
     Rules, Sentinel,
     rules::{RuleError, RuleKind},
 };
 
+use self::{difference::Difference, source::Source};
 use crate::problem::Problem;
 
 pub(crate) struct Store {
     sentinel: Sentinel,
-    sinks: Vec<Arc<dyn RuleSink>>,
-    /// Held for a whole change. It holds the kinds that were changed without being saved.
-    unsaved: Mutex<BTreeSet<RuleKind>>,
+    saved_kinds: Vec<RuleKind>,
+    /// Held for a whole change.
+    sources: Mutex<Vec<Source>>,
 }
 
 pub(crate) struct Change {
@@ -30,6 +33,8 @@ pub(crate) struct Change {
     /// The tags of `If-Match`, if the request had one.
     pub(crate) if_match: Option<Vec<String>>,
     pub(crate) save: Save,
+    /// Whether to save even over content that this process has not loaded.
+    pub(crate) overwrite: bool,
     pub(crate) peer: Option<SocketAddr>,
 }
 
@@ -61,11 +66,12 @@ pub(crate) fn etag(document: &str) -> String {
 
 impl Store {
     pub(crate) fn new(sentinel: Sentinel, sinks: Vec<Arc<dyn RuleSink>>) -> Arc<Self> {
-        Arc::new(Self { sentinel, sinks, unsaved: Mutex::default() })
+        let saved_kinds = sinks.iter().flat_map(|sink| sink.kinds()).copied().collect();
+        Arc::new(Self { sentinel, saved_kinds, sources: Mutex::new(sinks.into_iter().map(Source::new).collect()) })
     }
 
     pub(crate) fn saves(&self, kind: RuleKind) -> bool {
-        self.sinks.iter().any(|sink| sink.kinds().contains(&kind))
+        self.saved_kinds.contains(&kind)
     }
 
     /// Makes the change wholly or not at all.
@@ -75,40 +81,43 @@ impl Store {
     }
 
     async fn apply_in_turn(&self, change: Change) -> Result<Outcome, Problem> {
-        let Change { rules, if_match, save, peer } = change;
-        let mut unsaved = self.unsaved.lock().await;
+        let Change { rules, if_match, save, overwrite, peer } = change;
+        let mut sources = self.sources.lock().await;
         let (old, new) = (self.sentinel.rules(), Arc::new(rules));
         let difference = {
             let (old, new) = (old.clone(), new.clone());
             spawn_blocking(move || check_version(if_match, &old).map(|()| Difference::between(&old, &new))).await??
         };
 
-        let stale: BTreeSet<_> = unsaved.iter().chain(&difference.kinds).copied().collect();
-        let is_due = |sink: &&Arc<dyn RuleSink>| match save {
-            Save::Changed => sink.kinds().iter().any(|kind| stale.contains(kind)),
-            Save::All => true,
-            Save::Nothing => false,
-        };
-        let sinks: Vec<_> = self.sinks.iter().filter(is_due).collect();
-        for (done, sink) in sinks.iter().enumerate() {
-            if let Err(error) = sink.save(&new).await {
-                tracing::error!(target: "tower_sentinel", %error, "the console cannot save the rules, so the old ones stay");
-                restore(&sinks[..done], &old).await;
-                return Err(Problem::new(StatusCode::BAD_GATEWAY, format!("cannot save the rules: {error}")));
+        sources.iter_mut().for_each(|source| source.catch_up(&old));
+        let is_due = |source: &&mut Source| save == Save::All || source.is_behind(&difference.kinds);
+        let due: Vec<_> = sources.iter_mut().filter(is_due).collect();
+        let mut written = Vec::new();
+        let committed = async {
+            for source in due.iter().filter(|_| save != Save::Nothing) {
+                let replaced = source.save(&new, &old, overwrite).await.inspect_err(|error| {
+                    tracing::error!(target: "tower_sentinel", %error, "the console cannot save the rules, so the old ones stay");
+                })?;
+                written.push(replaced);
             }
+            Ok::<_, Problem>(self.load(difference.kinds.clone(), new.clone()).await?)
+        };
+        if let Err(problem) = committed.await {
+            for (source, replaced) in due.iter().zip(&written) {
+                source.restore(replaced, &new).await;
+            }
+            return Err(problem);
         }
-        if let Err(error) = self.load(difference.kinds.clone(), new).await {
-            restore(&sinks, &old).await;
-            return Err(error.into());
+        for source in due {
+            if save == Save::Nothing { source.note_unsaved(&old, &new) } else { source.note_saved() }
         }
-        *unsaved = if save == Save::Nothing { stale } else { BTreeSet::new() };
 
         let Difference { kinds, before, after } = difference;
         let changed = !kinds.is_empty();
-        let saved = !sinks.is_empty() && kinds.iter().all(|&kind| self.saves(kind));
+        let saved = !written.is_empty() && kinds.iter().all(|&kind| self.saves(kind));
         if changed || saved {
             let peer = peer.map(tracing::field::display);
-            tracing::info!(target: "tower_sentinel", %before, %after, saved, peer, "the console changed the rules");
+            tracing::info!(target: "tower_sentinel", %before, %after, saved, overwrite, peer, "the console changed the rules");
         }
         Ok(Outcome { changed, saved })
     }
@@ -116,8 +125,8 @@ impl Store {
     /// Loads only the kinds that changed, so that another source's reload in the meantime is kept.
     async fn load(&self, kinds: Vec<RuleKind>, rules: Arc<Rules>) -> Result<(), RuleError> {
         let sentinel = self.sentinel.clone();
-        let load = move || sentinel.load_kinds(&kinds, kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect());
-        spawn_blocking(load).await.map_err(|error| RuleError::new(error.to_string()))?
+        unblocked(move || sentinel.load_kinds(&kinds, kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect()))
+            .await
     }
 }
 
@@ -129,37 +138,4 @@ fn check_version(if_match: Option<Vec<String>>, rules: &Rules) -> Result<(), Pro
         return Ok(());
     }
     Err(Problem::new(StatusCode::PRECONDITION_FAILED, "the rules have changed since they were read"))
-}
-
-async fn restore(sinks: &[&Arc<dyn RuleSink>], old: &Rules) {
-    for sink in sinks {
-        if let Err(error) = sink.save(old).await {
-            tracing::error!(target: "tower_sentinel", %error, "a source still holds a change that the console refused");
-        }
-    }
-}
-
-/// The kinds that changed, with the rules that went and those that came as JSON lists of one line.
-struct Difference {
-    kinds: Vec<RuleKind>,
-    before: String,
-    after: String,
-}
-
-impl Difference {
-    fn between(old: &Rules, new: &Rules) -> Self {
-        let kinds: Vec<_> =
-            RuleKind::ALL.iter().copied().filter(|&kind| old.of_kind(kind) != new.of_kind(kind)).collect();
-        let lines = |rules: &Rules| -> Vec<String> {
-            let rules = kinds.iter().flat_map(|&kind| rules.of_kind(kind));
-            rules.map(|rule| serde_json::json!({ rule.kind().key(): rule }).to_string()).collect()
-        };
-        let only_in = |these: &[String], others: &[String]| {
-            let others: HashSet<_> = others.iter().collect();
-            let lines: Vec<_> = these.iter().filter(|line| !others.contains(line)).map(String::as_str).collect();
-            format!("[{}]", lines.join(","))
-        };
-        let (old, new) = (lines(old), lines(new));
-        Self { before: only_in(&old, &new), after: only_in(&new, &old), kinds }
-    }
 }

@@ -1,0 +1,114 @@
+//! Watches a file by polling, which also sees renames, swapped symlinks and network mounts.
+
+use std::{
+    fs::Metadata,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::{Stream, stream};
+use tokio::time::{Instant, sleep};
+use tower_sentinel_core::{
+    Sentinel,
+    rules::{RuleError, Rules, format::Reading},
+};
+
+use crate::{RuleFile, Watching, codec::unblocked, watch};
+
+const POLL: Duration = Duration::from_millis(200);
+/// The coarsest step of file times. Within it, a file can change again and keep its stamp.
+const STAMP_STEP: Duration = Duration::from_secs(3);
+
+impl RuleFile {
+    /// Loads the rules now, and again after each change. See [`watch`] for failures, and for when it ends.
+    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Watching, RuleError> {
+        watch(sentinel, &self.codec.kinds, self.changes()).await
+    }
+
+    /// The file as a source: its rules now, and again each time that it has changed and then settled.
+    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
+        let watcher = Watcher { file: Arc::new(self.clone()), seen: None };
+        stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
+    }
+}
+
+struct Watcher {
+    file: Arc<RuleFile>,
+    seen: Option<Snapshot>,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Rules, RuleError> {
+        let settle = self.file.settle;
+        let (mut seen, mut due) = match self.seen.take() {
+            Some(seen) => (seen, None),
+            None => {
+                // At the start, the time since the last write counts, so that an old file is applied at once.
+                let first = self.look(None).await;
+                let due = Instant::now() + settle.saturating_sub(first.age.unwrap_or_default());
+                let due = if first.content.is_ok() { due } else { Instant::now() };
+                (first, Some(due))
+            }
+        };
+        while due.is_none_or(|due| Instant::now() < due) {
+            sleep(POLL.min(settle).max(Duration::from_millis(1))).await;
+            let now = self.look(Some(seen.clone())).await;
+            if now.content != seen.content {
+                due = Some(Instant::now() + settle);
+            }
+            seen = now;
+        }
+        let (file, content) = (self.file.clone(), self.seen.insert(seen).content.clone()?);
+        unblocked(move || file.codec.read(&content).map(Reading::logged)).await
+    }
+
+    async fn look(&self, last: Option<Snapshot>) -> Snapshot {
+        let file = self.file.clone();
+        let snapshot = unblocked(move || Snapshot::take(&file, last)).await;
+        snapshot.unwrap_or_else(|error| Snapshot { content: Err(error), stamp: None, age: None })
+    }
+}
+
+#[derive(Clone)]
+struct Snapshot {
+    content: Result<Arc<Vec<u8>>, RuleError>,
+    /// While the file has this stamp, it need not be read again.
+    stamp: Option<Stamp>,
+    age: Option<Duration>,
+}
+
+impl Snapshot {
+    fn take(file: &RuleFile, last: Option<Self>) -> Result<Self, RuleError> {
+        let opened = file.open()?;
+        let stamp = || opened.metadata().ok().and_then(|metadata| Stamp::of(&metadata));
+        let before = stamp();
+        if let Some(last) = last.filter(|last| last.stamp.is_some() && last.stamp == before) {
+            return Ok(last);
+        }
+        let content = Ok(Arc::new(file.content(&opened)?));
+        let age = before.filter(|_| stamp() == before).and_then(|stamp| stamp.modified.elapsed().ok());
+        Ok(Self { content, stamp: before.filter(|_| age > Some(STAMP_STEP)), age })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    size: u64,
+    modified: SystemTime,
+    /// Tells apart files whose time was preserved or fixed, as `cp -p` and reproducible builds do.
+    #[cfg(unix)]
+    inode: (u64, i64, i64),
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Option<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        Some(Self {
+            size: metadata.len(),
+            modified: metadata.modified().ok()?,
+            #[cfg(unix)]
+            inode: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        })
+    }
+}

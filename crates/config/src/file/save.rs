@@ -1,0 +1,87 @@
+//! Replaces a file's content atomically.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
+
+use futures::future::BoxFuture;
+use tempfile::NamedTempFile;
+use tower_sentinel_core::rules::{RuleError, RuleKind, Rules};
+
+use crate::{RuleFile, RuleSink, SaveError, codec::unblocked};
+
+/// A [`RuleFile`] that edits may be saved to. See [`RuleFile::writable`].
+#[derive(Clone, Debug)]
+pub struct WritableFile(RuleFile);
+
+impl RuleFile {
+    /// Allows edits to be saved to the file.
+    ///
+    /// A save replaces the file atomically, in its own format and with its permissions. It writes the canonical form,
+    /// so comments and layout are lost.
+    pub fn writable(&self) -> WritableFile {
+        WritableFile(self.clone())
+    }
+
+    fn save(&self, rules: &Rules, expected: Option<&Rules>) -> Result<(), SaveError> {
+        let unwritable = |error| self.codec.named(RuleError::new(format!("cannot write the file: {error}")));
+        // A symlink stays, and its target is replaced.
+        let path = fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path)).map_err(unwritable)?;
+        let draft = draft(&path, &self.codec.write(rules)?).map_err(unwritable)?;
+        let Some(expected) = expected else {
+            draft.persist(path).map_err(|error| unwritable(error.error))?;
+            return Ok(());
+        };
+
+        let stored = self.stored()?;
+        if let Some(content) = &stored {
+            self.codec.check(content, expected)?;
+        }
+        // Other saves take this lock too. An editor does not, so the last look comes after all the slow work.
+        #[cfg(unix)]
+        let _lock = match fs::File::open(&path) {
+            Ok(file) if matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) => {
+                return Err(self.codec.conflict());
+            }
+            opened => opened,
+        };
+        if self.stored()? != stored {
+            return Err(self.codec.conflict());
+        }
+        match if stored.is_some() { draft.persist(path) } else { draft.persist_noclobber(path) } {
+            Ok(_) => Ok(()),
+            Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Err(self.codec.conflict()),
+            Err(failed) => Err(unwritable(failed.error).into()),
+        }
+    }
+
+    /// The content, if the file exists.
+    fn stored(&self) -> Result<Option<Vec<u8>>, RuleError> {
+        let exists = self.path.try_exists().map_err(|error| self.unreadable(&error))?;
+        exists.then(|| self.content(&self.open()?)).transpose()
+    }
+}
+
+impl RuleSink for WritableFile {
+    fn kinds(&self) -> &[RuleKind] {
+        &self.0.codec.kinds
+    }
+
+    fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
+        let (file, rules, expected) = (self.0.clone(), rules.clone(), expected.cloned());
+        Box::pin(unblocked(move || file.save(&rules, expected.as_ref())))
+    }
+}
+
+/// A file beside `path` that has `text` on disk, and is ready to take its place.
+fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(text.as_bytes())?;
+    if let Ok(old) = fs::metadata(path) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    Ok(draft)
+}
