@@ -208,6 +208,7 @@ fn two_probes_that_race_close_a_breaker_once() {
         rig.clock.advance(SECOND);
         assert_eq!(rig.race(|rig| rig.passes(1), |rig| rig.passes(1)), (1, 1));
         assert_eq!(rig.heard(), [Open, HalfOpen, Closed]);
+        assert_eq!(rig.hold(3).len(), 3);
     });
 }
 
