@@ -3,7 +3,7 @@
 use std::{error::Error, io::Write, path::PathBuf};
 
 use tower_sentinel_config::{Format, RuleFile};
-use tower_sentinel_core::rules::RuleKind;
+use tower_sentinel_core::rules::{RuleError, RuleKind, format::Reading};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -23,12 +23,16 @@ pub(crate) struct Args {
     file: PathBuf,
 }
 
+/// Reads a rule file, and prints its warnings.
+pub(crate) fn read(path: PathBuf, kind: Option<RuleKind>, format: Option<Format>) -> Result<Reading, RuleError> {
+    let file = kind.into_iter().fold(RuleFile::new(path), RuleFile::kind);
+    let reading = format.into_iter().fold(file, RuleFile::format).read()?;
+    reading.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(reading)
+}
+
 pub(crate) fn run(args: Args, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
-    let file = args.kind.into_iter().fold(RuleFile::new(args.file), RuleFile::kind);
-    let reading = args.format.into_iter().fold(file, RuleFile::format).read()?;
-    for warning in &reading.warnings {
-        eprintln!("warning: {warning}");
-    }
+    let reading = read(args.file, args.kind, args.format)?;
     if args.strict && !reading.warnings.is_empty() {
         return Err("--strict allows no warnings".into());
     }

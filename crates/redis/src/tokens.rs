@@ -56,21 +56,25 @@ impl TokenService for Tokens {
     }
 
     async fn acquire(&self, connection: &Connection, request: &TokenRequest) -> Result<TokenGrant, ServiceError> {
-        let &TokenRequest { limit, interval, replicas, least, need, spare, lease, .. } = request;
+        let &TokenRequest { limit, interval, replicas, least, need, spare, lease, on_credit, starved, .. } = request;
         let (buckets, burst) = match request.algorithm {
             Algorithm::Window { buckets } => (buckets, 0),
             Algorithm::TokenBucket { burst } => (0, burst),
+            other => return Err(format!("this release of the Redis service does not know {other:?}").into()),
         };
         let rule = (limit, interval.as_millis() as u64, buckets, burst, replicas);
         let reserve = request.reserve.map_or_else(Default::default, |reserve| {
             let holder = format!("{}:{}", self.replica, reserve.holder);
             (holder, reserve.used, reserve.kept, reserve.wanted, reserve.lifetime.as_micros() as u64)
         });
-        let args = (rule, (least, need, spare, lease.as_micros() as u64), reserve, &request.refunds);
-        let (granted, period, valid_for, reserved, left, retry_after, recheck_after) =
-            connection.run(&self.acquire, &request.counter, args).await?;
-        let [valid_for, retry_after, recheck_after] =
+        let demand = (least, need, spare, lease.as_micros() as u64, on_credit, u8::from(starved));
+        let [granted, period, reserved, left, contended, valid_for, retry_after, recheck_after]: [u64; 8] =
+            connection.run(&self.acquire, &request.counter, (rule, demand, reserve, &request.refunds)).await?;
+        let mut grant = TokenGrant::default();
+        (grant.granted, grant.period, grant.reserved, grant.left) = (granted, period, reserved, left);
+        [grant.valid_for, grant.retry_after, grant.recheck_after] =
             [valid_for, retry_after, recheck_after].map(Duration::from_micros);
-        Ok(TokenGrant { granted, period, valid_for, reserved, left, retry_after, recheck_after })
+        grant.contended = contended == 1;
+        Ok(grant)
     }
 }

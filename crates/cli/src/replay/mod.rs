@@ -23,7 +23,6 @@ use std::{
     path::PathBuf,
 };
 
-use tower_sentinel_config::RuleFile;
 use tower_sentinel_core::rules::RuleKind;
 
 use self::{
@@ -36,6 +35,7 @@ use self::{
     report::Report,
     routes::Routes,
 };
+use crate::check;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -60,9 +60,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
-    let reading = args.kind.into_iter().fold(RuleFile::new(args.rules), RuleFile::kind).read()?;
-    reading.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let (rules, out) = (reading.rules, &mut BufWriter::new(out));
+    let (rules, out) = (check::read(args.rules, args.kind, None)?.rules, &mut BufWriter::new(out));
     let routes = Routes::new(&rules, &args.routes)?;
 
     let mut input = Input::open(&args.calls, !(args.decisions && io::stdout().is_terminal()))?;

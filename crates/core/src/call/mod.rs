@@ -164,7 +164,7 @@ impl<'a> Call<'a> {
 
     /// Enters if that takes no wait. Otherwise the call is refused, and consumes nothing.
     ///
-    /// A rule in cluster mode refuses the first such call for each counter, and then keeps quota ready for the next.
+    /// Under a rule in cluster mode, a replica that holds no quota admits such calls on credit, up to its share of the limit.
     #[inline(always)]
     pub fn try_enter(self) -> Result<Entry, Blocked> {
         match self.decide(false) {

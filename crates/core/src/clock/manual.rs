@@ -59,7 +59,8 @@ impl ManualClock {
 
     /// Moves the clock forward, and wakes whatever was waiting for it.
     pub fn advance(&self, by: Duration) {
-        self.0.now.fetch_add(nanos(by), Ordering::AcqRel);
+        let later = |now: Nanos| Some(now.saturating_add(nanos(by)));
+        let _ = self.0.now.fetch_update(Ordering::AcqRel, Ordering::Acquire, later);
         self.wake();
     }
 

@@ -1,11 +1,11 @@
--- One exchange with the counter at KEYS[1]: takes back refunds, replaces a reserve, and grants quota.
+-- One exchange with the counter at KEYS[1]: takes back refunds, collects debts, replaces a reserve, and grants quota.
 -- Times are microseconds on this server's clock. Every number stays below 2^53, where floats are exact.
 local key = KEYS[1]
 local args = {}
 for i, text in ipairs(ARGV) do args[i] = tonumber(text) end
-local limit, millis, buckets, burst, replicas, least, need, spare, lease = unpack(args, 1, 9)
-local holder, taken, kept, wanted, lifetime = 'reserve:' .. ARGV[10], unpack(args, 11, 14)
-local FIRST_REFUND = 15 -- Pairs of a period and an amount follow.
+local limit, millis, buckets, burst, replicas, least, need, spare, lease, on_credit, starved = unpack(args, 1, 11)
+local holder, taken, kept, wanted, lifetime = 'reserve:' .. ARGV[12], unpack(args, 13, 16)
+local FIRST_REFUND = 17 -- Pairs of a period and an amount follow.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local interval = millis * 1000
@@ -13,6 +13,8 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 -- The time that a replica is given to refund a lease that has ended.
 local REFUND_TIME = 20000
+-- How long a counter is contended after a replica was starved.
+local CONTENTION = 2000000
 local TEN_YEARS = 3.2e14
 
 -- Reserves: the caller's old one, and the sum of the others with the last of their ends. One that lapsed may have been used.
@@ -36,7 +38,7 @@ local function digits(number) return string.format('%.0f', number) end
 local function store(field, number) redis.call('HSET', key, field, digits(number)) end
 
 -- Both algorithms give: the capacity, what is used, the current period and its end, a function that saves `added`
--- and returns when the key can go, and one that says when `excess` of what is used will have come back.
+-- and returns when the key can go, and one that says when there will be `room`.
 
 local function window()
   local function start(bucket) return ceil(bucket * millis / buckets) * 1000 end
@@ -68,7 +70,8 @@ local function window()
     store(digits(current), counts[current])
     return start(current + buckets)
   end
-  local function freed(excess)
+  local function freed(room)
+    local excess = used + counts[current] + room - limit
     table.sort(order)
     for _, bucket in ipairs(order) do
       excess = excess - counts[bucket]
@@ -106,13 +109,21 @@ local function token_bucket()
     store('refilled', kept_refilled)
     return earned(min(kept_used, capacity))
   end
-  local function freed() return earned(min(kept_used, capacity) - (capacity - least) + withheld) end
+  local function freed(room) return earned(min(kept_used, capacity) + room - capacity) end
   return capacity, used, refilled, refilled + interval, save, freed
 end
 
 local capacity, used, period, period_end, save, freed = (buckets > 0 and window or token_bucket)()
 kept = min(kept, own)
 local room = max(capacity - used - taken - withheld - kept, 0)
+
+-- What was taken on credit is counted as far as there is room. The rest is owed, and comes before any grant. Each whole
+-- interval in which all the room went unused pays some of it.
+local unused = max(floor((now - (stored.owed_from or now)) / interval), 0) * limit
+local owed = max((stored.owed or 0) - unused, 0) + on_credit
+local paid = min(owed, room)
+owed, room, taken = min(owed - paid, max(capacity, replicas)), room - paid, taken + paid
+
 local valid_for = max(min(period_end - now, lease), 0)
 
 local needed, topped, ahead = 0, 0, 0
@@ -137,14 +148,30 @@ elseif own > 0 then
 end
 
 local expiry = save(taken + granted)
-if withheld > 0 then expiry = max(expiry or now + 1000 * redis.call('PTTL', key), withheld_until + interval) end
+local function keep_until(time) expiry = max(expiry or now + 1000 * redis.call('PTTL', key), time) end
+local function after_paying(amount) return freed(capacity) + min(amount / max(limit, 1) * interval, TEN_YEARS) end
+if withheld > 0 then keep_until(withheld_until + interval) end
+if owed > 0 then
+  store('owed', owed)
+  store('owed_from', freed(capacity))
+  keep_until(after_paying(owed + limit))
+elseif stored.owed then
+  redis.call('HDEL', key, 'owed', 'owed_from')
+end
+local contended = stored.contended or 0
+if starved == 1 then
+  contended = now + CONTENTION
+  store('contended', contended)
+  keep_until(contended)
+end
 if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1)) end
 
 local left, retry, recheck = room - granted - topped, 0, 0
 if left < least then
-  retry = max(freed(used + taken + granted + withheld + least - capacity) - now, 1)
+  local at = owed >= max(limit, 1) and after_paying(owed - owed % max(limit, 1)) or freed(least + withheld + owed)
+  retry = max(ceil(at - now), 1)
   recheck = lent > now and min(retry, lent - now) or retry
   -- Another holder may give up its reserve at any time.
   if withheld > reserved then recheck = min(recheck, lease) end
 end
-return { granted, period, valid_for, reserved, left, retry, recheck }
+return { granted, period, reserved, left, contended > now and 1 or 0, valid_for, retry, recheck }

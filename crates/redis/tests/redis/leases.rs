@@ -35,6 +35,20 @@ fn racing_threads_use_all_of_a_leased_limit_and_no_more() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_value_far_below_its_limit_leases_from_its_second_call() {
+    let server = Server::start();
+    let fleet = fleet::<1>(&server, &only(hourly_per_user(KeyedLimit::qps(100_000))));
+    let mut users = 0..;
+    // On a busy machine, two calls can be too far apart to count as recent.
+    eventually("a third call needs no answer", || {
+        let user = users.next().unwrap().to_string();
+        assert_eq!(admitted_for(&fleet, &user, 2), 2);
+        matches!(fleet[0].call("orders").arg(&user).admit(), Admission::Admitted(_))
+    });
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_replica_that_goes_quiet_refunds_its_lease() {
     let server = Server::start();
     let fleet = fleet::<2>(&server, &only(hourly(1000)));

@@ -16,7 +16,7 @@ const FIXED_WINDOW: &str = "local calls = redis.call('INCR', KEYS[1])
     if calls == 1 then redis.call('PEXPIRE', KEYS[1], 1000) end
     return calls <= tonumber(ARGV[1])";
 
-pub(crate) fn run() -> bool {
+pub(crate) fn run(rates: &[u32]) -> bool {
     let server = Server::start();
     let time = |rate: u32, work| {
         let plan = Plan { work, ..Plan::new(&server.url(), 2 * rate, rate.into(), 3) };
@@ -29,7 +29,7 @@ pub(crate) fn run() -> bool {
     let script = each(&time(10_000, Work::TimedScripts));
     println!("One script call for each request, at 10000 a second: {script:.0} ns\n");
     println!("| Calls a second | A call | Of a script call | Calls per round trip | |\n|---|---|---|---|---|");
-    let results = [10_000, 100_000, 1_000_000].map(|rate| {
+    let results = rates.iter().map(|&rate| {
         let reports = time(rate, Work::TimedCalls);
         let (call, per_trip) = (each(&reports), calls(&reports) / reports.sum(|report| report.round_trips) as f64);
         let all_leased = reports.sum(|report| report.refused + report.fallbacks) == 0;
@@ -37,7 +37,7 @@ pub(crate) fn run() -> bool {
         println!("| {rate} | {call:.0} ns | 1/{:.0} | {per_trip:.0} | {} |", script / call, verdict(met));
         met
     });
-    results.iter().all(|met| *met)
+    results.filter(|met| !met).count() == 0
 }
 
 /// The time from asking to being answered, waits included.

@@ -1,6 +1,6 @@
 //! Three replica processes on one limit, against a `redis-server` that this starts on loopback.
 //!
-//! `cargo run --release -p tower-sentinel-bench --features redis --bin cluster -- limits|faults|cost`
+//! `cargo run --release -p tower-sentinel-bench --features redis --bin cluster -- limits|faults|cost|threads`
 
 mod cost;
 mod faults;
@@ -9,6 +9,7 @@ mod limits;
 mod replica;
 #[path = "../../../../redis/tests/redis/server.rs"]
 mod server;
+mod threads;
 
 use std::process::ExitCode;
 
@@ -21,7 +22,7 @@ enum Command {
         /// Uses a three-node Redis Cluster.
         #[arg(long)]
         redis_cluster: bool,
-        /// Calls with `try_enter`, after one such call that makes each replica fetch its reserve.
+        /// Calls with `try_enter`.
         #[arg(long)]
         try_enter: bool,
         /// The limits to try, in calls a second.
@@ -31,7 +32,13 @@ enum Command {
     /// What it does when Redis or a replica fails.
     Faults,
     /// What a call costs, beside one script call for each request.
-    Cost,
+    Cost {
+        /// The fleet's calls a second.
+        #[arg(default_values_t = [10_000, 100_000, 1_000_000])]
+        rates: Vec<u32>,
+    },
+    /// What a leased call costs on busy threads, beside the same rule enforced locally.
+    Threads,
     /// One process of the fleet. Its plan is JSON.
     #[command(hide = true)]
     Replica { plan: String },
@@ -41,7 +48,8 @@ fn main() -> ExitCode {
     let met = match Command::parse() {
         Command::Limits { redis_cluster, try_enter, limits } => limits::run(redis_cluster, try_enter, &limits),
         Command::Faults => faults::run(),
-        Command::Cost => cost::run(),
+        Command::Cost { rates } => cost::run(&rates),
+        Command::Threads => threads::run(),
         Command::Replica { plan } => {
             replica::run(&serde_json::from_str(&plan).expect("a plan"));
             true

@@ -96,9 +96,6 @@ pub(crate) async fn run(plan: &Plan) {
     let sentinel = Sentinel::new();
     sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", plan.count).cluster(config))).unwrap();
     Redis::open(&plan.url).unwrap().limits(format!("run-{}", plan.start)).start(&sentinel).unwrap();
-    if plan.try_enter {
-        drop(sentinel.resource("orders").try_enter());
-    }
     tokio::time::sleep(Duration::from_millis(plan.start.saturating_sub(now()))).await;
 
     let before = sentinel.cluster_status().round_trips;

@@ -167,9 +167,7 @@ impl<S: TokenService> Driver<S> {
                 Errand::Rest { watch, review } => break (watch, review),
             };
             let grant = self.round_trip(self.service.acquire(connection, &request)).await.inspect_err(|_| {
-                let harmless =
-                    TokenRequest { refunds: Vec::new(), reserve: None, need: 0, spare: 0, ..request.clone() };
-                *self.failed.lock() = Some(harmless);
+                *self.failed.lock() = Some(request.emptied());
             })?;
             account.receive(&request, &grant, sent, self.clock.nanos());
         };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{
     TokenGrant, TokenRequest,
+    credit::{Credit, Heard},
     demand::{Demand, HORIZON},
     reserve::Reserve,
 };
@@ -21,19 +22,30 @@ pub(super) const MAX_LEASE: Duration = Duration::from_millis(500);
 const MIN_LEASED_LIMIT: u64 = 100;
 /// A lease for fewer calls than this saves little, and needs a request to refund it.
 const MIN_DEMAND: u64 = 4;
-/// Set in the stamp of quota that came from the reserve.
-const FROM_RESERVE: u64 = 1 << 62;
+/// What a counter that is far below its limit leases as soon as it has been called twice lately.
+const SMALL_LEASE: u64 = 16;
+/// From this demand up, a reserve bridges the round trip between one period's lease and the next one's.
+const MIN_BRIDGED_DEMAND: u64 = 100;
+/// Set in the stamp of quota that came from the reserve or on credit, and so is counted when it is reported.
+const UNCOUNTED: u64 = 1 << 62;
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     lease: Lease,
     refunds: Vec<(u64, u64)>,
     pub(super) reserve: Reserve,
-    /// Given back to the reserve after it was reported, each with the time at which it was taken.
+    pub(super) credit: Credit,
+    /// Given back to the reserve or the credit after it was reported, each with the time at which it was taken.
     returned: Vec<(Nanos, u64)>,
     /// When the last grant came.
     answered: Nanos,
     spent: Option<Spent>,
+    /// A call has been refused that this replica could have used more quota for.
+    starved: bool,
+    /// That is worth a request of its own.
+    complains: bool,
+    /// The last grant said that some replica is starved.
+    contended: bool,
     /// A call has found the lease short or low, so the next request should bring more.
     hungry: bool,
     demand: Demand,
@@ -98,21 +110,36 @@ impl Ledger {
 
     /// Takes `units` from the reserve, and returns the stamp by which to give them back.
     pub(super) fn withdraw_reserved(&mut self, now: Nanos, units: u64) -> Option<Nanos> {
-        self.reserve.withdraw(now, units).then(|| {
-            self.used += units;
-            now | FROM_RESERVE
-        })
+        self.reserve.withdraw(now, units).then(|| self.use_uncounted(now, units))
+    }
+
+    /// Takes `units` on credit, and returns the stamp by which to give them back.
+    pub(super) fn withdraw_on_credit(&mut self, now: Nanos, units: u64) -> Option<Nanos> {
+        self.credit.withdraw(units).then(|| self.use_uncounted(now, units))
+    }
+
+    fn use_uncounted(&mut self, now: Nanos, units: u64) -> Nanos {
+        self.used += units;
+        now | UNCOUNTED
     }
 
     pub(super) fn give_back(&mut self, units: u64, stamp: Nanos) {
         self.used = self.used.saturating_sub(units);
-        if stamp & FROM_RESERVE == 0 {
+        if stamp & UNCOUNTED == 0 {
             if (self.lease.since..self.lease.until.max(self.lease.since + 1)).contains(&stamp) {
                 self.lease.balance += units;
             }
-        } else if !self.reserve.give_back(units) {
-            self.returned.push((stamp & !FROM_RESERVE, units));
+        } else if !self.credit.give_back(units) && !self.reserve.give_back(units) {
+            self.returned.push((stamp & !UNCOUNTED, units));
         }
+    }
+
+    /// Notes a refusal, and says whether the fleet should hear of it now, since others hold quota that they could free.
+    pub(super) fn starve(&mut self, denial: &Denial) -> bool {
+        self.starved = true;
+        let is_news = !self.contended && denial.retry_at > Some(denial.until);
+        self.complains |= is_news;
+        is_news
     }
 
     pub(super) fn has_returns(&self) -> bool {
@@ -159,16 +186,35 @@ impl Ledger {
         request.refunds.extend(returned.map(|(_, units)| (self.lease.period, units)));
         let has_room = self.spent(now, request.least, request.replicas).is_none();
         if std::mem::take(&mut self.hungry) && has_room && request.limit >= MIN_LEASED_LIMIT {
-            request.spare = self.spare(now, request.need);
+            request.spare = self.spare(now, request.need).max(self.ample_spare(now, request));
         }
         let is_due = self.reserve.take_due(now, has_room);
-        let is_worth_it = is_due || request.need + request.spare > 0 || !request.refunds.is_empty();
+        let has_news = std::mem::take(&mut self.complains) || self.credit.has_news() || !request.refunds.is_empty();
+        let is_worth_it = is_due || has_news || request.need + request.spare > 0;
         if is_worth_it {
-            // Enough for a slow round trip or a small burst, and yet little beside this replica's part of the limit.
-            let part = request.limit / u64::from(request.replicas);
-            request.reserve = self.reserve.request(now, self.demand.recent(now).div_ceil(2).clamp(part / 20, part / 2));
+            let wanted = self.reserve_size(now, request.limit / u64::from(request.replicas));
+            request.reserve = self.reserve.request(now, wanted);
+            (request.on_credit, request.starved) = (self.credit.report(), std::mem::take(&mut self.starved));
         }
         is_worth_it
+    }
+
+    /// Enough for a slow round trip or a small burst, and yet little beside this replica's `part` of the limit.
+    fn reserve_size(&mut self, now: Nanos, part: u64) -> u64 {
+        let demand = self.demand.recent(now);
+        if self.reserve.is_wanted() && (!self.contended || self.reserve.is_busy(now)) {
+            demand.div_ceil(2).clamp(part / 20, part / 2).max(self.reserve.largest_call())
+        } else if demand >= MIN_BRIDGED_DEMAND && self.lease.ends_period && !self.contended {
+            (demand / 16).min(part / 20)
+        } else {
+            0
+        }
+    }
+
+    /// Enough for a whole lease, as far as the other replicas would not miss it.
+    fn ample_spare(&mut self, now: Nanos, request: &TokenRequest) -> u64 {
+        let (demand, negligible) = (self.demand.recent(now), request.limit / u64::from(request.replicas) / 50);
+        if demand > request.need.max(1) { (3 * demand).max(SMALL_LEASE).min(negligible) } else { 0 }
     }
 
     fn spare(&mut self, now: Nanos, asked: u64) -> u64 {
@@ -203,8 +249,22 @@ impl Ledger {
         lease.until = lease.until.max(sent + nanos(grant.valid_for).max(1));
         lease.ends_period = grant.valid_for < MAX_LEASE;
         lease.low = grant.granted.saturating_sub(request.need).div_ceil(4);
+        // The service did not know of credit that was taken during the request, so this grant is not on top of that.
+        lease.balance -= self.credit.settle(lease.balance);
+        let reserved = self.credit.settle(self.reserve.balance(sent));
+        if reserved > 0 && self.reserve.withdraw(sent, reserved) {
+            self.reserve.report_soon();
+        }
 
         let after = |delay| now.saturating_add(nanos(delay));
+        // A replica that is alone contends with nobody.
+        let contended = grant.contended && request.replicas > 1;
+        if std::mem::replace(&mut self.contended, contended) != contended && !self.reserve.is_busy(now) {
+            self.reserve.report_soon();
+        }
+        let part = grant.left / u64::from(request.replicas);
+        let heard = Heard { part, retry_at: after(grant.retry_after), stale_at: after(request.interval) };
+        self.credit.receive(heard, contended);
         self.spent = (grant.left < request.least).then(|| Spent {
             least: request.least,
             replicas: request.replicas,
@@ -220,6 +280,7 @@ impl Ledger {
         self.refunds.clear();
         self.returned.clear();
         self.reserve.forget();
+        self.credit.forget_reports();
     }
 
     pub(super) fn take_used(&mut self) -> u64 {
@@ -228,7 +289,9 @@ impl Ledger {
 
     /// Whether a new ledger would do the same.
     pub(super) fn is_idle(&mut self, now: Nanos) -> bool {
-        self.lease.balance == 0 && !self.reserve.is_wanted() && !self.is_spent(now) && self.demand.recent(now) == 0
+        let holds_nothing = self.lease.balance == 0 && self.reserve.is_empty() && !self.reserve.is_wanted();
+        let knows_something = self.is_spent(now) || self.reserve.has_been_tried() && self.credit.is_informed(now);
+        holds_nothing && !knows_something && self.demand.recent(now) == 0
     }
 
     pub(super) fn is_spent(&self, now: Nanos) -> bool {

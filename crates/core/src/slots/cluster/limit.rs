@@ -11,11 +11,12 @@ use super::{
     account::{Account, Decision},
     accounts::Accounts,
     link::Attachment,
-    terms::{Quota, Terms},
+    terms::Terms,
+    thresholds::Thresholds,
 };
 use crate::{
     CallInfo, Exit, Refusal,
-    clock::{Nanos, nanos},
+    clock::Nanos,
     engine::Engine,
     key::{Key, label},
     limit::{Ask, Denial},
@@ -34,7 +35,6 @@ pub(crate) struct ClusterLimit {
     values: OnceLock<Accounts>,
     max_keys: usize,
     alone: Once,
-    unprepared: Once,
 }
 
 /// Makes the limits of one resource's rules.
@@ -53,8 +53,8 @@ impl ClusterLimits {
         previous: Option<&Arc<ClusterLimit>>,
         unchanged: bool,
     ) -> Option<Arc<ClusterLimit>> {
-        let quota = Quota::of(rule)?;
-        let name = quota.name(rule);
+        let thresholds = Thresholds::of(rule)?;
+        let name = thresholds.name(rule);
         let twins = self.twins.entry(name.clone()).or_default();
         *twins += 1;
         let name = format!("{name}#{twins}");
@@ -64,13 +64,12 @@ impl ClusterLimits {
         previous.iter().for_each(|previous| previous.terms.retire());
         // What has been used is with the service, and the old leases are refunded as they end.
         Some(Arc::new(ClusterLimit {
-            terms: Arc::new(Terms::new(engine, name, quota, previous.map(|previous| &*previous.terms))),
+            terms: Arc::new(Terms::new(engine, name, thresholds, previous.map(|previous| &*previous.terms))),
             resource: rule.resource().unwrap_or_default().into(),
             whole: OnceLock::new(),
             values: OnceLock::new(),
             max_keys: engine.keyed_cap.max_keys,
             alone: Once::new(),
-            unprepared: Once::new(),
         }))
     }
 }
@@ -130,7 +129,11 @@ impl ClusterLimit {
             },
             (decision, _) => decision,
         };
+        let is_unanswered = matches!(decision, Decision::Unreachable);
         let stamp = self.conclude(decision, key, &text, &Ask { now: clock.nanos(), ..ask })?;
+        if is_unanswered {
+            account.charge(ask.units.into());
+        }
         let hold = |stamp| Hold { key: (key != Key::NO_VALUE).then_some(key), stamp };
         Ok(stamp.map(|stamp| Box::new(Granted { limit: self, hold: hold(stamp), units: ask.units }) as _))
     }
@@ -145,7 +148,6 @@ impl ClusterLimit {
             Decision::Refused(denial) if *fallback_to_local || !link.is_down() => {
                 Err(self.refuse(denial, key, text, ask.now))
             }
-            Decision::Unprepared => Err(self.refuse_unprepared(ask.now)),
             _ => {
                 link.fallbacks.add(1);
                 if *fallback_to_local { self.take_share(key, text, ask) } else { Ok(None) }
@@ -158,17 +160,6 @@ impl ClusterLimit {
             self.terms.share.with(|limiter| limiter.note_refusal(key, text, now));
         }
         Refusal::denied(denial, now)
-    }
-
-    #[cold]
-    fn refuse_unprepared(&self, now: Nanos) -> Refusal {
-        self.unprepared.call_once(|| {
-            let message = "a call that cannot wait was refused, as this replica held none of the fleet's quota for it yet; \
-                           `enter`, `enter_blocking` and the macro's `blocking` wait for the token service instead";
-            tracing::warn!(target: "tower_sentinel", resource = ?self.resource, "{message}");
-        });
-        let retry_at = self.terms.link.attachment.get().map(|service| now.saturating_add(nanos(service.timeout)));
-        Refusal::denied(Denial { retry_at, until: 0 }, now)
     }
 
     fn take_alone(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<u64>, Refusal> {

@@ -17,7 +17,9 @@ use super::{ClusterState, ClusterStatus, account::Account};
 use crate::striped::Counter;
 
 /// The counters that may wait for the service at once. A call for one more is decided on this replica.
-const MAX_PENDING: usize = 4096;
+const MAX_PENDING: usize = 65_536;
+/// The requests under way. More would only wait at the service, where they would look like an outage.
+const MAX_ATTENDED: usize = 256;
 /// Each reserve costs a request a second. Past this many, those of values are not renewed.
 const MAX_RESERVES: usize = 1024;
 
@@ -46,9 +48,16 @@ pub(crate) struct Link {
 
 #[derive(Default)]
 struct Queue {
-    accounts: VecDeque<Arc<Account>>,
-    /// Those in the queue, and those whose request is under way.
-    pending: usize,
+    /// These go first, so that a flood of new values delays only new values.
+    regulars: VecDeque<Arc<Account>>,
+    newcomers: VecDeque<Arc<Account>>,
+    attended: usize,
+}
+
+impl Queue {
+    fn pending(&self) -> usize {
+        self.regulars.len() + self.newcomers.len() + self.attended
+    }
 }
 
 impl Link {
@@ -68,17 +77,16 @@ impl Link {
 
     /// A reserve that is being renewed has no timer, so the requests under way count too.
     pub(super) fn has_many_reserves(&self) -> bool {
-        Arc::strong_count(&self.reserves) + self.queue.lock().pending > MAX_RESERVES
+        Arc::strong_count(&self.reserves) + self.queue.lock().pending() > MAX_RESERVES
     }
 
     /// Asks the driver to see to `account`, and says whether it will.
-    pub(super) fn enqueue(&self, account: &Arc<Account>) -> bool {
+    pub(super) fn enqueue(&self, account: &Arc<Account>, is_regular: bool) -> bool {
         let mut queue = self.queue.lock();
-        if self.is_down() || queue.pending >= MAX_PENDING {
+        if self.is_down() || queue.pending() >= MAX_PENDING {
             return false;
         }
-        queue.pending += 1;
-        queue.accounts.push_back(account.clone());
+        if is_regular { &mut queue.regulars } else { &mut queue.newcomers }.push_back(account.clone());
         drop(queue);
         self.driver.wake();
         true
@@ -87,11 +95,21 @@ impl Link {
     /// The next account to see to. [`done`](Self::done) must follow.
     pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Arc<Account>> {
         self.driver.register(cx.waker());
-        self.queue.lock().accounts.pop_front().map_or(Poll::Pending, Poll::Ready)
+        let queue = &mut *self.queue.lock();
+        if queue.attended >= MAX_ATTENDED {
+            return Poll::Pending;
+        }
+        let next = queue.regulars.pop_front().or_else(|| queue.newcomers.pop_front());
+        queue.attended += usize::from(next.is_some());
+        next.map_or(Poll::Pending, Poll::Ready)
     }
 
     pub(super) fn done(&self) {
-        self.queue.lock().pending -= 1;
+        let queue = &mut *self.queue.lock();
+        if queue.attended == MAX_ATTENDED {
+            self.driver.wake();
+        }
+        queue.attended -= 1;
     }
 
     pub(super) fn go_up(&self) {
@@ -107,10 +125,9 @@ impl Link {
         // Counted first, so that whoever sees the outage sees it in the count.
         self.outages.fetch_add(new.into(), Relaxed);
         self.down.store(true, Relaxed);
-        let accounts = std::mem::take(&mut queue.accounts);
-        queue.pending -= accounts.len();
+        let accounts = [std::mem::take(&mut queue.regulars), std::mem::take(&mut queue.newcomers)];
         drop(queue);
-        accounts.iter().for_each(|account| account.abandon());
+        accounts.iter().flatten().for_each(|account| account.abandon());
         new
     }
 

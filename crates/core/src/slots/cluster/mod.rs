@@ -2,11 +2,12 @@
 //!
 //! Each rule is a `limit`, with an `account` for each of its counters. An account serves calls from a lease, whose
 //! arithmetic is in `ledger`. When that runs low, the account joins the queue of the `link`, and the `driver` carries
-//! its request to the `service`. While the service is away, calls meet the replica's share, which is in `terms`.
-//! Calls that cannot wait for the service have a `reserve` to draw on between leases.
+//! its request to the `service`. While the service is away, calls meet the replica's `share`.
+//! Calls that cannot wait for the service have a `reserve` to draw on between leases, and then `credit`.
 
 mod account;
 mod accounts;
+mod credit;
 mod demand;
 mod driver;
 mod ledger;
@@ -14,8 +15,10 @@ mod limit;
 mod link;
 mod reserve;
 mod service;
+mod share;
 mod status;
 mod terms;
+mod thresholds;
 
 pub use driver::{AlreadyShared, ClusterOptions};
 pub(crate) use limit::{ClusterLimit, ClusterLimits};

@@ -1,7 +1,8 @@
-//! Quota that the service sets aside for one counter on one replica, for calls that cannot wait for it.
+//! Quota that the service sets aside for one counter on one replica, for calls that find no lease.
 //!
 //! A lease ends with its period, and the next is a round trip away. A reserve belongs to no period: the service keeps
-//! it from the rest of the fleet until it hears what was used, and counts that then.
+//! it from the rest of the fleet until it hears what was used, and counts that then. It serves calls that cannot wait, and
+//! carries a busy replica from one period to the next.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -23,8 +24,9 @@ pub(super) struct Reserve {
     until: Nanos,
     /// Taken, and not yet reported.
     used: u64,
-    /// The last call that could not wait, and the largest, for as long as a reserve is wanted.
-    last_call: Nanos,
+    /// The last two calls that could not wait, the latest first.
+    calls: [Nanos; 2],
+    /// The largest of them all, for as long as a reserve is wanted for such calls.
     batch: u64,
     /// The service should hear of it now.
     due: bool,
@@ -36,7 +38,22 @@ pub(super) struct Reserve {
 impl Reserve {
     /// Notes a call that cannot wait.
     pub(super) fn expect(&mut self, now: Nanos, units: u64) {
-        (self.last_call, self.batch) = (now, self.batch.max(units));
+        (self.calls, self.batch) = ([now, self.calls[0]], self.batch.max(units));
+    }
+
+    /// Whether calls that cannot wait come often enough to use a reserve soon.
+    pub(super) fn is_busy(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.calls[1]) < RENEWAL
+    }
+
+    /// Whether there has ever been a call that cannot wait.
+    pub(super) fn has_been_tried(&self) -> bool {
+        self.calls[0] > 0
+    }
+
+    /// Wants no reserve until the next call that cannot wait.
+    pub(super) fn stand_down(&mut self) {
+        self.batch = 0;
     }
 
     pub(super) fn withdraw(&mut self, now: Nanos, units: u64) -> bool {
@@ -56,12 +73,25 @@ impl Reserve {
         unreported
     }
 
+    pub(super) fn balance(&self, now: Nanos) -> u64 {
+        if now < self.until { self.balance } else { 0 }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.balance == 0
     }
 
     pub(super) fn is_wanted(&self) -> bool {
         self.batch > 0
+    }
+
+    /// Whether reviews keep the replica up to date. They stop with the connection, until the next request.
+    pub(super) fn is_reviewed(&self, now: Nanos) -> bool {
+        self.is_wanted() && self.review.is_none_or(|review| now < review + RENEWAL)
+    }
+
+    pub(super) fn largest_call(&self) -> u64 {
+        self.batch
     }
 
     pub(super) fn report_soon(&mut self) {
@@ -77,17 +107,16 @@ impl Reserve {
         self.balance + self.used > 0 || self.is_wanted() && has_room
     }
 
-    /// Reports what was used, and asks for `size`, or for the largest call if that is more.
-    pub(super) fn request(&mut self, now: Nanos, size: u64) -> Option<ReserveRequest> {
+    /// Reports what was used, and asks for `wanted`.
+    pub(super) fn request(&mut self, now: Nanos, wanted: u64) -> Option<ReserveRequest> {
         static HOLDERS: AtomicU64 = AtomicU64::new(1);
-        let wanted = if self.is_wanted() { size.max(self.batch) } else { 0 };
         if wanted + self.balance + self.used == 0 {
             return None;
         }
         if self.holder == 0 {
             self.holder = HOLDERS.fetch_add(1, Relaxed);
         }
-        self.balance = if now < self.until { self.balance.min(wanted) } else { 0 };
+        self.balance = self.balance(now).min(wanted);
         let used = std::mem::take(&mut self.used);
         Some(ReserveRequest { holder: self.holder, used, kept: self.balance, wanted, lifetime: LIFETIME })
     }
@@ -95,7 +124,7 @@ impl Reserve {
     /// Books the answer to a request, which calls may have drawn on since it was `sent`.
     pub(super) fn receive(&mut self, reserved: u64, sent: Nanos) {
         (self.balance, self.until) = (reserved.saturating_sub(self.used), sent + nanos(LIFETIME));
-        self.review = self.is_wanted().then_some(sent + RENEWAL);
+        self.review = (self.is_wanted() || reserved > 0).then_some(sent + RENEWAL);
     }
 
     /// The time of the next review, if it still needs a timer. It is brought forward to when there may be `room` again.
@@ -109,8 +138,8 @@ impl Reserve {
         if self.review != Some(time) {
             return false;
         }
-        if time.saturating_sub(self.last_call) >= standby {
-            self.batch = 0;
+        if time.saturating_sub(self.calls[0]) >= standby {
+            self.stand_down();
         }
         (self.due, self.review) = (true, None);
         true

@@ -37,7 +37,10 @@ pub trait TokenService: Send + Sync + 'static {
 }
 
 /// How a counter's quota comes back.
+///
+/// A later release may add more. A service should answer one that it does not know with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Algorithm {
     /// A flow rule's window. Each bucket is a period.
     Window {
@@ -51,7 +54,9 @@ pub enum Algorithm {
     },
 }
 
-/// One exchange with a counter. The refunds come first, then what waiting calls need, then the reserve, then the spare.
+/// One exchange with a counter.
+///
+/// The refunds come first, then debts, then what waiting calls need, then the reserve, then the spare.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRequest {
@@ -67,7 +72,11 @@ pub struct TokenRequest {
     pub replicas: u32,
     /// Quota that was granted and not used, each with its [period](TokenGrant::period).
     pub refunds: Vec<(u64, u64)>,
-    /// What to set aside for calls that cannot wait, if there are any.
+    /// What calls have taken without a grant. As much of it as does not fit is a debt, which later room must pay.
+    pub on_credit: u64,
+    /// Whether the replica has refused calls that more quota would have served. See [`TokenGrant::contended`].
+    pub starved: bool,
+    /// What to set aside for calls that find no lease, if anything.
     pub reserve: Option<ReserveRequest>,
     /// The smallest grant that is of use.
     pub least: u64,
@@ -77,6 +86,13 @@ pub struct TokenRequest {
     pub spare: u64,
     /// The longest that the replica will keep a grant before it refunds the rest.
     pub lease: Duration,
+}
+
+impl TokenRequest {
+    /// A request to the same counter that changes nothing.
+    pub(super) fn emptied(&self) -> Self {
+        Self { refunds: Vec::new(), on_credit: 0, starved: false, reserve: None, need: 0, spare: 0, ..self.clone() }
+    }
 }
 
 /// Replaces one holder's reserve: quota that is in no period, and that the service grants to nobody else.
@@ -95,8 +111,9 @@ pub struct ReserveRequest {
     pub lifetime: Duration,
 }
 
-/// The answer to a [`TokenRequest`].
+/// The answer to a [`TokenRequest`]. Start from the default, and set its fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TokenGrant {
     /// The quota granted.
     pub granted: u64,
@@ -112,4 +129,6 @@ pub struct TokenGrant {
     pub retry_after: Duration,
     /// The same, or sooner if another replica may still refund something.
     pub recheck_after: Duration,
+    /// Whether any replica was [starved](TokenRequest::starved) in the last two seconds. Quiet ones then hold no reserve.
+    pub contended: bool,
 }

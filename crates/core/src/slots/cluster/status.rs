@@ -22,6 +22,7 @@ pub struct ClusterStatus {
 
 /// Whether the token service is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ClusterState {
     /// There is no token service, so this replica enforces each rule by itself.
     Local,
