@@ -98,7 +98,7 @@ fn names_in(rules: &Rules) -> Vec<String> {
     let own = rules.iter().filter(|rule| !rule.is_regex()).filter_map(|rule| Rule::resource(&rule).map(String::from));
     let referred = rules.flow.iter().filter_map(|rule| match &rule.strategy {
         Strategy::Relate(name) | Strategy::Chain(name) => Some(name.clone()),
-        Strategy::Direct => None,
+        _ => None,
     });
     let mut seen: HashSet<_> = rules.api_groups.iter().map(|group| group.name.clone()).collect();
     own.chain(referred).filter(|name| seen.insert(name.clone())).collect()

@@ -1,6 +1,16 @@
 //! Authority rules: lists of the origins that may or may not call a resource.
 
 /// An allow list or a deny list of origins. Every list of a resource must admit a call.
+///
+/// ```
+/// use tower_sentinel_core::{Rules, Sentinel, rules::AuthorityRule};
+///
+/// let sentinel = Sentinel::new();
+/// sentinel.load_rules(Rules::new().with(AuthorityRule::allow("refunds", ["billing"])))?;
+/// assert!(sentinel.call("refunds").origin("billing").try_enter().is_ok());
+/// assert!(sentinel.call("refunds").try_enter().is_err());
+/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct AuthorityRule {

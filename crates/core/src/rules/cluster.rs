@@ -1,6 +1,13 @@
 //! The settings of a limit that a whole fleet shares.
 
 /// How a rule in cluster mode shares its limit.
+///
+/// ```
+/// use tower_sentinel_core::rules::{ClusterConfig, FlowRule, Rule};
+///
+/// let rule = Rule::from(FlowRule::qps("orders", 1000).cluster(ClusterConfig::total()));
+/// assert!(rule.cluster().is_some_and(|config| config.fallback_to_local));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ClusterConfig {
@@ -14,6 +21,7 @@ pub struct ClusterConfig {
 
 /// What the `count` of a rule in cluster mode stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ThresholdType {
     /// The fleet may admit `count` times the number of live replicas.
     PerReplica,

@@ -36,6 +36,7 @@ pub struct DegradeRule {
 
 /// What opens a breaker.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Trip {
     /// More than `ratio` of the calls, or all of them, took longer than `max_rt`.
     SlowRatio {

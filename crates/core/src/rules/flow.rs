@@ -49,6 +49,7 @@ pub struct FlowRule {
 
 /// What a threshold limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Grade {
     /// Calls running at once.
     Concurrency,
@@ -58,6 +59,7 @@ pub enum Grade {
 
 /// The callers that a flow rule applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum LimitApp {
     /// All callers, together.
     Default,
@@ -80,6 +82,7 @@ impl LimitApp {
 
 /// The traffic that a flow rule measures.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Strategy {
     /// The resource's own.
     Direct,

@@ -16,7 +16,7 @@ use super::KeyedLimit;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct GatewayFlowRule {
-    /// The route id or the API group's name.
+    /// The route's template or the API group's name.
     pub resource: String,
     /// Which of the two `resource` is. Routes and groups share one namespace, so this changes no decision.
     pub mode: ResourceMode,
@@ -32,17 +32,18 @@ pub struct GatewayFlowRule {
 
 /// What a gateway rule's `resource` names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ResourceMode {
-    /// A route id.
+    /// A route.
     Route,
     /// An API group.
     ApiGroup,
 }
 
 impl GatewayFlowRule {
-    /// Limits the route `id`.
-    pub fn route(id: impl Into<String>, limit: KeyedLimit) -> Self {
-        Self { resource: id.into(), mode: ResourceMode::Route, id: None, shadow: false, key: None, limit }
+    /// Limits the route `template`, such as `/users/{id}`.
+    pub fn route(template: impl Into<String>, limit: KeyedLimit) -> Self {
+        Self { resource: template.into(), mode: ResourceMode::Route, id: None, shadow: false, key: None, limit }
     }
 
     /// Limits the API group `name`.
@@ -95,6 +96,7 @@ impl ParamItem {
 
 /// Where in a request a gateway rule finds its key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum KeySource {
     /// The client's address.
     ClientIp,
@@ -110,6 +112,7 @@ pub enum KeySource {
 
 /// A case-sensitive test of a gateway key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ValueMatch {
     /// The value is this text.
     Exact(String),
@@ -129,6 +132,15 @@ impl ValueMatch {
 }
 
 /// A named set of paths that gateway rules can limit together.
+///
+/// ```
+/// use tower_sentinel_core::rules::{ApiGroup, GatewayFlowRule, KeyedLimit, PathMatch, Rules};
+///
+/// let rules = Rules::new()
+///     .with(ApiGroup::new("admin", [PathMatch::Ant("/admin/**".into())]))
+///     .with(GatewayFlowRule::api_group("admin", KeyedLimit::qps(10)));
+/// assert!(rules.validated().is_ok());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ApiGroup {
@@ -147,6 +159,7 @@ impl ApiGroup {
 
 /// A test of a request's path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PathMatch {
     /// The path is this text.
     Exact(String),

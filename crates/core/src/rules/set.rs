@@ -11,6 +11,14 @@ use super::{
 macro_rules! kinds {
     ($($(#[$doc:meta])* $variant:ident($rule:ty) in $field:ident as $name:literal under $key:literal,)*) => {
         /// A set of rules, which is validated whole and loaded atomically.
+        ///
+        /// ```
+        /// use tower_sentinel_core::rules::{FlowRule, RuleKind, Rules, SystemRule};
+        ///
+        /// let mut rules = Rules::new().with(SystemRule::adaptive());
+        /// rules.extend(["orders", "search"].map(|resource| FlowRule::qps(resource, 100)));
+        /// assert_eq!((rules.len(), rules.count(RuleKind::Flow)), (3, 2));
+        /// ```
         #[derive(Clone, Debug, Default, PartialEq)]
         #[non_exhaustive]
         pub struct Rules {
@@ -133,6 +141,12 @@ impl Rules {
     /// Whether the set has no rule.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+impl<R: Into<Rule>> Extend<R> for Rules {
+    fn extend<I: IntoIterator<Item = R>>(&mut self, rules: I) {
+        rules.into_iter().for_each(|rule| self.push(rule));
     }
 }
 

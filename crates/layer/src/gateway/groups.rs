@@ -88,6 +88,7 @@ impl Matcher {
                 _ => Self::regex(&ant_to_regex(pattern)),
             },
             PathMatch::Regex(pattern) => Self::regex(pattern),
+            _ => None,
         }
     }
 

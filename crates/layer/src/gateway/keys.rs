@@ -50,7 +50,6 @@ fn values<'a>(head: &'a Parts, source: &KeySource) -> SmallVec<[Cow<'a, str>; 1]
     let lines = |name: &str| head.headers.get_all(name).into_iter().map(|line| line.as_bytes());
 
     match source {
-        KeySource::ClientIp => SmallVec::new(),
         KeySource::Host => {
             let target = head.uri.authority().map(|authority| authority.as_str());
             let hosts = lines(HOST.as_str()).filter_map(|line| str::from_utf8(line).ok());
@@ -65,6 +64,8 @@ fn values<'a>(head: &'a Parts, source: &KeySource) -> SmallVec<[Cow<'a, str>; 1]
             let pairs = lines(COOKIE.as_str()).flat_map(|line| line.split(|byte| *byte == b';')).filter_map(cookie);
             first(pairs.filter(|(key, _)| key == name).map(|(_, value)| value))
         }
+        // The client's address is not in the head.
+        _ => SmallVec::new(),
     }
 }
 

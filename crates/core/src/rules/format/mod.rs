@@ -2,6 +2,14 @@
 //!
 //! Most programs need only [`Rules::from_json`](super::Rules::from_json) or a rule source. This module is for tools that
 //! want the warnings, and for readers of other syntaxes: deserialize a [`Document`], then [`read`](Document::read) it.
+//!
+//! ```
+//! use tower_sentinel_core::rules::format::read_json;
+//!
+//! let reading = read_json(r#"{"flow": [{"resource": "/users/:id", "count": 5}]}"#, None)?;
+//! assert_eq!(reading.warnings[0].message(), r#"a route's parameter is written "{id}""#);
+//! # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+//! ```
 
 mod document;
 pub(super) mod fields;

@@ -66,6 +66,21 @@ impl BreakerEvent<'_> {
 }
 
 /// One circuit breaker of a resource, from [`Resource::breakers`](crate::Resource::breakers).
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel_core::{Rules, Sentinel, rules::DegradeRule};
+///
+/// let sentinel = Sentinel::new();
+/// sentinel.load_rules(Rules::new().with(DegradeRule::error_ratio("payments", 0.5, Duration::from_secs(10))))?;
+///
+/// let payments = sentinel.resource("payments");
+/// payments.breakers()[0].force_open();
+/// assert!(payments.try_enter().is_err());
+/// payments.breakers()[0].reset();
+/// assert!(payments.try_enter().is_ok());
+/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// ```
 #[derive(Clone)]
 pub struct CircuitBreaker {
     engine: Arc<Engine>,
