@@ -28,6 +28,10 @@ impl Limits {
         self.specs.iter().flat_map(Spec::rules).collect()
     }
 
+    pub(super) fn pacers(&self) -> Rules {
+        self.specs.iter().filter(|spec| spec.measure == Pace).map(Spec::rule).collect()
+    }
+
     /// `running` has the calls of `a`, or is `None` while any call waits.
     pub(super) fn reload(&mut self, mut specs: Vec<Spec>, log: &Log, running: Option<Vec<Use>>) {
         let previous = |spec: &Spec| self.specs.iter().position(|old| old.place() == spec.place());

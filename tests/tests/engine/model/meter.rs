@@ -1,7 +1,5 @@
 //! What one limit knows of one key, and how it decides. Times are in milliseconds.
 
-use std::collections::BTreeMap;
-
 use tower_sentinel::Outcome;
 
 use super::{
@@ -27,8 +25,6 @@ pub(super) struct Meter {
     bucket: (u64, u64),
     /// A pacer's last turn, and the one before it if that is still known.
     turns: (Option<u64>, Option<Option<u64>>),
-    /// The gap that each call was given before its turn.
-    gaps: BTreeMap<usize, u64>,
     /// The calls that have completed, each with its response time.
     done: Vec<(Use, u64)>,
     circuit: Circuit,
@@ -96,9 +92,8 @@ impl Meter {
             }
             Pace if count == 0 => false,
             Pace => {
-                let (ready, gap) = (now + *wait, self.gap(spec, key, units));
-                let turn = self.turns.0.map_or(ready, |last| ready.max(last + gap));
-                self.gaps.insert(id, gap);
+                let ready = now + *wait;
+                let turn = self.turns.0.map_or(ready, |last| ready.max(last + self.gap(spec, key, units)));
                 let longest = if call.can_wait { MAX_WAIT - u64::from(spec.is_keyed()) } else { 0 };
                 if turn - ready > longest {
                     return None;
@@ -132,9 +127,9 @@ impl Meter {
                 self.bucket.0 = self.bucket.0.saturating_sub(units);
             }
             if self.turns.0 == Some(time) {
-                // Further back than one turn, a pacer estimates: a key's by the call's own gap, others by today's.
-                let gap = if spec.is_keyed() { self.gaps[&id] } else { self.gap(spec, key, units) };
-                self.turns = (self.turns.1.unwrap_or(time.checked_sub(gap)), None);
+                // Further back than one turn, a pacer estimates.
+                let before = self.turns.1.unwrap_or_else(|| time.checked_sub(self.gap(spec, key, units)));
+                self.turns = (before, None);
             }
         }
     }

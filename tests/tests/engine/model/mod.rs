@@ -43,12 +43,15 @@ struct Run {
     now: u64,
     waiting: Vec<Live<Waiting>>,
     running: Vec<Live<Entry>>,
+    /// The last call before a reload changed a pacer. How such a call's turn goes back is only estimated.
+    last_before_repacing: Option<usize>,
 }
 
 impl Run {
     fn new(specs: Vec<Spec>) -> Self {
         let (limits, log, waiting, running) = Default::default();
-        let mut run = Self { rig: Rig::new(rules![]), limits, log, now: 0, waiting, running };
+        let mut run =
+            Self { rig: Rig::new(rules![]), limits, log, now: 0, waiting, running, last_before_repacing: None };
         run.advance(START);
         run.load(specs);
         run
@@ -68,7 +71,9 @@ impl Run {
                 pick(index, &self.running).into_iter().for_each(|index| self.end(index, outcome))
             }
             Step::Abandon(index) => {
-                if let Some(index) = pick(index, &self.waiting) {
+                if let Some(index) = pick(index, &self.waiting)
+                    && Some(self.waiting[index].id) > self.last_before_repacing
+                {
                     self.limits.hand_back(self.waiting.remove(index).id);
                 }
             }
@@ -88,7 +93,11 @@ impl Run {
     fn load(&mut self, specs: Vec<Spec>) {
         let of_a = self.running.iter().filter(|call| call.arrival.resources.contains(&"a"));
         let running = of_a.map(|call| Use { id: call.id, time: self.now, units: 1 }).collect();
+        let pacers = self.limits.pacers();
         self.limits.reload(specs, &self.log, self.waiting.is_empty().then_some(running));
+        if self.limits.pacers() != pacers {
+            self.last_before_repacing = self.waiting.last().map(|call| call.id);
+        }
         self.rig.load(self.limits.rules());
     }
 
