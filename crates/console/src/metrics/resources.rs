@@ -43,8 +43,6 @@ pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
     let each = |mut family: Family<'_>, value: fn(&NodeStats) -> u64| {
         rows.iter().for_each(|row| family.sample(&[&row.label], value(&row.snapshot.stats)));
     };
-    out.counter("sentinel_origin_overflows_total", "Calls whose origin was beyond the cap on origin statistics.")
-        .sample(&[], rows.iter().map(|row| row.snapshot.origin_overflows).sum::<u64>());
     each(out.counter("sentinel_passed_total", "Calls admitted."), |stats| stats.total.passed);
     each(out.counter("sentinel_errors_total", "Admitted calls that failed."), |stats| stats.total.errors);
     each(out.counter("sentinel_cancelled_total", "Admitted calls dropped early."), |stats| stats.total.cancelled);
@@ -53,6 +51,13 @@ pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
     by_kind(out.counter("sentinel_blocked_total", "Calls refused, by the kind of rule."), &rows, false);
     by_kind(out.counter("sentinel_would_block_total", "Calls that shadow rules would have refused."), &rows, true);
     latency(out.histogram("sentinel_latency_seconds", "Response times of completed calls, without queueing."), &rows);
+
+    // A reload can remove a resource, so a sum over them would be a counter that falls.
+    let mut overflows =
+        out.counter("sentinel_origin_overflows_total", "Calls whose origin was beyond the cap on origin statistics.");
+    for row in rows.iter().filter(|row| row.snapshot.origin_overflows > 0) {
+        overflows.sample(&[&row.label], row.snapshot.origin_overflows);
+    }
 
     let state = out.gauge("sentinel_breaker_state", "0 closed, 1 half-open, 2 open.");
     by_breaker(state, &rows, |breaker| match breaker.state() {

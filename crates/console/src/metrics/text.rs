@@ -1,6 +1,7 @@
 //! Prometheus's text format, version 0.0.4.
 //!
 //! A scrape can have 200,000 lines, so labels and bucket bounds are formatted once and then copied to each line.
+//! prometheus-client formats them anew for each, and takes about twice as long.
 
 use std::fmt::Write;
 

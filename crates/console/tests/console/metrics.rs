@@ -12,7 +12,7 @@ use serde_json::Value;
 use tower_sentinel_console::Metrics;
 use tower_sentinel_core::{
     Rules, Sentinel,
-    rules::{RuleKind, SystemRule},
+    rules::{FlowRule, RuleKind, SystemRule},
 };
 
 use crate::site::{Site, client, serve, status};
@@ -159,7 +159,31 @@ fn a_flood_of_names_and_origins_adds_no_series() {
     let (first, second) = (samples(&first), samples(&second));
     assert_eq!(first.len(), second.len());
     assert_eq!(second[r#"sentinel_passed_total{resource="__overflow__"}"#], 990.0);
-    assert!(second["sentinel_resource_overflows_total"] >= 990.0 && second["sentinel_origin_overflows_total"] > 0.0);
+    assert!(second["sentinel_resource_overflows_total"] >= 990.0);
+    assert!(second[r#"sentinel_origin_overflows_total{resource="__overflow__"}"#] > 0.0);
+}
+
+#[test]
+fn no_counter_falls_when_a_reload_removes_resources_beyond_the_cap() {
+    let sentinel = Sentinel::builder().max_resources(1).max_origins(1).build();
+    sentinel.load_rules(Rules::new().with(FlowRule::qps("guest.*", 1e6).regex())).unwrap();
+    for (name, origin) in ["listed", "guest"].into_iter().flat_map(|name| ["a", "b", "c"].map(|origin| (name, origin)))
+    {
+        drop(sentinel.call(name).origin(origin).try_enter());
+    }
+    let metrics = Metrics::new(sentinel.clone());
+    let before = metrics.render();
+    sentinel.load_rules(Rules::new()).unwrap();
+    let after = metrics.render();
+    assert!(
+        before.contains(r#"sentinel_origin_overflows_total{resource="__overflow__ guest.*"} 2"#)
+            && !after.contains("guest")
+    );
+
+    let before = samples(&before);
+    for (series, value) in samples(&after).into_iter().filter(|(series, _)| series.contains("_total")) {
+        assert!(value >= before[series], "{series} fell from {} to {value}", before[series]);
+    }
 }
 
 #[test]
