@@ -5,12 +5,14 @@
 mod api;
 mod crowd;
 mod services;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
-use std::{error::Error, net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{error::Error, io, net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, builder::ArgPredicate};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinHandle};
 use tower_sentinel::{
     Sentinel,
     config::RuleFile,
@@ -43,7 +45,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
     match run(args).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -54,7 +56,30 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    let sentinel = Sentinel::global();
+    let Shop { sentinel, address, console, server } = open(&args).await?;
+    println!("Listening on http://{address}");
+    println!("Console on http://{console}");
+    println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
+
+    if !args.no_traffic {
+        tokio::spawn(traffic::demonstrate(address, console, sentinel));
+    }
+    tokio::select! {
+        served = server => Ok(served??),
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+    }
+}
+
+struct Shop {
+    sentinel: Sentinel,
+    address: SocketAddr,
+    console: SocketAddr,
+    server: JoinHandle<io::Result<()>>,
+}
+
+/// Loads the rules, and starts the API and the console.
+async fn open(args: &Args) -> Result<Shop, Box<dyn Error>> {
+    let sentinel = Sentinel::new();
     if let Some(url) = &args.redis {
         Redis::open(url)?.limits("shop").start(&sentinel)?;
     }
@@ -65,18 +90,8 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
         .map_err(|error| format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))?;
     let address = listener.local_addr()?;
     let console = start_console(Console::new(sentinel.clone()), args.console).await?;
-    println!("Listening on http://{address}");
-    println!("Console on http://{console}");
-    println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
-
-    if !args.no_traffic {
-        tokio::spawn(traffic::demonstrate(address, console, sentinel.clone()));
-    }
-    let app = api::router(sentinel).into_make_service_with_connect_info::<SocketAddr>();
-    tokio::select! {
-        served = axum::serve(listener, app) => Ok(served?),
-        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
-    }
+    let app = api::router(sentinel.clone()).into_make_service_with_connect_info::<SocketAddr>();
+    Ok(Shop { sentinel, address, console, server: tokio::spawn(axum::serve(listener, app).into_future()) })
 }
 
 async fn start_console(console: Console, address: Option<SocketAddr>) -> Result<SocketAddr, ConsoleError> {

@@ -31,7 +31,7 @@ pub(crate) async fn demonstrate(mut address: SocketAddr, console: SocketAddr, se
 }
 
 /// Plays each scene, and returns a line for each with the statuses that it got.
-async fn send_all(address: SocketAddr, client: &Client) -> reqwest::Result<String> {
+pub(crate) async fn send_all(address: SocketAddr, client: &Client) -> reqwest::Result<String> {
     let get = |customer: &str, path: &str| client.get(format!("http://{address}{path}")).header(CUSTOMER, customer);
     let order = |card: &str| client.post(format!("http://{address}/orders")).json(&json!({"product": 1, "card": card}));
     let times = |count, request: &dyn Fn(u32) -> RequestBuilder| (0..count).map(request).collect::<Vec<_>>();
@@ -58,7 +58,7 @@ async fn send_all(address: SocketAddr, client: &Client) -> reqwest::Result<Strin
 }
 
 /// The engine's own statistics for each route and annotated function.
-fn report(sentinel: &Sentinel) -> String {
+pub(crate) fn report(sentinel: &Sentinel) -> String {
     let mut resources = sentinel.resources();
     resources.sort_by(|a, b| a.name().cmp(b.name()));
     let mut table = format!("{:<20}{:>8}{:>9}{:>8}  blocked by\n", "resource", "passed", "blocked", "errors");
