@@ -10,6 +10,7 @@ use axum::{
         header::{self, AUTHORIZATION, HOST, WWW_AUTHENTICATE},
         uri::Authority,
     },
+    middleware::map_response,
     response::{IntoResponse, Response},
 };
 use subtle::ConstantTimeEq;
@@ -19,7 +20,10 @@ use tower_http::{
     validate_request::ValidateRequestHeaderLayer,
 };
 
-use crate::{ConsoleError, problem::Problem};
+use crate::{
+    ConsoleError,
+    problem::{self, Problem},
+};
 
 pub(crate) const MIN_TOKEN_LENGTH: usize = 16;
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -91,6 +95,7 @@ impl Guard {
             .route_layer(DefaultBodyLimit::disable())
             .route_layer(RequestBodyLimitLayer::new(MAX_BODY_BYTES))
             .route_layer(RequestBodyDeadlineLayer::new(BODY_DEADLINE))
+            .route_layer(map_response(problem::from_rejection))
             .route_layer(require(Self::check_token))
             .route_layer(require(|_, request| check_site(request)))
             .route_layer(CsrfLayer::new().with_rejection_response(|_| cross_site().into_response()));

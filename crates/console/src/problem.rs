@@ -2,6 +2,7 @@
 
 use axum::{
     Json,
+    body::to_bytes,
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
@@ -9,6 +10,8 @@ use serde::Serialize;
 use tokio::task::JoinError;
 use tower_sentinel_config::SaveError;
 use tower_sentinel_core::rules::RuleError;
+
+const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Debug)]
 pub(crate) struct Problem {
@@ -53,6 +56,18 @@ impl Problem {
     }
 }
 
+/// Makes a problem of the plain text with which axum and tower-http refuse a malformed or oversized request.
+pub(crate) async fn from_rejection(response: Response) -> Response {
+    let status = response.status();
+    if !status.is_client_error()
+        || response.headers().get(CONTENT_TYPE).is_none_or(|media_type| media_type == MEDIA_TYPE)
+    {
+        return response;
+    }
+    let text = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
+    Problem::new(status, String::from_utf8_lossy(&text)).into_response()
+}
+
 impl From<RuleError> for Problem {
     fn from(error: RuleError) -> Self {
         Self { status: StatusCode::BAD_REQUEST, cause: Box::new(Cause::from(&error)) }
@@ -83,6 +98,6 @@ impl IntoResponse for Problem {
             cause: Box<Cause>,
         }
         let body = Body { status: self.status.as_u16(), title: self.status.canonical_reason(), cause: self.cause };
-        (self.status, [(CONTENT_TYPE, "application/problem+json")], Json(body)).into_response()
+        (self.status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(body)).into_response()
     }
 }

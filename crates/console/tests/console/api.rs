@@ -112,3 +112,17 @@ async fn the_switch_lets_everything_pass() {
     assert_eq!(site.get("/api/switch").await, json!({"enabled": false}));
     assert_eq!(log.lines_with("before=true after=false").len(), 1);
 }
+
+#[tokio::test]
+async fn a_malformed_request_gets_a_problem_document_with_the_cause() {
+    let site = Site::new("{}").await;
+    for (request, expected, cause) in [
+        (site.request(Method::GET, "/api/resources?sort=size"), 400, "size"),
+        (site.request(Method::PUT, "/api/rules?sav=false").body("{}"), 400, "sav"),
+        (site.request(Method::PUT, "/api/switch").json(&json!({"on": false})), 422, "enabled"),
+        (site.request(Method::POST, "/api/breakers").body("{}"), 415, "application/json"),
+    ] {
+        let (code, problem) = answer(request).await;
+        assert!(code == expected && problem["detail"].as_str().unwrap().contains(cause), "{problem}");
+    }
+}
