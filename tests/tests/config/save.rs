@@ -74,3 +74,12 @@ async fn a_save_keeps_a_symlink_and_the_permissions() {
     assert_eq!(RuleFile::new(&target).read().unwrap().rules, sample());
     assert_eq!(fs::metadata(&target).unwrap().permissions().mode() & 0o777, 0o640);
 }
+
+#[tokio::test]
+async fn a_new_file_has_the_permissions_of_any_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let [saved, other] = ["rules.json", "other"].map(|name| folder.path().join(name));
+    RuleFile::new(&saved).writable().save(&sample(), None).await.unwrap();
+    fs::write(&other, "").unwrap();
+    assert_eq!(fs::metadata(saved).unwrap().permissions(), fs::metadata(other).unwrap().permissions());
+}

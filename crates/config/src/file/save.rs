@@ -77,11 +77,13 @@ impl RuleSink for WritableFile {
 
 /// A file beside `path` that has `text` on disk, and is ready to take its place.
 fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
-    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(text.as_bytes())?;
+    // Unlike tempfile's own, a file made this way has the usual permissions, which a new rule file should.
+    let mut draft =
+        tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| fs::File::create_new(path))?;
     if let Ok(old) = fs::metadata(path) {
         draft.as_file().set_permissions(old.permissions())?;
     }
+    draft.write_all(text.as_bytes())?;
     draft.as_file().sync_all()?;
     Ok(draft)
 }
