@@ -31,6 +31,16 @@ const RECONNECT: Duration = Duration::from_millis(500);
 /// Rules in Redis, as Sentinel keeps them: the whole text at a key, and again in each message of a channel.
 ///
 /// See [`Redis::rules`]. It owns every kind of rule, unless it is told otherwise.
+///
+/// ```no_run
+/// use tower_sentinel_core::{Sentinel, rules::{RuleError, RuleKind}};
+/// use tower_sentinel_redis::Redis;
+///
+/// async fn watch_rules(sentinel: &Sentinel, redis: &Redis) -> Result<(), RuleError> {
+///     redis.rules("shop-flow-rules", "shop-flow-channel").kind(RuleKind::Flow).watch(sentinel).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RuleKey {
     redis: Redis,

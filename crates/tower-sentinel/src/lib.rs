@@ -75,6 +75,10 @@ pub use tower_sentinel_config as config;
 #[doc(inline)]
 pub use tower_sentinel_console as console;
 
+#[cfg(feature = "redis")]
+#[doc(inline)]
+pub use tower_sentinel_redis as redis;
+
 /// Guards a function as a resource: each call is checked against the rules, and counted.
 ///
 /// ```
@@ -128,7 +132,3 @@ pub use tower_sentinel_macros::sentinel_resource;
 #[doc(hidden)]
 #[path = "macro_support/mod.rs"]
 pub mod __private;
-
-#[cfg(feature = "redis")]
-#[doc(inline)]
-pub use tower_sentinel_redis as redis;

@@ -4,7 +4,7 @@
 
 use std::{
     error::Error,
-    io::{self, Write},
+    io::{self, Read, Write},
     net::{SocketAddr, TcpStream},
     thread,
     time::{Duration, Instant},
@@ -100,6 +100,11 @@ fn get(addr: SocketAddr, path: &str) -> io::Result<(f64, u64)> {
     let start = Instant::now();
     let mut socket = TcpStream::connect(addr)?;
     socket.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").as_bytes())?;
+    let mut status = [0; 12];
+    socket.read_exact(&mut status)?;
+    if &status != b"HTTP/1.1 200" {
+        return Err(io::Error::other(format!("{path}: {}", status.escape_ascii())));
+    }
     let bytes = io::copy(&mut io::BufReader::with_capacity(1 << 16, socket), &mut io::sink())?;
     Ok((start.elapsed().as_secs_f64() * 1e3, bytes))
 }
