@@ -36,14 +36,15 @@ export function showForm({ title, action, danger, content, note, submit, explain
     const onsubmit = (event) => (event.preventDefault(), run());
     const body = content(error, draw);
     const message = error && explain(error);
+    const saveFailed = [409, 502].includes(error?.status);
     render(dialog, h('form', { onsubmit, novalidate: true },
       h('h2', title),
       h('div.body', body),
       h('div', { role: 'alert' }, message && notice('bad', error.status === 409 ? conflict(message) : message)),
       h('footer',
-        note && h('p.hint', note()),
+        note && !saveFailed && h('p.hint', note()),
         button('Cancel', () => dialog.close(), { key: 'cancel' }),
-        [409, 502].includes(error?.status) && button('Apply without saving', () => run({ save: false }), { 'data-action': 'skip-save' }),
+        saveFailed && button('Apply without saving', () => run({ save: false }), { 'data-action': 'skip-save' }),
         error?.status === 409 && button('Overwrite', () => run({ overwrite: true }), { class: 'danger', 'data-action': 'overwrite' }),
         h('button', { key: 'submit', type: 'submit', class: danger ? 'danger' : 'primary', 'aria-disabled': busy }, action))));
   }
