@@ -54,7 +54,7 @@ pub async fn watch(
     }
     let (weak, dropped) = WeakSentinel::new(sentinel);
     let reloads = reload(weak, kinds.to_vec(), source);
-    let task = tokio::spawn(async { drop(future::select(pin!(dropped), pin!(reloads)).await) });
+    let task = tokio::spawn(async { _ = future::select(pin!(dropped), pin!(reloads)).await });
     Ok(Watching(task.abort_handle()))
 }
 
