@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use crate::{
     Blocked, Call, CircuitBreaker, Entry, RunError, Sentinel,
     call::Pooled,
-    engine::{Lane, Node},
+    engine::{Lane, Node, Table},
     slots::Chain,
 };
 
@@ -32,6 +32,8 @@ use crate::{
 pub struct Resource {
     pub(crate) sentinel: Sentinel,
     pub(crate) node: Arc<Node>,
+    /// The node's number, or one that no node has if the name is unlisted.
+    number: u32,
     /// The name, if it is beyond the cap. It is looked up for each call, since a reload may give it a node.
     unlisted: Option<SmolStr>,
 }
@@ -64,7 +66,8 @@ impl ResourceType {
 
 impl Resource {
     pub(crate) fn new(sentinel: &Sentinel, node: Arc<Node>, name: &str) -> Self {
-        Self { sentinel: sentinel.clone(), unlisted: (node.name != name).then(|| name.into()), node }
+        let (number, unlisted) = if node.name == name { (node.number, None) } else { (u32::MAX, Some(name.into())) };
+        Self { sentinel: sentinel.clone(), node, number, unlisted }
     }
 
     /// The resource's name.
@@ -127,6 +130,11 @@ impl Resource {
 
     #[inline(always)]
     pub(crate) fn record(&self) -> Pooled {
+        Table::call(self.number).unwrap_or_else(|| self.record_slowly())
+    }
+
+    #[cold]
+    fn record_slowly(&self) -> Pooled {
         match &self.unlisted {
             None => Lane::call(&self.sentinel.engine, &self.node),
             Some(name) => self.sentinel.record(name),

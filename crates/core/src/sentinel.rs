@@ -11,7 +11,7 @@ use std::{
 use crate::{
     Builder, Call, Clock, Context, Resource, Rules,
     call::Pooled,
-    engine::{Engine, Lane},
+    engine::{Engine, Lane, Table},
     rules::{RuleError, RuleKind},
 };
 
@@ -156,7 +156,7 @@ impl Clone for Sentinel {
 impl Drop for Sentinel {
     fn drop(&mut self) {
         if self.engine.handles.fetch_sub(1, Ordering::Relaxed) == 1 {
-            Lane::close_all(&self.engine);
+            Table::close_all(&self.engine);
             self.engine.dependents.wake();
         }
     }

@@ -8,7 +8,7 @@ use std::sync::{
 use crate::{
     Call, Context, ResourceType, Sentinel,
     call::Pooled,
-    engine::{Engine, Lane},
+    engine::{Engine, Lane, Table},
     sentinel::ANY_RULES,
 };
 
@@ -60,7 +60,7 @@ impl Site {
     #[inline(always)]
     fn cached(&self, engine: &Engine) -> Option<Pooled> {
         let last = self.last.load(Ordering::Relaxed);
-        if last >> 32 == u64::from(engine.id) { Lane::call_by_number(engine, last as u32) } else { None }
+        if last >> 32 == u64::from(engine.id) { Table::call(last as u32) } else { None }
     }
 
     #[cold]

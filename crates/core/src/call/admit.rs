@@ -1,16 +1,13 @@
 //! Takes a call through its chain. Every check runs on arrival, and if one refuses, all that was reserved goes back.
 
-use std::{
-    mem::ManuallyDrop,
-    sync::{Arc, atomic::Ordering},
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use super::{
-    Admission, CallInfo, Details, Entrance, Entry, Waiting,
+    Admission, CallInfo, Details, Entry, Waiting,
     record::{Phase, Pooled, Record, lane_of},
 };
 use crate::{
-    Arg, Blocked, Context,
+    Blocked, Context,
     clock::Nanos,
     engine::Lane,
     key::Key,
@@ -21,7 +18,8 @@ use crate::{
 
 /// Where a call came from, for labelling its entrance node if it is the first to need it.
 pub(super) enum Whence<'a> {
-    Entrance(&'a Entrance<'a>),
+    /// The call is arriving, with these details.
+    Arriving(&'a Details<'a>),
     Known(&'a Option<Label>),
     /// A further name of the call on this lane.
     Beside(&'a Lane, &'a Whence<'a>),
@@ -30,14 +28,14 @@ pub(super) enum Whence<'a> {
 }
 
 impl Whence<'_> {
-    fn label(&self, lane: &Lane) -> Option<Label> {
+    fn label(&self, lane: &Lane, own_entrance: bool) -> Option<Label> {
         match self {
-            Self::Entrance(Entrance::Inherited) => Context::current().label(&lane.engine),
-            Self::Entrance(Entrance::Own) => Some(Label::new(&lane.node.name, None)),
-            Self::Entrance(Entrance::Named(name)) => Some(Label::new(name, None)),
+            Self::Arriving(Details { entrance: Some(name), .. }) => Some(Label::new(name, None)),
+            Self::Arriving(_) if own_entrance => Some(Label::new(&lane.node.name, None)),
+            Self::Arriving(_) => Context::current().label(&lane.engine),
             Self::Known(label) => (*label).clone(),
             Self::Beside(primary, whence) => {
-                Some(Label { parent: Some(primary.node.name.clone()), ..whence.label(primary)? })
+                Some(Label { parent: Some(primary.node.name.clone()), ..whence.label(primary, own_entrance)? })
             }
             Self::Gone => None,
         }
@@ -55,9 +53,9 @@ struct Pending {
 pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
     let record = &mut *call;
     let now = record.lane().clock.nanos();
-    record.inherit(details);
+    record.inherit(details.entrance);
     record.arrive(now);
-    let whence = Whence::Entrance(&details.entrance);
+    let whence = Whence::Arriving(details);
 
     // Most calls get through their whole chain at a glance. The rest go on from the first step that needs more.
     let lane = lane_of(&record.lane);
@@ -84,7 +82,7 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
 
 #[inline(never)]
 fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
-    let (record, whence) = (&mut *call, Whence::Entrance(&details.entrance));
+    let (record, whence) = (&mut *call, Whence::Arriving(details));
     let (now, mut pending) = (record.since, Pending { can_wait, wait: 0, gates: Vec::new() });
     if !record.reserve(first_step, details, traits::PRIMARY, &mut pending, &whence) {
         return Admission::Blocked(refuse(call, now, &whence));
@@ -94,7 +92,7 @@ fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_w
         return Admission::Blocked(refuse_at(call, now, member, &whence));
     }
     if pending.wait > 0 || !pending.gates.is_empty() {
-        let label = whence.label(record.lane());
+        let label = whence.label(record.lane(), record.own_entrance);
         return Admission::Waiting(Waiting::new(call, pending.wait, pending.gates, label));
     }
     record.start(now, &whence);
@@ -103,7 +101,7 @@ fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_w
 
 impl Record {
     #[inline(always)]
-    pub(super) fn inherit(&mut self, details: &Details<'_>) {
+    pub(super) fn inherit(&mut self, entrance: Option<&str>) {
         self.entrance = Key::DEFAULT_ENTRANCE;
         Context::with_record(|outer| {
             self.entrance = outer.entrance;
@@ -111,10 +109,10 @@ impl Record {
                 self.origin.clone_from(&outer.origin);
             }
         });
-        match details.entrance {
-            Entrance::Inherited => {}
-            Entrance::Own => self.entrance = self.lane().node.entrance,
-            Entrance::Named(name) => self.entrance = Key::entrance(name),
+        match entrance {
+            Some(name) => self.entrance = Key::entrance(name),
+            None if self.own_entrance => self.entrance = self.lane().node.entrance,
+            None => {}
         }
     }
 
@@ -140,15 +138,14 @@ impl Record {
     ) -> bool {
         let Self { since: now, entrance, units, inbound, prioritized, .. } = *self;
         let (lane, origin) = (lane_of(&self.lane), self.origin.as_ref());
-        let only_arg = ManuallyDrop::new(details.only_arg.map(Arg::from));
-        let (args, request) = (if only_arg.is_some() { only_arg.as_slice() } else { details.args }, details.request);
+        let Details { args, request, .. } = *details;
         let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
         let traits = primary | if inbound { traits::INBOUND } else { 0 };
 
         let ask = Ask { now, units, wait: pending.wait, can_wait: pending.can_wait, prioritized };
         let mut seat =
             Seat { ask, step: 0, holds: &mut self.holds, gates: &mut pending.gates, refusal: &mut self.refusal };
-        for (index, step) in lane.steps.iter().enumerate().skip(first_step) {
+        for (index, step) in lane.steps.for_origin(first_step, origin) {
             seat.step = index;
             if step.shadow {
                 check_shadow(lane, &call, traits, &mut seat, whence);
@@ -171,7 +168,7 @@ impl Record {
                 continue;
             }
             (member.entrance, member.origin) = (self.entrance, self.origin.clone());
-            (member.units, member.prioritized) = (self.units, self.prioritized);
+            (member.units, member.prioritized, member.own_entrance) = (self.units, self.prioritized, self.own_entrance);
             member.arrive(self.since);
             let first_gate = pending.gates.len();
             let passed = member.reserve(0, details, 0, pending, &Whence::Beside(self.lane(), whence));
@@ -205,7 +202,7 @@ impl Record {
         self.count(now, event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
         let lane = lane_of(&self.lane);
-        self.holds.keep(lane.exit_mask, |step, hold| lane.steps[step].start(lane, hold));
+        self.holds.keep(lane.steps.exit_mask, |step, hold| lane.steps[step].start(lane, hold));
     }
 
     /// Counts an event in the statistics.
@@ -219,7 +216,7 @@ impl Record {
     #[cold]
     fn count_slowly(&mut self, now: Nanos, event: impl Event, whence: &Whence<'_>) {
         let lane = lane_of(&self.lane);
-        lane.record(now, &mut self.rows, event, self.units, &|| whence.label(lane), self.origin.as_ref());
+        lane.record(now, &mut self.rows, event, self.units, &|| whence.label(lane, self.own_entrance), self.origin.as_ref());
     }
 }
 

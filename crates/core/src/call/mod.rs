@@ -9,7 +9,11 @@ mod quota;
 mod record;
 mod waiting;
 
-use std::{fmt, mem, time::Duration};
+use std::{
+    fmt,
+    mem::{self, ManuallyDrop},
+    time::Duration,
+};
 
 pub(crate) use self::record::{Pooled, Record};
 pub use self::{
@@ -34,28 +38,21 @@ use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};
 #[must_use = "a call does nothing until it is entered"]
 pub struct Call<'a> {
     record: Pooled,
-    details: Details<'a>,
-    /// The arguments, unless `details` has the only one.
-    args: Vec<Arg<'a>>,
-}
-
-/// The part of a call that is needed only while it is checked.
-#[derive(Clone, Copy, Default)]
-struct Details<'a> {
-    entrance: Entrance<'a>,
+    entrance: Option<&'a str>,
     /// The argument of a call that has just one, and borrows it. Most do, and so need no list.
     only_arg: Option<&'a str>,
-    args: &'a [Arg<'a>],
+    /// The arguments otherwise.
+    args: Vec<Arg<'a>>,
     also: &'a [&'a Resource],
     request: Option<&'a dyn GatewayRequest>,
 }
 
-#[derive(Clone, Copy, Default)]
-enum Entrance<'a> {
-    #[default]
-    Inherited,
-    Own,
-    Named(&'a str),
+/// The part of a call that is needed only while it is checked.
+struct Details<'a> {
+    entrance: Option<&'a str>,
+    args: &'a [Arg<'a>],
+    also: &'a [&'a Resource],
+    request: Option<&'a dyn GatewayRequest>,
 }
 
 // A method that may panic or lend a field takes `self` apart first. The compiler then keeps the other fields in registers,
@@ -63,40 +60,38 @@ enum Entrance<'a> {
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(record: Pooled) -> Self {
-        Self { record, details: Details::default(), args: Vec::new() }
+        Self { record, entrance: None, only_arg: None, args: Vec::new(), also: &[], request: None }
     }
 
     /// Names the caller. An empty name is no origin.
     #[inline(always)]
     pub fn origin(self, origin: impl Into<Origin>) -> Self {
-        let Self { mut record, details, args } = self;
-        record.own_origin = true;
-        if record.origin.insert(origin.into()).is_empty() {
-            record.origin = None;
-        }
-        Self { record, details, args }
+        self.set(|record| {
+            record.own_origin = true;
+            if record.origin.insert(origin.into()).is_empty() {
+                record.origin = None;
+            }
+        })
     }
 
     /// Marks a caller who should have an origin and has none. `other` rules limit all such callers as one.
     #[inline(always)]
     pub fn anonymous(self) -> Self {
-        let Self { mut record, details, args } = self;
-        (record.origin, record.own_origin) = (Some(Origin::anonymous()), true);
-        Self { record, details, args }
+        self.set(|record| (record.origin, record.own_origin) = (Some(Origin::anonymous()), true))
     }
 
     /// Names the entrance, which chain rules match.
     #[inline(always)]
     pub fn entrance(mut self, name: &'a str) -> Self {
-        self.details.entrance = Entrance::Named(name);
+        self.entrance = Some(name);
         self
     }
 
     /// Makes the resource itself the entrance, as a route is for the calls that its handler makes.
     #[inline(always)]
     pub fn own_entrance(mut self) -> Self {
-        self.details.entrance = Entrance::Own;
-        self
+        self.entrance = None;
+        self.set(|record| record.own_entrance = true)
     }
 
     /// Adds the next argument, for param flow rules.
@@ -104,10 +99,10 @@ impl<'a> Call<'a> {
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
         let arg = arg.into();
         match arg.borrowed() {
-            Some(text) if self.details.only_arg.is_none() && self.args.capacity() == 0 => {
+            Some(text) if self.only_arg.is_none() && self.args.capacity() == 0 => {
                 // It owns nothing.
                 mem::forget(arg);
-                self.details.only_arg = Some(text);
+                self.only_arg = Some(text);
                 self
             }
             _ => self.args([arg]),
@@ -117,14 +112,14 @@ impl<'a> Call<'a> {
     /// Adds each of `args` as an argument.
     #[inline(always)]
     pub fn args(self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
-        let Self { mut record, mut details, args: mut list } = self;
+        let Self { mut record, entrance, only_arg, args: mut list, also, request } = self;
         if list.capacity() == 0 {
             // An earlier call has left room.
             list = mem::take(&mut record.args);
-            list.extend(details.only_arg.take().map(Arg::from));
+            list.extend(only_arg.map(Arg::from));
         }
         list.extend(args.into_iter().map(Into::into));
-        Self { record, details, args: list }
+        Self { record, entrance, only_arg: None, args: list, also, request }
     }
 
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
@@ -151,14 +146,14 @@ impl<'a> Call<'a> {
     /// slots and listeners meet the call once, under its own name.
     #[inline(always)]
     pub fn also(mut self, resources: &'a [&'a Resource]) -> Self {
-        self.details.also = resources;
+        self.also = resources;
         self
     }
 
     /// Supplies the request from which gateway rules take their keys.
     #[inline(always)]
     pub fn request(mut self, request: &'a dyn GatewayRequest) -> Self {
-        self.details.request = Some(request);
+        self.request = Some(request);
         self
     }
 
@@ -216,23 +211,23 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    fn set(mut self, change: impl FnOnce(&mut Record)) -> Self {
-        if let Some(record) = &mut self.record.0 {
-            change(record);
-        }
-        self
+    fn set(self, change: impl FnOnce(&mut Record)) -> Self {
+        let Self { mut record, entrance, only_arg, args, also, request } = self;
+        change(&mut record);
+        Self { record, entrance, only_arg, args, also, request }
     }
 
     #[inline(always)]
     fn decide(self, can_wait: bool) -> Admission {
-        let Self { record, details, args } = self;
+        let Self { record, entrance, only_arg, args, also, request } = self;
         if args.capacity() == 0 {
-            // It owns nothing, which the compiler can tell only before the call.
+            // Neither owns anything, which the compiler can tell only before the call.
             mem::forget(args);
-            return admit::decide(record, &{ details }, can_wait);
+            let only_arg = ManuallyDrop::new(only_arg.map(Arg::from));
+            return admit::decide(record, &Details { entrance, args: only_arg.as_slice(), also, request }, can_wait);
         }
         let mut args = args;
-        let mut admission = admit::decide(record, &Details { args: &args, ..details }, can_wait);
+        let mut admission = admit::decide(record, &Details { entrance, args: &args, also, request }, can_wait);
         if let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission {
             while args.pop().is_some() {}
             // Collecting in place keeps the allocation, and ends the borrow.

@@ -52,18 +52,19 @@ impl Call<'_> {
 
     /// Visits the steps that the call would go through, each with the place of its name: zero for the call's own.
     pub(crate) fn preview(&mut self, mut visit: impl FnMut(usize, &Step, &CallInfo<'_>)) {
-        let Self { record, details, args } = self;
-        record.inherit(details);
+        let Self { record, entrance, only_arg, args, also, request } = self;
+        record.inherit(*entrance);
         let Record { entrance, units, inbound, prioritized, .. } = **record;
-        let (origin, only_arg, request) = (record.origin.as_ref(), details.only_arg.map(Arg::from), details.request);
+        let (origin, only_arg, request) = (record.origin.as_ref(), only_arg.map(Arg::from), *request);
         let args = if only_arg.is_some() { only_arg.as_slice() } else { &args[..] };
         let mut walk = |member, lane: &Lane, traits| {
             let newer = (!lane.is_current()).then(|| Lane::open(&lane.engine, &lane.node));
             let lane = newer.as_deref().unwrap_or(lane);
             let call = CallInfo { node: &lane.node, entrance, origin, args, request, units, inbound, prioritized };
-            lane.steps.iter().filter(|step| step.is_for(traits)).for_each(|step| visit(member, step, &call));
+            let steps = lane.steps.for_origin(0, origin).filter(|(_, step)| step.is_for(traits));
+            steps.for_each(|(_, step)| visit(member, step, &call));
         };
         walk(0, record.lane(), traits::PRIMARY | if inbound { traits::INBOUND } else { 0 });
-        (1..).zip(details.also).for_each(|(member, resource)| walk(member, resource.record().lane(), 0));
+        (1..).zip(*also).for_each(|(member, resource)| walk(member, resource.record().lane(), 0));
     }
 }

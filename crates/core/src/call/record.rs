@@ -8,10 +8,10 @@ use std::{
 };
 
 use super::{CallInfo, Outcome};
-use crate::{Arg, Origin, Refusal, clock::Nanos, context::Root, engine::Lane, key::Key, slots::Holds, stats::RowKeys};
+use crate::{Arg, Origin, Refusal, clock::Nanos, context::Root, engine::{Lane, Table}, key::Key, slots::Holds, stats::RowKeys};
 
 pub(crate) struct Record {
-    /// Only a context that has no entry yet lacks one. It has a `root` instead.
+    /// A spare record has none. Nor has a context with no entry yet, which has a `root` instead.
     pub(crate) lane: Option<Arc<Lane>>,
     pub(crate) root: Option<Arc<Root>>,
     pub(crate) entrance: Key,
@@ -28,13 +28,13 @@ pub(crate) struct Record {
     /// The step that refused the call, and its answer.
     pub(crate) step: usize,
     pub(crate) refusal: Refusal,
-    /// The next spare record, while this is one.
-    pub(crate) next: Option<Box<Self>>,
     pub(super) units: u32,
     pub(super) phase: Phase,
     pub(super) outcome: Outcome,
     /// Whether `origin` stands, even if it is `None`, in place of the context's.
     pub(super) own_origin: bool,
+    /// Whether the resource itself is the entrance, unless one is named.
+    pub(super) own_entrance: bool,
     pub(super) inbound: bool,
     pub(super) prioritized: bool,
 }
@@ -67,11 +67,11 @@ impl Record {
             args: Vec::new(),
             step: 0,
             refusal: Refusal::default(),
-            next: None,
             units: 1,
             phase: Phase::Over,
             outcome: Outcome::Success,
             own_origin: false,
+            own_entrance: false,
             inbound: false,
             prioritized: false,
         })
@@ -169,6 +169,6 @@ fn recycle(mut record: Box<Record>) {
         record.origin = None;
     }
     (record.units, record.outcome) = (1, Outcome::Success);
-    (record.own_origin, record.inbound, record.prioritized) = (false, false, false);
-    Lane::recycle(record);
+    (record.own_origin, record.own_entrance, record.inbound, record.prioritized) = (false, false, false, false);
+    Table::recycle(record);
 }

@@ -33,7 +33,6 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    #[inline]
     pub(crate) fn is_met(&self) -> bool {
         self.met.load(Ordering::Relaxed)
     }

@@ -5,6 +5,7 @@ mod lane;
 mod node;
 mod registry;
 mod succession;
+mod table;
 
 use std::sync::{
     Arc,
@@ -18,6 +19,7 @@ pub(crate) use lane::Lane;
 pub(crate) use node::Node;
 pub(crate) use registry::Registry;
 pub(crate) use succession::predecessors;
+pub(crate) use table::Table;
 
 use crate::{
     Builder, Clock, Rules,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use foldhash::fast::RandomState;
-use papaya::HashMap;
+use papaya::{HashMap, ResizeMode};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
@@ -39,7 +39,9 @@ struct Guests {
 
 impl Registry {
     pub(super) fn new(max_resources: usize, max_origins: usize) -> Self {
-        let (nodes, overflow_nodes, guests, overflows) = Default::default();
+        // Only inserts move an incremental resize on, so one could stay half done and slow every look-up.
+        let nodes = HashMap::builder().hasher(RandomState::default()).resize_mode(ResizeMode::Blocking).build();
+        let (overflow_nodes, guests, overflows) = Default::default();
         Self { nodes, overflow_nodes, guests, max_resources, max_origins, overflows }
     }
 

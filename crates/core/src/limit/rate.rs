@@ -211,7 +211,7 @@ impl Control for CompactRate {
             (&mut *state, &self.0, role)
             && pair.bucket() == span.bucket(ask.now)
             && let Some(passed) = pair.passed.checked_add(ask.units)
-            && u64::from(passed) + u64::from(pair.before) <= *count as u64
+            && f64::from(passed) + f64::from(pair.before) <= *count
         {
             pair.passed = passed;
             return Ok(Grant::at_once(ask));

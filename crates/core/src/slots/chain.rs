@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Check, Holds, Stage, Step, adaptive, authority,
+    Check, Stage, Steps, adaptive, authority,
     cluster::{ClusterLimit, ClusterLimits},
     degrade, flow, gateway, param_flow,
 };
@@ -14,9 +14,7 @@ use crate::{
 };
 
 pub(crate) struct Chain {
-    pub(crate) steps: Arc<[Step]>,
-    /// A bit for each of the first 64 steps that needs to hear of a call's end.
-    pub(crate) exit_mask: u64,
+    pub(crate) steps: Steps,
     /// Every rule that went into it. While they stay the same, a reload keeps the chain.
     sources: Box<[Arc<Loaded>]>,
 }
@@ -48,7 +46,7 @@ impl Chain {
         let flows = flow::Flows::new(engine, node, &own, &covered);
 
         let mut steps = book.system.clone();
-        adaptive::attach(engine, &mut steps, old.map_or(&[], |old| &old.steps));
+        adaptive::attach(engine, &mut steps, old.map_or(&[], |old| &old.steps[..]));
         let mut clusters = ClusterLimits::default();
         for (loaded, predecessor) in own.iter().zip(predecessors) {
             let (previous, unchanged) = (predecessor.map(|(check, _)| check), predecessor.is_some_and(|pair| pair.1));
@@ -71,13 +69,7 @@ impl Chain {
             steps.extend(readers.into_iter().filter_map(flow::feed));
         }
 
-        let exit_mask = steps
-            .iter()
-            .take(Holds::PLAIN_STEPS)
-            .enumerate()
-            .map(|(index, step)| u64::from(step.exits()) << index)
-            .sum();
-        Arc::new(Self { steps: steps.into(), exit_mask, sources })
+        Arc::new(Self { steps: Steps::new(steps), sources })
     }
 
     /// Whether any step looks at a call's arguments.

@@ -106,6 +106,7 @@ impl Layout {
             needs: traits::PRIMARY,
             order: *order,
             rule: None,
+            met: Default::default(),
             check: Check::Custom(slot.clone()),
             log: Default::default(),
         })

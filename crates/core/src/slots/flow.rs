@@ -53,6 +53,7 @@ enum Callers {
 }
 
 impl Scope {
+    #[inline(always)]
     fn includes(&self, call: &CallInfo<'_>) -> bool {
         let called = match (&self.callers, call.origin) {
             (Callers::All, _) => true,
@@ -138,6 +139,14 @@ impl FlowCheck {
 
     pub(super) fn covered(&self) -> &[Arc<Loaded>] {
         self.scope.as_ref().map_or(&[], |scope| &scope.covered)
+    }
+
+    /// The keys of the one caller that the check is about, if it is.
+    pub(super) fn sole_origin(&self) -> Option<[Key; 2]> {
+        match self.scope.as_deref()? {
+            Scope { callers: Callers::One(text, network), inverted: false, .. } => Some([*text, *network]),
+            _ => None,
+        }
     }
 
     /// Rules for particular callers go before those for all.

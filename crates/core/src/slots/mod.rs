@@ -18,9 +18,13 @@ mod param_flow;
 mod per_key;
 mod quota;
 mod seat;
+mod steps;
 mod system;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 pub use adaptive::AdaptiveLimit;
 pub(crate) use chain::Chain;
@@ -30,6 +34,7 @@ pub use degrade::{BreakerEvent, BreakerState, CircuitBreaker};
 pub(crate) use flow::related_limiter;
 pub use gateway::GatewayRequest;
 pub(crate) use seat::{Gate, Held, Hold, Holds, Seat};
+pub(crate) use steps::Steps;
 pub use system::SystemSample;
 pub(crate) use system::{Sampler, system_steps};
 
@@ -49,8 +54,26 @@ pub(crate) struct Step {
     needs: u8,
     order: i32,
     pub(crate) rule: Option<Arc<Loaded>>,
+    met: Met,
     check: Check,
     pub(crate) log: log::BlockLog,
+}
+
+/// Whether a step has told its rule that it has applied to a call. The rule itself is a cache miss away.
+#[derive(Default)]
+struct Met(AtomicBool);
+
+impl Met {
+    #[inline(always)]
+    fn get(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Clone for Met {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// What a call must be for some steps to apply.
@@ -85,13 +108,13 @@ impl Step {
         // Patterns see only a call's own name.
         let needs = if rule.rule.is_regex() { traits::PRIMARY } else { 0 };
         let (shadow, log) = (rule.rule.is_shadow(), log::BlockLog::default());
-        Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), check, log }
+        Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), met: Met::default(), check, log }
     }
 
     /// The step's answer, if that needs neither a lock nor the call's details. An admission holds the usual thing.
     #[inline(always)]
     pub(crate) fn glance(&self, ask: &Ask, traits: u8) -> Option<Result<(), Refusal>> {
-        if self.shadow || self.needs & !traits != 0 || self.rule.as_ref().is_some_and(|rule| !rule.is_met()) {
+        if self.shadow || self.needs & !traits != 0 || !self.met.get() {
             return None;
         }
         let (limiter, role) = match &self.check {
@@ -107,7 +130,7 @@ impl Step {
 
     #[inline(always)]
     fn conclude(&self, result: Result<Verdict, Refusal>, seat: &mut Seat<'_>) -> bool {
-        if self.rule.as_ref().is_some_and(|rule| !rule.is_met()) && !matches!(result, Ok(Verdict::Skipped)) {
+        if !self.met.get() && !matches!(result, Ok(Verdict::Skipped)) {
             self.meet();
         }
         result.map_err(|refusal| *seat.refusal = refusal).is_ok()
@@ -130,6 +153,7 @@ impl Step {
 
     #[cold]
     fn meet(&self) {
+        self.met.0.store(true, Ordering::Relaxed);
         self.rule.iter().for_each(|rule| rule.meet());
         if let Check::Flow(check) = &self.check {
             check.covered().iter().for_each(|rule| rule.meet());

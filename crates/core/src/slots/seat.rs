@@ -89,14 +89,15 @@ impl Holds {
         self.listed.iter().rev().for_each(|(step, hold)| visit(*step, *hold));
     }
 
-    /// Keeps the plain holds that are in `mask`, and the listed holds of the steps that `keep` accepts.
+    /// Forgets the holds of the first 64 steps that are not in `mask`, and the listed holds that `keep` rejects.
     #[inline(always)]
     pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize, Hold) -> bool) {
         self.plain &= mask;
+        let is_masked = |step| step < Self::PLAIN_STEPS && mask >> step & 1 == 0;
         match self.listed[..] {
             [] => {}
-            [(step, hold)] => self.listed.truncate(keep(step, hold).into()),
-            _ => self.listed.retain(|(step, hold)| keep(*step, *hold)),
+            [(step, _)] if is_masked(step) => self.listed.clear(),
+            _ => self.listed.retain(|&(step, hold)| !is_masked(step) && keep(step, hold)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The stored nodes of one resource: one for each entrance and one for each origin, up to a cap.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 use smallvec::SmallVec;
@@ -22,7 +22,8 @@ pub(crate) const OVERFLOW: &str = "__overflow__";
 
 const MAX_ENTRANCES: usize = 1000;
 
-pub(super) type RowSet = HashSet<u64, foldhash::fast::RandomState>;
+/// Keys, which are their own hashes.
+pub(super) type RowSet = HashTable<u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Axis {
@@ -164,7 +165,9 @@ impl Table {
         if self.nodes.len() >= cap && self.full.as_ref().is_none_or(|(checked, _)| *checked < bucket) {
             self.nodes
                 .retain(|node| axis == Axis::Entrance || node.key == Key::OVERFLOW.get() || !node.is_idle(bucket));
-            self.full = Some((bucket, Arc::new(self.nodes.iter().map(|node| node.key).collect())));
+            let mut keys = RowSet::with_capacity(self.nodes.len());
+            self.nodes.iter().for_each(|node| _ = keys.insert_unique(node.key, node.key, |key| *key));
+            self.full = Some((bucket, Arc::new(keys)));
         }
         if self.nodes.len() < cap {
             self.full = None;

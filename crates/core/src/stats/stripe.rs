@@ -66,6 +66,7 @@ pub(crate) struct Stripe {
 struct Rows {
     /// The tally that `first` always uses, if it is the stripe's home.
     home: Option<Arc<Tally>>,
+    /// The row that most calls use: the first to open, or the overflow.
     first: Option<Row>,
     rest: HashTable<Row>,
     /// The keys that have a node, once there is room for no more. A flood of others then takes no lock.
@@ -83,13 +84,8 @@ impl Rows {
     fn get(&self, key: u64) -> Option<&Tally> {
         match &self.first {
             Some(row) if row.key == key => Some(&row.tally),
-            _ => self.find(key),
+            _ => self.rest.find(key, |row| row.key == key).map(|row| &*row.tally),
         }
-    }
-
-    #[inline(never)]
-    fn find(&self, key: u64) -> Option<&Tally> {
-        self.rest.find(key, |row| row.key == key).map(|row| &*row.tally)
     }
 
     /// Makes sure of a row for `key`, or else for the overflow, and returns the key of that row.
@@ -100,8 +96,13 @@ impl Rows {
         let tally = self.home.clone().filter(|_| self.first.is_none()).unwrap_or_default();
         tally.restart(bucket);
         match stats.join(axis, key, &tally, label) {
-            Joined::Row if self.first.is_none() => self.first = Some(Row { key, tally }),
-            Joined::Row => drop(self.rest.insert_unique(key, Row { key, tally }, |row| row.key)),
+            Joined::Row => {
+                let row = Row { key, tally };
+                let goes_first = self.first.is_none() || axis == Axis::Origin && key == axis.overflow(key);
+                if let Some(row) = if goes_first { self.first.replace(row) } else { Some(row) } {
+                    self.rest.insert_unique(row.key, row, |row| row.key);
+                }
+            }
             Joined::Full(listed) => {
                 self.listed = listed.or(self.listed.take());
                 return self.open(stats, axis, axis.overflow(key), bucket, label);
@@ -111,10 +112,10 @@ impl Rows {
     }
 
     /// `key`, or that of the overflow row if it is already known to have no node.
-    #[inline]
+    #[inline(always)]
     fn listed_key(&self, axis: Axis, key: u64) -> u64 {
         match &self.listed {
-            Some(listed) if !listed.contains(&key) => axis.overflow(key),
+            Some(listed) if listed.find(key, |listed| *listed == key).is_none() => axis.overflow(key),
             _ => key,
         }
     }
@@ -146,20 +147,14 @@ impl Stripe {
     pub(crate) fn try_record<E: Event>(&self, now: Nanos, keys: &mut RowKeys, event: E, units: u32) -> bool {
         let Some(entrance) = self.entrances.get(keys.entrance).filter(|_| now < self.bucket_end) else { return false };
         if keys.origin != 0 {
-            let Some(origin) = self.origin(&mut keys.origin, E::FOLLOWS_PASS) else { return false };
+            if !E::FOLLOWS_PASS {
+                keys.origin = self.origins.listed_key(Axis::Origin, keys.origin);
+            }
+            let Some(origin) = self.origins.get(keys.origin) else { return false };
             event.record(origin, units.into());
         }
         event.record(entrance, units.into());
         true
-    }
-
-    fn origin(&self, key: &mut u64, follows_pass: bool) -> Option<&Tally> {
-        self.origins.get(*key).or_else(|| {
-            if !follows_pass {
-                *key = self.origins.listed_key(Axis::Origin, *key);
-            }
-            self.origins.get(*key)
-        })
     }
 
     /// Turns the bucket over and opens rows as needed, after which [`try_record`](Self::try_record) succeeds.
