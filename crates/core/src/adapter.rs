@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use crate::{Blocked, Call, Context, Resource, ResourceType, call::Record, rules::Rule};
+use crate::{Blocked, Call, Context, Resource, ResourceType, Sentinel, call::Record, rules::Rule};
 
 /// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,11 @@ pub fn enclosure(route: &Resource) -> Enclosure {
 /// Each comes with the place of the name that it is on: zero for the call's own, then those of [`Call::also`].
 pub fn visit_rules(call: &mut Call<'_>, mut visit: impl FnMut(usize, &Rule)) {
     call.preview(|member, step, call| step.visit_rules(call, |rule| visit(member, rule)));
+}
+
+/// Visits each name for which [`Sentinel::has_rules_for`] holds.
+pub fn visit_names(sentinel: &Sentinel, visit: impl FnMut(&str)) {
+    sentinel.engine.book.load_full().names().for_each(visit);
 }
 
 thread_local! {

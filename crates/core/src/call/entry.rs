@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{
     Guarded, Outcome,
-    record::{Phase, Pooled},
+    record::{Phase, Pooled, Record},
 };
 use crate::{BlockKind, Clock, Context, Origin};
 
@@ -79,11 +79,12 @@ impl Entry {
     /// Whether a rule or a slot counts this call as running until the entry is dropped, as a concurrency limit does.
     #[inline]
     pub fn holds_slot(&self) -> bool {
-        self.0.members().filter(|member| !member.holds.is_empty()).any(|member| {
+        let holds_slot = |member: &Record| {
             let mut found = member.holds.outlast_response();
             member.holds.for_each(0, |step, _| found |= member.lane().steps[step].kind != BlockKind::Degrade);
             found
-        })
+        };
+        (!self.0.holds.is_empty() || !self.0.also.is_empty()) && self.0.members().any(holds_slot)
     }
 
     /// The call's context, to hand to a spawned task.

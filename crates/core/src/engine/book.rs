@@ -112,6 +112,10 @@ impl RuleBook {
         self.named.contains_key(name)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.named.keys().map(SmolStr::as_str)
+    }
+
     /// The rules on the resource `name`, and the relate rules that read it.
     pub(crate) fn named(&self, name: &str) -> &[Arc<Loaded>] {
         self.named.get(name).map_or(&[], |rules| rules)

@@ -55,6 +55,7 @@ pub use set::{Rule, RuleKind, Rules};
 pub use system::SystemRule;
 
 /// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does.
-pub(crate) fn anchored(pattern: &str) -> String {
+#[doc(hidden)]
+pub fn anchored(pattern: &str) -> String {
     format!("^(?:{pattern})$")
 }

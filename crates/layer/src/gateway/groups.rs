@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::literal::Extractor;
 use smallvec::SmallVec;
-use tower_sentinel_core::rules::{ApiGroup, PathMatch};
+use tower_sentinel_core::rules::{ApiGroup, PathMatch, anchored};
 
 use super::spelling::spellings;
 
@@ -55,16 +55,18 @@ impl ApiGroups {
 
     /// The names of the groups that `path` is in. It is a request's path as it was sent, without the query.
     pub fn matching<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
-        self.positions(path).map(|position| self.names[position].as_str())
+        self.positions(path).into_iter().map(|position| self.names[position].as_str())
     }
 
-    pub(crate) fn positions<'a>(&'a self, path: &'a str) -> impl Iterator<Item = usize> {
+    pub(crate) fn positions(&self, path: &str) -> SmallVec<[usize; 4]> {
         let mut found = SmallVec::new();
         self.find(path, &mut found);
         spellings(path).iter().for_each(|other| self.find(other, &mut found));
-        found.sort_unstable();
-        found.dedup();
-        found.into_iter()
+        if found.len() > 1 {
+            found.sort_unstable();
+            found.dedup();
+        }
+        found
     }
 
     fn find(&self, path: &str, found: &mut SmallVec<[usize; 4]>) {
@@ -94,7 +96,7 @@ impl Matcher {
 
     fn regex(pattern: &str) -> Option<Self> {
         // An encoded line break must not end `.*`.
-        RegexBuilder::new(&format!("^(?:{pattern})$")).dot_matches_new_line(true).build().ok().map(Self::Regex)
+        RegexBuilder::new(&anchored(pattern)).dot_matches_new_line(true).build().ok().map(Self::Regex)
     }
 
     /// The whole segments that every matching path starts with.

@@ -33,14 +33,24 @@ impl GatewayRequest for Keys<'_> {
 /// The key that `source` names, other than the client's address.
 pub fn key_in<'a>(head: &'a Parts, source: &KeySource) -> Arg<'a> {
     let mut values = values(head, source);
-    values.sort_unstable();
-    values.dedup();
+    if values.len() > 1 {
+        values.sort_unstable();
+        values.dedup();
+    }
     if values.len() > 1 { Arg::list(values) } else { values.pop().into() }
 }
 
 /// Whether the request repeats the key more often than is allowed.
 pub(crate) fn is_crowded(head: &Parts, source: &KeySource) -> bool {
-    values(head, source).len() > MAX_VALUES
+    let count = |text: &[u8], separator| text.iter().filter(|byte| **byte == separator).count() + 1;
+    // Nearly all requests are cleared by a bound that decodes nothing.
+    let at_most = match source {
+        KeySource::ClientIp => 0,
+        KeySource::Host | KeySource::Header(_) => head.headers.len() - head.headers.keys_len() + 2,
+        KeySource::Query(_) => count(head.uri.query().unwrap_or_default().as_bytes(), b'&'),
+        KeySource::Cookie(_) => head.headers.get_all(COOKIE).iter().map(|line| count(line.as_bytes(), b';')).sum(),
+    };
+    at_most > MAX_VALUES && values(head, source).len() > MAX_VALUES
 }
 
 fn values<'a>(head: &'a Parts, source: &KeySource) -> SmallVec<[Cow<'a, str>; 1]> {

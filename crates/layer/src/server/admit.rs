@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::{Extensions, Response, request::Parts};
+use http::{Response, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
     __private::{Enclosure, enclosure},
@@ -51,35 +51,13 @@ impl<F: Framework> Shared<F> {
         Self { plain: settings.is_plain(), settings, handlers, namer, routes, no_peer, stacked }
     }
 
-    /// Checks a request for which only the route matters, without taking it apart. Any other needs [`Self::decide`].
     #[inline(always)]
-    pub(super) fn glance(&self, extensions: &Extensions) -> Option<Admission> {
-        let template = self.plain.then(|| F::template(extensions))??;
-        let naming =
-            self.namer.plain(template).filter(|_| self.settings.excluded.iter().all(|route| route != template))?;
-        self.routes.with(&self.settings.sentinel, &naming, |route| {
-            let resource = &route.own.resource;
-            (route.is_plain() && enclosure(resource) == Enclosure::None)
-                .then(|| resource.call().own_entrance().inbound().admit())
-        })
-    }
-
-    #[inline]
     pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
+        if !self.settings.origin.is_set() {
+            return self.check(head, Ok(None), notes);
+        }
         let origin = self.settings.origin.find(head, || self.client(head));
-        let mut args = None;
-        let decision = loop {
-            match self.check(head, &origin, args.as_deref(), notes) {
-                Some(decision) => break decision,
-                // A framework wants the head to itself for this, so it waits until a rule is known to read them.
-                None => {
-                    let args = args.insert(SmallVec::<[Arg<'_>; 2]>::new());
-                    if !F::params(head, |text| args.push(by_value(text))) {
-                        break Decision::Invalid(&Fault::UnreadablePath);
-                    }
-                }
-            }
-        };
+        let decision = self.check(head, origin.as_ref().map(Option::as_ref), notes);
         // The default answer to a refusal has no use for the extension.
         if let Ok(Some(origin)) = origin
             && !(matches!(decision, Decision::Checked(Admission::Blocked(_))) && self.handlers.is_empty())
@@ -89,21 +67,22 @@ impl<F: Framework> Shared<F> {
         decision
     }
 
-    /// Gives no decision if that needs the path's parameters, and `args` is `None`.
-    #[inline(always)]
-    fn check(
-        &self,
-        head: &Parts,
-        origin: &Result<Option<Origin>, Ambiguous>,
-        args: Option<&[Arg<'_>]>,
-        notes: &mut Notes,
-    ) -> Option<Decision> {
+    fn check(&self, head: &mut Parts, origin: Result<Option<&Origin>, &Ambiguous>, notes: &mut Notes) -> Decision {
         let naming = self.namer.name::<F>(&self.settings, head, &mut notes.lesson);
         if self.is_excluded(head, &naming) {
-            return Some(Decision::Pass);
+            return Decision::Pass;
         }
-        let Ok(origin) = origin else { return Some(Decision::Invalid(&Fault::TwoOrigins)) };
-        self.routes.with(&self.settings.sentinel, &naming, |route| self.admit(head, route, origin, args, notes))
+        let Ok(origin) = origin else { return Decision::Invalid(&Fault::TwoOrigins) };
+        let route = &*self.routes.get(&self.settings.sentinel, &naming);
+        let resource = &route.own.resource;
+        match enclosure(resource) {
+            Enclosure::None if self.plain && route.is_plain => {
+                Decision::Checked(self.describe(resource.call().inbound(), origin, &[]).admit())
+            }
+            _ if self.settings.outbound => self.admit(head, route, origin, false, notes),
+            Enclosure::SameRoute => self.pass_stacked(resource),
+            enclosure => self.admit(head, route, origin, enclosure == Enclosure::None, notes),
+        }
     }
 
     /// The name under which the request was checked, where a block handler depends on it.
@@ -126,35 +105,33 @@ impl<F: Framework> Shared<F> {
         self.settings.excluded.iter().any(is_listed) || self.settings.exclude_if.as_ref().is_some_and(|test| test(head))
     }
 
-    #[inline(always)]
+    /// Checks a request of which rules or settings read more than the route and origin.
+    #[inline(never)]
     fn admit(
         &self,
-        head: &Parts,
+        head: &mut Parts,
         route: &Route,
-        origin: &Option<Origin>,
-        args: Option<&[Arg<'_>]>,
+        origin: Option<&Origin>,
+        inbound: bool,
         notes: &mut Notes,
-    ) -> Option<Decision> {
+    ) -> Decision {
         let (settings, resource) = (&self.settings, &route.own.resource);
-        let inbound = match enclosure(resource) {
-            _ if settings.outbound => false,
-            Enclosure::None => true,
-            Enclosure::OtherRoute => false,
-            Enclosure::SameRoute => return Some(self.pass_stacked(resource)),
-        };
-
         let mut also = SmallVec::<[&Resource; 4]>::new();
         let (mut reads_args, mut is_crowded) = (route.own.reads_args, route.own.is_crowded(head));
-        route.for_each_further(&head.method, inbound.then_some(|| F::path(head)), |name| {
+        route.visit_further(&head.method, inbound.then_some(|| F::path(head)), |name| {
             reads_args |= name.reads_args;
             is_crowded |= name.is_crowded(head);
             also.push(&name.resource);
         });
         if is_crowded {
-            return Some(Decision::Invalid(&Fault::TooManyKeys));
+            return Decision::Invalid(&Fault::TooManyKeys);
         }
-        let args = if reads_args { args? } else { &[] };
+        let mut args = SmallVec::<[Arg<'_>; 2]>::new();
+        if reads_args && !F::params(head, |text| args.push(by_value(text))) {
+            return Decision::Invalid(&Fault::UnreadablePath);
+        }
 
+        let (head, args) = (&*head, &args[..]);
         let keys = Keys { head, client: &|| self.client(head) };
         let cost = settings.cost.as_ref().map_or(1, |cost| cost(head).max(1));
         let prioritized = settings.priority.as_ref().is_some_and(|test| test(head));
@@ -165,18 +142,18 @@ impl<F: Framework> Shared<F> {
         if settings.rate_limit_headers {
             notes.quota = self.describe(resource.call(), origin, args).also(&also).request(&keys).quota();
         }
-        Some(Decision::Checked(admission))
+        Decision::Checked(admission)
     }
 
     /// Adds what decides which limits the call meets.
     #[inline(always)]
-    fn describe<'a>(&self, call: Call<'a>, origin: &Option<Origin>, args: &[Arg<'a>]) -> Call<'a> {
+    fn describe<'a>(&self, call: Call<'a>, origin: Option<&Origin>, args: &'a [Arg<'a>]) -> Call<'a> {
         let call = match origin {
             Some(origin) => call.origin(origin),
             None if self.settings.origin.is_set() => call.anonymous(),
             None => call,
         };
-        let call = if args.is_empty() { call } else { call.args(args.iter().cloned()) };
+        let call = args.iter().fold(call, |call, arg| call.arg(arg.as_str()));
         if self.settings.outbound { call } else { call.own_entrance() }
     }
 

@@ -234,25 +234,8 @@ impl<F: Framework> fmt::Debug for HttpLayer<F> {
 }
 
 impl Settings {
-    /// Whether no setting needs more of a request than its route. A new setting must say here whether it does.
+    /// Whether a request's route and origin are all that any setting needs, before the call is checked.
     pub(super) fn is_plain(&self) -> bool {
-        let Self {
-            sentinel: _,
-            proxies: _,
-            peer: _,
-            excluded: _,
-            origin,
-            classifier,
-            timeout,
-            route_id,
-            exclude_if,
-            cost,
-            priority,
-            rate_limit_headers,
-            outbound,
-        } = self;
-        let reads_head =
-            origin.is_set() || route_id.is_some() || exclude_if.is_some() || cost.is_some() || priority.is_some();
-        !(reads_head || *rate_limit_headers || *outbound) && timeout.is_none() && classifier.is_default()
+        self.cost.is_none() && self.priority.is_none() && !self.rate_limit_headers && !self.outbound
     }
 }

@@ -8,6 +8,7 @@ mod handle;
 mod layer;
 mod naming;
 mod once;
+mod plan;
 mod routes;
 mod service;
 

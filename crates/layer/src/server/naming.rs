@@ -43,14 +43,6 @@ pub(super) enum Lesson {
 }
 
 impl Namer {
-    /// The name of a request whose template is all that there is to know, as it is without a route id.
-    #[inline(always)]
-    pub(super) fn plain<'a>(&self, template: &'a str) -> Option<Naming<'a>> {
-        self.routed.spend();
-        let naming = Naming { name: template.into(), template: Some(template), resource_type: ResourceType::Web };
-        (!grpc::is_service(template)).then_some(naming)
-    }
-
     #[inline(always)]
     pub(super) fn name<'a, F: Framework>(
         &self,

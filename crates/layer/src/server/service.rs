@@ -47,33 +47,14 @@ where
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
+    // Inlined, it would build its large future aside and then copy it.
+    #[inline(never)]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         self.shared.mark_used();
-        match self.shared.glance(request.extensions()) {
-            Some(Admission::Admitted(entry)) => {
-                ResponseFuture::start(entry, &self.shared, None, &mut self.inner, request)
-            }
-            checked => self.call_with_head(request, checked),
-        }
-    }
-}
-
-impl<S: Clone, F: Framework> HttpService<S, F> {
-    /// Goes on with a request whose head is needed, to check it or to answer it.
-    #[inline(never)]
-    fn call_with_head<B>(&mut self, request: Request<B>, checked: Option<Admission>) -> ResponseFuture<S, B, F>
-    where
-        S: Service<Request<B>>,
-    {
         let (shared, mut notes) = (&*self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
-        let decision = match checked {
-            Some(admission) => Decision::Checked(admission),
-            None => shared.decide(&mut head, &mut notes),
-        };
+        let decision = shared.decide(&mut head, &mut notes);
         let extras = Extras::new(shared, &head, notes);
-        // Each arm builds the future in place, since it is large.
         match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
                 ResponseFuture::start(entry, shared, extras, &mut self.inner, Request::from_parts(head, body))
