@@ -59,7 +59,9 @@ pub mod cluster {
 /// What the Layers, replay and the code that `#[sentinel_resource]` writes need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::adapter::{Enclosure, enclosure, is_refusal, just_refused, set_just_refused, visit_names, visit_rules};
+    pub use crate::adapter::{
+        Enclosure, enclosure, is_refusal, just_refused, set_just_refused, visit_names, visit_rules,
+    };
     #[cfg(feature = "http")]
     pub use crate::answer::{number, problem, whole_seconds};
     pub use crate::{call::Scope, site::Site, weak::WeakSentinel};

@@ -164,7 +164,8 @@ impl Record {
         for resource in details.also {
             let mut member = resource.record();
             // A name given twice is entered once.
-            if self.members().any(|other| Arc::ptr_eq(&other.lane().node, &member.lane().node)) {
+            let is_same = |other: &Self| Arc::ptr_eq(&other.lane().node, &member.lane().node);
+            if is_same(self) || self.also.iter().any(|other| is_same(other)) {
                 continue;
             }
             (member.entrance, member.origin) = (self.entrance, self.origin.clone());
@@ -216,7 +217,14 @@ impl Record {
     #[cold]
     fn count_slowly(&mut self, now: Nanos, event: impl Event, whence: &Whence<'_>) {
         let lane = lane_of(&self.lane);
-        lane.record(now, &mut self.rows, event, self.units, &|| whence.label(lane, self.own_entrance), self.origin.as_ref());
+        lane.record(
+            now,
+            &mut self.rows,
+            event,
+            self.units,
+            &|| whence.label(lane, self.own_entrance),
+            self.origin.as_ref(),
+        );
     }
 }
 

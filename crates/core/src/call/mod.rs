@@ -55,8 +55,8 @@ struct Details<'a> {
     request: Option<&'a dyn GatewayRequest>,
 }
 
-// A method that may panic or lend a field takes `self` apart first. The compiler then keeps the other fields in registers,
-// where it would otherwise copy the whole call at each step, and stall on reading what it had just written.
+// A method that may panic takes `self` apart first, and forgets a list that owns nothing. The compiler then keeps the call
+// in registers, where it would otherwise copy it at each step, and stall on reading what it had just written.
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(record: Pooled) -> Self {
@@ -100,7 +100,6 @@ impl<'a> Call<'a> {
         let arg = arg.into();
         match arg.borrowed() {
             Some(text) if self.only_arg.is_none() && self.args.capacity() == 0 => {
-                // It owns nothing.
                 mem::forget(arg);
                 self.only_arg = Some(text);
                 self
@@ -213,28 +212,36 @@ impl<'a> Call<'a> {
     #[inline(always)]
     fn set(self, change: impl FnOnce(&mut Record)) -> Self {
         let Self { mut record, entrance, only_arg, args, also, request } = self;
+        if args.capacity() > 0 {
+            change(&mut record);
+            return Self { record, entrance, only_arg, args, also, request };
+        }
+        mem::forget(args);
         change(&mut record);
-        Self { record, entrance, only_arg, args, also, request }
+        Self { record, entrance, only_arg, args: Vec::new(), also, request }
     }
 
     #[inline(always)]
     fn decide(self, can_wait: bool) -> Admission {
         let Self { record, entrance, only_arg, args, also, request } = self;
-        if args.capacity() == 0 {
-            // Neither owns anything, which the compiler can tell only before the call.
-            mem::forget(args);
-            let only_arg = ManuallyDrop::new(only_arg.map(Arg::from));
-            return admit::decide(record, &Details { entrance, args: only_arg.as_slice(), also, request }, can_wait);
+        if args.capacity() > 0 {
+            return decide_with_list(record, Details { entrance, args: &[], also, request }, args, can_wait);
         }
-        let mut args = args;
-        let mut admission = admit::decide(record, &Details { entrance, args: &args, also, request }, can_wait);
-        if let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission {
-            while args.pop().is_some() {}
-            // Collecting in place keeps the allocation, and ends the borrow.
-            record.args = args.into_iter().map(|_| Arg::missing()).collect();
-        }
-        admission
+        mem::forget(args);
+        let only_arg = ManuallyDrop::new(only_arg.map(Arg::from));
+        admit::decide(record, &Details { entrance, args: only_arg.as_slice(), also, request }, can_wait)
     }
+}
+
+#[inline(never)]
+fn decide_with_list(record: Pooled, details: Details<'_>, mut args: Vec<Arg<'_>>, can_wait: bool) -> Admission {
+    let mut admission = admit::decide(record, &Details { args: &args, ..details }, can_wait);
+    if let Admission::Admitted(Entry(record)) | Admission::Blocked(Blocked(record)) = &mut admission {
+        args.clear();
+        // Collecting in place keeps the allocation, and ends the borrow.
+        record.args = args.into_iter().map(|_| Arg::missing()).collect();
+    }
+    admission
 }
 
 impl fmt::Debug for Call<'_> {

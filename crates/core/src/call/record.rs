@@ -8,7 +8,15 @@ use std::{
 };
 
 use super::{CallInfo, Outcome};
-use crate::{Arg, Origin, Refusal, clock::Nanos, context::Root, engine::{Lane, Table}, key::Key, slots::Holds, stats::RowKeys};
+use crate::{
+    Arg, Origin, Refusal,
+    clock::Nanos,
+    context::Root,
+    engine::{Lane, Table},
+    key::Key,
+    slots::Holds,
+    stats::RowKeys,
+};
 
 pub(crate) struct Record {
     /// A spare record has none. Nor has a context with no entry yet, which has a `root` instead.

@@ -58,6 +58,7 @@ impl ApiGroups {
         self.positions(path).into_iter().map(|position| self.names[position].as_str())
     }
 
+    #[inline]
     pub(crate) fn positions(&self, path: &str) -> SmallVec<[usize; 4]> {
         let mut found = SmallVec::new();
         self.find(path, &mut found);
@@ -73,8 +74,11 @@ impl ApiGroups {
         let bytes = path.as_bytes();
         let is_stem = |end: &usize| *end == 0 || bytes.get(*end).is_none_or(|next| *next == b'/');
         for end in (0..=bytes.len().min(self.longest_stem)).filter(is_stem) {
-            let candidates = self.by_stem.get(&bytes[..end]).into_iter().flatten();
-            found.extend(candidates.filter(|(_, matcher)| matcher.matches(path)).map(|(position, _)| *position));
+            for (position, matcher) in self.by_stem.get(&bytes[..end]).map_or(&[][..], Vec::as_slice) {
+                if matcher.matches(path) {
+                    found.push(*position);
+                }
+            }
         }
     }
 }

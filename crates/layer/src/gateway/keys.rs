@@ -7,7 +7,6 @@ use http::{
     request::Parts,
 };
 use percent_encoding::percent_decode;
-use smallvec::SmallVec;
 use tower_sentinel_core::{Arg, GatewayRequest, rules::KeySource};
 
 /// A request may repeat a key this often. Each value takes a place in the rule's table.
@@ -32,12 +31,15 @@ impl GatewayRequest for Keys<'_> {
 
 /// The key that `source` names, other than the client's address.
 pub fn key_in<'a>(head: &'a Parts, source: &KeySource) -> Arg<'a> {
-    let mut values = values(head, source);
-    if values.len() > 1 {
-        values.sort_unstable();
-        values.dedup();
+    let (mut first, mut rest) = (None, Vec::new());
+    visit_values(head, source, |value| if first.is_none() { first = Some(value) } else { rest.push(value) });
+    if rest.is_empty() {
+        return first.into();
     }
-    if values.len() > 1 { Arg::list(values) } else { values.pop().into() }
+    rest.extend(first);
+    rest.sort_unstable();
+    rest.dedup();
+    Arg::list(rest)
 }
 
 /// Whether the request repeats the key more often than is allowed.
@@ -45,37 +47,40 @@ pub(crate) fn is_crowded(head: &Parts, source: &KeySource) -> bool {
     let count = |text: &[u8], separator| text.iter().filter(|byte| **byte == separator).count() + 1;
     // Nearly all requests are cleared by a bound that decodes nothing.
     let at_most = match source {
-        KeySource::ClientIp => 0,
         KeySource::Host | KeySource::Header(_) => head.headers.len() - head.headers.keys_len() + 2,
         KeySource::Query(_) => count(head.uri.query().unwrap_or_default().as_bytes(), b'&'),
         KeySource::Cookie(_) => head.headers.get_all(COOKIE).iter().map(|line| count(line.as_bytes(), b';')).sum(),
+        _ => 0,
     };
-    at_most > MAX_VALUES && values(head, source).len() > MAX_VALUES
+    let mut values = 0;
+    if at_most > MAX_VALUES {
+        visit_values(head, source, |_| values += 1);
+    }
+    values > MAX_VALUES
 }
 
-fn values<'a>(head: &'a Parts, source: &KeySource) -> SmallVec<[Cow<'a, str>; 1]> {
-    fn first<'a>(values: impl Iterator<Item = Cow<'a, str>>) -> SmallVec<[Cow<'a, str>; 1]> {
-        values.take(MAX_VALUES + 1).collect()
-    }
+/// Visits the key's values, up to one more than is allowed.
+#[inline]
+fn visit_values<'a>(head: &'a Parts, source: &KeySource, visit: impl FnMut(Cow<'a, str>)) {
+    const MOST: usize = MAX_VALUES + 1;
     let lines = |name: &str| head.headers.get_all(name).into_iter().map(|line| line.as_bytes());
-
     match source {
         KeySource::Host => {
             let target = head.uri.authority().map(|authority| authority.as_str());
             let hosts = lines(HOST.as_str()).filter_map(|line| str::from_utf8(line).ok());
-            first(target.into_iter().chain(hosts).map(host_name))
+            target.into_iter().chain(hosts).map(host_name).take(MOST).for_each(visit);
         }
-        KeySource::Header(name) => first(lines(name).map(|line| String::from_utf8_lossy(line))),
+        KeySource::Header(name) => lines(name).map(String::from_utf8_lossy).take(MOST).for_each(visit),
         KeySource::Query(name) => {
             let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-            first(pairs.filter(|(key, _)| key == name).map(|(_, value)| value))
+            pairs.filter(|(key, _)| key == name).map(|(_, value)| value).take(MOST).for_each(visit);
         }
         KeySource::Cookie(name) => {
             let pairs = lines(COOKIE.as_str()).flat_map(|line| line.split(|byte| *byte == b';')).filter_map(cookie);
-            first(pairs.filter(|(key, _)| key == name).map(|(_, value)| value))
+            pairs.filter(|(key, _)| key == name).map(|(_, value)| value).take(MOST).for_each(visit);
         }
         // The client's address is not in the head.
-        _ => SmallVec::new(),
+        _ => {}
     }
 }
 

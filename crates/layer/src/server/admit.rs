@@ -77,7 +77,7 @@ impl<F: Framework> Shared<F> {
         let resource = &route.own.resource;
         match enclosure(resource) {
             Enclosure::None if self.plain && route.is_plain => {
-                Decision::Checked(self.describe(resource.call().inbound(), origin, &[]).admit())
+                Decision::Checked(self.describe(resource.call().inbound(), origin).admit())
             }
             _ if self.settings.outbound => self.admit(head, route, origin, false, notes),
             Enclosure::SameRoute => self.pass_stacked(resource),
@@ -131,30 +131,45 @@ impl<F: Framework> Shared<F> {
             return Decision::Invalid(&Fault::UnreadablePath);
         }
 
-        let (head, args) = (&*head, &args[..]);
+        let head = &*head;
         let keys = Keys { head, client: &|| self.client(head) };
         let cost = settings.cost.as_ref().map_or(1, |cost| cost(head).max(1));
         let prioritized = settings.priority.as_ref().is_some_and(|test| test(head));
-        let call = self.describe(resource.call(), origin, args).count(cost);
-        let call = if inbound { call.inbound() } else { call };
-        let call = if prioritized { call.prioritized() } else { call };
-        let admission = call.also(&also).request(&keys).admit();
+        let checked = self.describe_fully(resource, origin, &args, &also, &keys).count(cost);
+        let checked = if inbound { checked.inbound() } else { checked };
+        let admission = if prioritized { checked.prioritized() } else { checked }.admit();
         if settings.rate_limit_headers {
-            notes.quota = self.describe(resource.call(), origin, args).also(&also).request(&keys).quota();
+            notes.quota = self.describe_fully(resource, origin, &args, &also, &keys).quota();
         }
         Decision::Checked(admission)
     }
 
     /// Adds what decides which limits the call meets.
     #[inline(always)]
-    fn describe<'a>(&self, call: Call<'a>, origin: Option<&Origin>, args: &'a [Arg<'a>]) -> Call<'a> {
+    fn describe<'a>(&self, call: Call<'a>, origin: Option<&Origin>) -> Call<'a> {
         let call = match origin {
             Some(origin) => call.origin(origin),
             None if self.settings.origin.is_set() => call.anonymous(),
             None => call,
         };
-        let call = args.iter().fold(call, |call, arg| call.arg(arg.as_str()));
         if self.settings.outbound { call } else { call.own_entrance() }
+    }
+
+    #[inline(always)]
+    fn describe_fully<'a>(
+        &self,
+        resource: &Resource,
+        origin: Option<&Origin>,
+        args: &'a [Arg<'a>],
+        also: &'a [&'a Resource],
+        keys: &'a Keys<'a>,
+    ) -> Call<'a> {
+        let call = self.describe(resource.call(), origin).also(also).request(keys);
+        match args {
+            [] => call,
+            [only] => call.arg(only.as_str()),
+            args => call.args(args.iter().map(Arg::as_str)),
+        }
     }
 
     #[cold]

@@ -13,7 +13,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
 use tower_sentinel_core::{
-    __private::{Scope, just_refused, set_just_refused},
+    __private::{just_refused, set_just_refused},
     Blocked, Entry, Waiting,
 };
 
@@ -27,7 +27,7 @@ use crate::{
     body::Hold,
     classify::Classifier,
     grpc,
-    running::{Deadline, FINISHED, Running},
+    running::{FINISHED, Running},
 };
 
 pin_project! {
@@ -75,7 +75,8 @@ pin_project! {
 pub(super) struct Queued<S, B, F: Framework> {
     pub(super) waiting: Waiting,
     pub(super) service: S,
-    pub(super) request: Request<B>,
+    pub(super) head: Parts,
+    pub(super) body: B,
     pub(super) shared: Arc<Shared<F>>,
 }
 
@@ -120,19 +121,7 @@ impl<S: Service<Request<B>>, B, F: Framework> ResponseFuture<S, B, F> {
     }
 
     #[inline(always)]
-    pub(super) fn start(
-        mut entry: Entry,
-        shared: &Shared<F>,
-        extras: Option<Box<Extras<F>>>,
-        service: &mut S,
-        request: Request<B>,
-    ) -> Self {
-        let deadline = Deadline::new(&entry, shared.settings.timeout);
-        let future = {
-            let _scope = Scope::new(&mut entry);
-            service.call(request)
-        };
-        let running = Running::until(deadline, entry);
+    pub(super) fn started(future: S::Future, running: Running, extras: Option<Box<Extras<F>>>) -> Self {
         Self { state: State::Running { future }, running, extras }
     }
 }
@@ -198,11 +187,18 @@ where
             Projected::Answering { future } => ready!(future.poll_unpin(cx)),
             Projected::Queued { queued } => {
                 let admission = ready!(queued.as_mut().expect(FINISHED).waiting.poll_unpin(cx));
-                let Queued { mut service, request, shared, .. } = *queued.take().expect(FINISHED);
+                let Queued { mut service, head, body, shared, .. } = *queued.take().expect(FINISHED);
                 let extras = this.extras.take();
                 self.set(match admission {
-                    Ok(entry) => Self::start(entry, &shared, extras, &mut service, request),
-                    Err(blocked) => Self::new(State::refuse(&shared, request.into_parts().0, blocked), extras),
+                    Ok(entry) => {
+                        let mut running = Running::new(entry, shared.settings.timeout);
+                        Self::started(
+                            running.in_scope(|| service.call(Request::from_parts(head, body))),
+                            running,
+                            extras,
+                        )
+                    }
+                    Err(blocked) => Self::new(State::refuse(&shared, head, blocked), extras),
                 });
                 return self.poll(cx);
             }

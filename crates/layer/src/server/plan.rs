@@ -4,11 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 use http::{Method, request::Parts};
-use tower_sentinel_core::{
-    __private::visit_names,
-    Resource, ResourceType, Rules, Sentinel,
-    rules::KeySource,
-};
+use tower_sentinel_core::{__private::visit_names, Resource, ResourceType, Rules, Sentinel, rules::KeySource};
 
 use crate::{ApiGroups, gateway};
 
@@ -48,7 +44,8 @@ impl Plan {
             let source = rule.key.as_ref().filter(|_| !rule.shadow).map(|key| key.source.clone());
             plan.keys.entry(rule.resource.as_str().into()).or_default().extend(source);
         }
-        plan.groups = rules.api_groups.iter().map(|group| plan.name(sentinel, &group.name, ResourceType::Gateway)).collect();
+        plan.groups =
+            rules.api_groups.iter().map(|group| plan.name(sentinel, &group.name, ResourceType::Gateway)).collect();
         plan
     }
 

@@ -48,7 +48,8 @@ impl Routes {
     #[inline(always)]
     pub(super) fn get(&self, sentinel: &Sentinel, naming: &Naming<'_>) -> Found<'_> {
         let (table, version) = (self.tables.get_or_default(), sentinel.rules_version());
-        let kept = Ref::filter_map(table.borrow(), |table| table.get(&*naming.name).filter(|route| route.version >= version));
+        let kept =
+            Ref::filter_map(table.borrow(), |table| table.get(&*naming.name).filter(|route| route.version >= version));
         kept.ok().map_or_else(|| self.add(table, sentinel, version, naming), Found::Kept)
     }
 

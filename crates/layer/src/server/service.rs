@@ -9,7 +9,7 @@ use std::{
 use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
-use tower_sentinel_core::Admission;
+use tower_sentinel_core::{__private::Scope, Admission};
 
 use super::{
     Framework, Plain, Respond, ResponseFuture,
@@ -17,7 +17,10 @@ use super::{
     future::{Extras, Queued, State},
     handle::Handle,
 };
-use crate::{grpc, running::take_ready};
+use crate::{
+    grpc,
+    running::{Deadline, Running, take_ready},
+};
 
 /// A service behind an [`HttpLayer`](crate::HttpLayer).
 pub struct HttpService<S, F: Framework = Plain> {
@@ -56,15 +59,20 @@ where
         let decision = shared.decide(&mut head, &mut notes);
         let extras = Extras::new(shared, &head, notes);
         match decision {
-            Decision::Checked(Admission::Admitted(entry)) => {
-                ResponseFuture::start(entry, shared, extras, &mut self.inner, Request::from_parts(head, body))
+            Decision::Checked(Admission::Admitted(mut entry)) => {
+                let deadline = Deadline::new(&entry, shared.settings.timeout);
+                let future = {
+                    let _scope = Scope::new(&mut entry);
+                    self.inner.call(Request::from_parts(head, body))
+                };
+                ResponseFuture::started(future, Running::until(deadline, entry), extras)
             }
             Decision::Checked(Admission::Blocked(blocked)) => {
                 ResponseFuture::new(State::refuse(shared, head, blocked), extras)
             }
             Decision::Checked(Admission::Waiting(waiting)) => {
-                let (service, request) = (take_ready(&mut self.inner), Request::from_parts(head, body));
-                let queued = Some(Box::new(Queued { waiting, service, request, shared: shared.clone() }));
+                let service = take_ready(&mut self.inner);
+                let queued = Some(Box::new(Queued { waiting, service, head, body, shared: shared.clone() }));
                 ResponseFuture::new(State::Queued { queued }, extras)
             }
             Decision::Pass => {
