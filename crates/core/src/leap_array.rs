@@ -50,12 +50,14 @@ impl Span {
 }
 
 /// The buckets of a window, oldest first. Only those with something in them are kept, so a quiet window is small.
+///
+/// Up to `INLINE` of them need no allocation.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct LeapArray<B> {
-    buckets: SmallVec<[(u64, B); 2]>,
+pub(crate) struct LeapArray<B, const INLINE: usize = 2> {
+    buckets: SmallVec<[(u64, B); INLINE]>,
 }
 
-impl<B: Default> LeapArray<B> {
+impl<B: Default, const INLINE: usize> LeapArray<B, INLINE> {
     /// The bucket of this number. A late write finds its own bucket, and never wipes a newer one.
     pub(crate) fn at(&mut self, bucket: u64) -> &mut B {
         let index = match self.buckets.iter().rposition(|(number, _)| *number <= bucket) {

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     Builder, Call, Clock, Context, Resource, Rules,
     call::Pooled,
-    engine::{Engine, Lane, Table},
+    engine::{Engine, Lane, RuleBook, Table},
     rules::{RuleError, RuleKind},
 };
 
@@ -67,14 +67,13 @@ impl Sentinel {
     ///
     /// It is an error for `rules` to have any of another kind, since they would be lost.
     pub fn load_kinds(&self, kinds: &[RuleKind], rules: Rules) -> Result<(), RuleError> {
-        let others = || RuleKind::ALL.iter().copied().filter(|kind| !kinds.contains(kind));
-        if let Some(kind) = others().find(|&kind| rules.count(kind) > 0) {
+        if let Some(kind) = RuleKind::ALL.iter().find(|&kind| !kinds.contains(kind) && rules.count(*kind) > 0) {
             return Err(RuleError::new(format!("there are {kind} rules, which is not a kind being replaced")));
         }
-        self.load(|old| others().flat_map(|kind| old.of_kind(kind)).fold(rules, Rules::with))
+        self.load(|old| old.rules().filter(|rule| !kinds.contains(&rule.kind())).cloned().fold(rules, Rules::with))
     }
 
-    fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {
+    fn load(&self, change: impl FnOnce(&RuleBook) -> Rules) -> Result<(), RuleError> {
         self.engine.load(change)?;
         ANY_RULES.fetch_or(self.rules_version() > 0, Ordering::Relaxed);
         Ok(())
@@ -85,9 +84,9 @@ impl Sentinel {
         self.engine.reload_failures.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The rules in force.
+    /// A copy of the rules in force.
     pub fn rules(&self) -> Arc<Rules> {
-        self.engine.book.load().rules.clone()
+        Arc::new(self.engine.book.load_full().rules().cloned().collect())
     }
 
     /// A number that grows whenever the rules change. It is zero until they first do, and cheap to read.
@@ -170,6 +169,6 @@ impl Default for Sentinel {
 
 impl fmt::Debug for Sentinel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sentinel").field("rules", &self.rules().len()).finish_non_exhaustive()
+        f.debug_struct("Sentinel").field("rules", &self.engine.book.load().all.len()).finish_non_exhaustive()
     }
 }

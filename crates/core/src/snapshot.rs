@@ -33,12 +33,12 @@ pub struct ResourceSnapshot {
 impl ResourceSnapshot {
     /// The calls that rules of `kind` have ever refused.
     pub fn blocked_by(&self, kind: BlockKind) -> u64 {
-        self.totals.blocked[kind as usize]
+        self.totals.refusals.as_ref().map_or(0, |totals| totals.blocked[kind as usize])
     }
 
     /// The calls that shadow rules of `kind` would have refused.
     pub fn would_block(&self, kind: BlockKind) -> u64 {
-        self.totals.would_block[kind as usize]
+        self.totals.refusals.as_ref().map_or(0, |totals| totals.would_block[kind as usize])
     }
 
     /// The response times of all its completed calls.
@@ -206,7 +206,11 @@ impl Sentinel {
                 Rule::System(_) => any_inbound,
                 _ => loaded.is_met(),
             };
-            RuleStatus { rule: loaded.rule.clone(), met, would_block: loaded.would_block.get() }
+            RuleStatus {
+                rule: loaded.rule.clone(),
+                met,
+                would_block: loaded.would_block.as_ref().map_or(0, |calls| calls.get()),
+            }
         });
         statuses.collect()
     }

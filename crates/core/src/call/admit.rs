@@ -279,7 +279,7 @@ pub(super) fn report_shadow(mut blocked: Blocked, call: &CallInfo<'_>, now: Nano
     (record.origin, record.units) = (call.origin.cloned(), call.units);
     record.rows = RowKeys::new(call.entrance, call.inbound, call.origin);
     record.count(now, event, whence);
-    blocked.step().rule.iter().for_each(|rule| rule.would_block.add(call.units.into()));
+    blocked.step().rule.iter().flat_map(|rule| &rule.would_block).for_each(|calls| calls.add(call.units.into()));
     blocked.step().log.record(now, &blocked, call.origin);
     blocked.0.lane().engine.listeners.notify(|listener| listener.on_would_block(call, &blocked));
 }

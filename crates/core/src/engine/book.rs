@@ -15,7 +15,6 @@ use smol_str::SmolStr;
 
 use super::{Engine, predecessors};
 use crate::{
-    Rules,
     limit::Limiter,
     rules::{FlowRule, Rule, RuleError, Strategy, anchored},
     slots::{self, Step},
@@ -27,7 +26,7 @@ pub(crate) struct Loaded {
     pub(crate) rule: Rule,
     met: AtomicBool,
     /// The calls that a shadow rule would have refused.
-    pub(crate) would_block: Counter,
+    pub(crate) would_block: Option<Box<Counter>>,
     /// A relate rule's state, which two resources' chains use.
     pub(crate) related: Option<Limiter>,
 }
@@ -45,7 +44,6 @@ impl Loaded {
 #[derive(Default)]
 pub(crate) struct RuleBook {
     pub(crate) generation: u64,
-    pub(crate) rules: Arc<Rules>,
     pub(crate) all: Vec<Arc<Loaded>>,
     /// Every name that a rule mentions, with the rules that are on it or that read its traffic.
     named: HashMap<SmolStr, SmallVec<[Arc<Loaded>; 2]>, RandomState>,
@@ -57,11 +55,11 @@ pub(crate) struct RuleBook {
 }
 
 impl RuleBook {
-    pub(super) fn new(engine: &Engine, rules: Rules, old: &Self) -> Result<Self, RuleError> {
-        let listed: Vec<Rule> = rules.iter().collect();
+    pub(super) fn new(engine: &Engine, listed: Vec<Rule>, old: &Self) -> Result<Self, RuleError> {
         // This is the only step that can fail, so it comes before any state is carried over.
         let matcher = old.matcher_for(&listed)?;
-        let mut book = Self { generation: old.generation + 1, rules: Arc::new(rules), matcher, ..Self::default() };
+        let mut book = Self { generation: old.generation + 1, matcher, ..Self::default() };
+        book.all.reserve_exact(listed.len());
         book.named.reserve(listed.len());
 
         let predecessors = predecessors(old.all.iter().map(|loaded| (&loaded.rule, loaded)), listed.iter());
@@ -70,7 +68,8 @@ impl RuleBook {
                 Some((unchanged, true)) => unchanged.clone(),
                 _ => {
                     let related = slots::related_limiter(&rule, predecessor.and_then(|(old, _)| old.related.as_ref()));
-                    Arc::new(Loaded { rule, met: AtomicBool::new(false), would_block: Counter::default(), related })
+                    let would_block = rule.is_shadow().then(Box::default);
+                    Arc::new(Loaded { rule, met: AtomicBool::new(false), would_block, related })
                 }
             });
         }
@@ -106,6 +105,10 @@ impl RuleBook {
             _ => {}
         }
         self.all.push(loaded);
+    }
+
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.all.iter().map(|loaded| &loaded.rule)
     }
 
     pub(crate) fn mentions(&self, name: &str) -> bool {

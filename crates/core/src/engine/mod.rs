@@ -74,12 +74,12 @@ impl Engine {
         }
     }
 
-    /// Replaces the rules by those that `change` makes of them.
-    pub(crate) fn load(&self, change: impl FnOnce(&Rules) -> Rules) -> Result<(), RuleError> {
+    /// Replaces the rules by those that `change` makes of the old ones.
+    pub(crate) fn load(&self, change: impl FnOnce(&RuleBook) -> Rules) -> Result<(), RuleError> {
         let loading = self.loading.lock();
         let old = self.book.load_full();
-        let rules = change(&old.rules).validated()?;
-        if rules == *old.rules {
+        let rules = change(&old).validated()?.into_list();
+        if rules.iter().eq(old.rules()) {
             return Ok(());
         }
         let book = Arc::new(RuleBook::new(self, rules, &old)?);

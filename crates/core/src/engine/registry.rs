@@ -59,8 +59,11 @@ impl Registry {
         self.nodes.pin().get(name).cloned().or_else(overflow)
     }
 
+    /// Roughly in the order in which they were made, so that a walk over many reads memory in order.
     pub(crate) fn nodes(&self) -> Vec<Arc<Node>> {
-        self.nodes.pin().values().chain(self.overflow_nodes.pin().values()).cloned().collect()
+        let mut nodes: Vec<_> = self.nodes.pin().values().chain(self.overflow_nodes.pin().values()).cloned().collect();
+        nodes.sort_unstable_by_key(Arc::as_ptr);
+        nodes
     }
 
     /// Keeps `node` for good, so that its number stays its own.

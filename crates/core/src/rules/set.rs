@@ -63,6 +63,10 @@ macro_rules! kinds {
                 std::iter::empty()$(.chain(self.$field.iter().cloned().map(Rule::$variant)))*
             }
 
+            pub(crate) fn into_list(self) -> Vec<Rule> {
+                std::iter::empty()$(.chain(self.$field.into_iter().map(Rule::$variant)))*.collect()
+            }
+
             /// The number of rules of one kind.
             pub fn count(&self, kind: RuleKind) -> usize {
                 match kind {

@@ -1,6 +1,6 @@
 //! The flow slot: which calls a flow rule applies to, and which traffic it measures them against.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 
@@ -174,6 +174,9 @@ pub(super) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, 
         let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, rule.interval, rule.buckets());
         plain.then_some((measure, rule.count))
     }
+    if rules.len() < 2 {
+        return (rules, Covered::default());
+    }
     let mut tightest = HashMap::<_, (f64, *const Loaded), RandomState>::default();
     for (loaded, (measure, count)) in rules.iter().filter_map(|loaded| Some((*loaded, measure(loaded)?))) {
         let least = tightest.entry(measure).or_insert((count, Arc::as_ptr(loaded)));
@@ -197,26 +200,28 @@ pub(super) struct Flows<'a> {
     engine: &'a Engine,
     node: &'a Node,
     covered: &'a Covered,
-    /// The origins that real rules name, which a real `other` rule leaves alone.
-    named: Arc<KeySet>,
-    /// The same with those that shadow rules name, for a shadow `other` rule.
-    named_in_shadow: Arc<KeySet>,
+    rules: &'a [&'a Arc<Loaded>],
+    /// The origins that a real `other` rule leaves alone, and those that a shadow one does.
+    named: [OnceCell<Arc<KeySet>>; 2],
 }
 
 impl<'a> Flows<'a> {
-    pub(super) fn new(engine: &'a Engine, node: &'a Node, rules: &[&Arc<Loaded>], covered: &'a Covered) -> Self {
-        let named = |shadow: bool| {
-            let flows = rules.iter().filter_map(|loaded| as_flow(loaded)).filter(|rule| shadow || !rule.shadow);
-            Arc::new(flows.filter_map(origin_keys).flatten().collect())
-        };
-        Self { engine, node, covered, named: named(false), named_in_shadow: named(true) }
+    pub(super) fn new(engine: &'a Engine, node: &'a Node, rules: &'a [&'a Arc<Loaded>], covered: &'a Covered) -> Self {
+        Self { engine, node, covered, rules, named: Default::default() }
+    }
+
+    /// The origins that real rules name, and for a `shadow` rule also those that shadow rules do.
+    fn named(&self, shadow: bool) -> Arc<KeySet> {
+        let flows = self.rules.iter().filter_map(|loaded| as_flow(loaded)).filter(|rule| shadow || !rule.shadow);
+        self.named[usize::from(shadow)]
+            .get_or_init(|| Arc::new(flows.filter_map(origin_keys).flatten().collect()))
+            .clone()
     }
 
     pub(super) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
         let callers = match (&rule.limit_app, origin_keys(rule)) {
             (_, Some([text, network])) => Callers::One(text, network),
-            (LimitApp::Other, _) if rule.shadow => Callers::AllBut(self.named_in_shadow.clone()),
-            (LimitApp::Other, _) => Callers::AllBut(self.named.clone()),
+            (LimitApp::Other, _) => Callers::AllBut(self.named(rule.shadow)),
             _ => Callers::All,
         };
         let entrance = if let Strategy::Chain(name) = &rule.strategy { Some(Key::entrance(name)) } else { None };

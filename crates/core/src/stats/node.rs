@@ -57,6 +57,12 @@ impl Label {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Totals {
     pub(crate) latency: Latency,
+    /// Most resources never refuse a call.
+    pub(crate) refusals: Option<Box<RefusalTotals>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RefusalTotals {
     pub(crate) blocked: [u64; BlockKind::COUNT],
     pub(crate) would_block: [u64; BlockKind::COUNT],
 }
@@ -80,7 +86,7 @@ pub(crate) struct Stats {
 #[derive(Debug, Default)]
 pub(super) struct Nodes {
     entrances: Table,
-    origins: Table,
+    origins: Option<Box<Table>>,
     totals: Totals,
 }
 
@@ -95,8 +101,8 @@ struct Table {
 struct StatNode {
     key: u64,
     label: Label,
-    second: LeapArray<Counts>,
-    minute: LeapArray<Counts>,
+    second: LeapArray<Counts, 1>,
+    minute: LeapArray<Counts, 1>,
     total: Counts,
     in_flight: i64,
     /// The threads' counts that are not folded yet.
@@ -160,6 +166,10 @@ impl Table {
         self.nodes.find_mut(key, |node| node.key == key).map(|node| &mut **node)
     }
 
+    fn read(&self, now: Nanos) -> Vec<(Label, NodeStats)> {
+        self.nodes.iter().map(|node| (node.label.clone(), node.read(now))).collect()
+    }
+
     /// The table's keys, if it is full. Origins that have been idle for a minute make way, at most once a bucket.
     fn full(&mut self, axis: Axis, cap: usize, bucket: u64) -> Option<Arc<RowSet>> {
         if self.nodes.len() >= cap && self.full.as_ref().is_none_or(|(checked, _)| *checked < bucket) {
@@ -180,7 +190,7 @@ impl Nodes {
     fn table(&mut self, axis: Axis) -> &mut Table {
         match axis {
             Axis::Entrance => &mut self.entrances,
-            Axis::Origin => &mut self.origins,
+            Axis::Origin => self.origins.get_or_insert_default(),
         }
     }
 
@@ -271,7 +281,7 @@ impl Stats {
             }
             node.open.iter().for_each(|tally| tally.add_to(&mut summary.totals));
         }
-        if let Some(overflow) = nodes.origins.get(Key::OVERFLOW.get()) {
+        if let Some(overflow) = nodes.origins.as_ref().and_then(|origins| origins.get(Key::OVERFLOW.get())) {
             let total = overflow.read(now).total;
             summary.unlisted_origins = total.passed + total.blocked;
         }
@@ -279,15 +289,11 @@ impl Stats {
     }
 
     pub(crate) fn entrances(&self, now: Nanos) -> Vec<(Label, NodeStats)> {
-        self.read(Axis::Entrance, now)
+        self.lock().entrances.read(now)
     }
 
     pub(crate) fn origins(&self, now: Nanos) -> Vec<(Label, NodeStats)> {
-        self.read(Axis::Origin, now)
-    }
-
-    fn read(&self, axis: Axis, now: Nanos) -> Vec<(Label, NodeStats)> {
-        self.lock().table(axis).nodes.iter().map(|node| (node.label.clone(), node.read(now))).collect()
+        self.lock().origins.as_ref().map_or_else(Vec::new, |origins| origins.read(now))
     }
 
     /// Adds each second's counts to `seconds`, which starts with the second numbered `first`.

@@ -59,7 +59,7 @@ pub(crate) struct Stripe {
     bucket: u64,
     bucket_end: Nanos,
     entrances: Rows,
-    origins: Rows,
+    origins: Option<Box<Rows>>,
 }
 
 #[derive(Debug, Default)]
@@ -139,7 +139,7 @@ impl Stripe {
     pub(crate) fn new() -> Self {
         let home = Home { tally: Arc::default(), thread: this_thread() };
         let entrances = Rows { home: Some(home.tally.clone()), ..Rows::default() };
-        Self { home, bucket: 0, bucket_end: 0, entrances, origins: Rows::default() }
+        Self { home, bucket: 0, bucket_end: 0, entrances, origins: None }
     }
 
     /// Records an event if that needs no lock, and says whether it did.
@@ -147,10 +147,11 @@ impl Stripe {
     pub(crate) fn try_record<E: Event>(&self, now: Nanos, keys: &mut RowKeys, event: E, units: u32) -> bool {
         let Some(entrance) = self.entrances.get(keys.entrance).filter(|_| now < self.bucket_end) else { return false };
         if keys.origin != 0 {
+            let Some(origins) = &self.origins else { return false };
             if !E::FOLLOWS_PASS {
-                keys.origin = self.origins.listed_key(Axis::Origin, keys.origin);
+                keys.origin = origins.listed_key(Axis::Origin, keys.origin);
             }
-            let Some(origin) = self.origins.get(keys.origin) else { return false };
+            let Some(origin) = origins.get(keys.origin) else { return false };
             event.record(origin, units.into());
         }
         event.record(entrance, units.into());
@@ -175,7 +176,8 @@ impl Stripe {
         self.home.tally.set_home(self.entrances.first.as_ref().map_or(0, |row| row.key), self.bucket_end);
         if let Some(origin) = origin {
             let label = || Some(Label::new(origin.label(), None));
-            keys.origin = self.origins.open(stats, Axis::Origin, keys.origin, self.bucket, &label);
+            keys.origin =
+                self.origins.get_or_insert_default().open(stats, Axis::Origin, keys.origin, self.bucket, &label);
         }
     }
 
@@ -187,6 +189,6 @@ impl Stripe {
 
     fn fold(&mut self, stats: &Stats, next: Option<u64>) {
         self.entrances.fold(stats, Axis::Entrance, next);
-        self.origins.fold(stats, Axis::Origin, next);
+        self.origins.iter_mut().for_each(|origins| origins.fold(stats, Axis::Origin, next));
     }
 }

@@ -3,7 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Counts, Latency, Totals};
-use crate::{BlockKind, Outcome, clock::Nanos, sync::AtomicU64};
+use crate::{
+    BlockKind, Outcome,
+    clock::Nanos,
+    sync::{AtomicU64, OnceLock},
+};
 
 /// Something that happened to a call. Each is its own type, so that recording it compiles to its few stores.
 pub(crate) trait Event: Copy {
@@ -33,7 +37,7 @@ pub(crate) mod event {
     impl Event for Block {
         #[inline(always)]
         fn record(self, tally: &Tally, units: u64) {
-            tally.blocked[self.0 as usize].add(units);
+            tally.refusals().blocked[self.0 as usize].add(units);
         }
     }
 
@@ -43,7 +47,7 @@ pub(crate) mod event {
 
     impl Event for WouldBlock {
         fn record(self, tally: &Tally, units: u64) {
-            tally.would_block[self.0 as usize].add(units);
+            tally.refusals().would_block[self.0 as usize].add(units);
         }
     }
 
@@ -121,11 +125,22 @@ pub(crate) struct Tally {
     /// Negative on a thread that ends more calls than it starts.
     in_flight: Cell,
     completed: [Cell; Latency::BUCKETS],
+    /// Most nodes never refuse a call.
+    refusals: OnceLock<Box<Refusals>>,
+}
+
+#[derive(Debug, Default)]
+struct Refusals {
     blocked: [Cell; BlockKind::COUNT],
     would_block: [Cell; BlockKind::COUNT],
 }
 
 impl Tally {
+    #[inline(always)]
+    fn refusals(&self) -> &Refusals {
+        self.refusals.get_or_init(Box::default)
+    }
+
     /// Says which events the tally takes without a look at its stripe.
     pub(super) fn set_home(&self, key: u64, until: Nanos) {
         self.home.iter().zip([key, until]).for_each(|(cell, value)| cell.0.store(value, Relaxed));
@@ -147,7 +162,7 @@ impl Tally {
     pub(super) fn counts(&self) -> Counts {
         Counts {
             passed: self.passed.get(),
-            blocked: self.blocked.iter().map(Cell::get).sum(),
+            blocked: self.refusals.get().map_or(0, |refusals| refusals.blocked.iter().map(Cell::get).sum()),
             completed: self.completed.iter().map(Cell::get).sum(),
             errors: self.errors.get(),
             cancelled: self.cancelled.get(),
@@ -158,13 +173,18 @@ impl Tally {
     pub(super) fn add_to(&self, totals: &mut Totals) {
         let add = |sums: &mut [u64], cells: &[Cell]| sums.iter_mut().zip(cells).for_each(|(sum, c)| *sum += c.get());
         add(&mut totals.latency.0, &self.completed);
-        add(&mut totals.blocked, &self.blocked);
-        add(&mut totals.would_block, &self.would_block);
+        if let Some(refusals) = self.refusals.get() {
+            let sums = totals.refusals.get_or_insert_default();
+            add(&mut sums.blocked, &refusals.blocked);
+            add(&mut sums.would_block, &refusals.would_block);
+        }
     }
 
     pub(super) fn restart(&self, bucket: u64) {
         let singles = [&self.bucket, &self.passed, &self.errors, &self.cancelled, &self.rt, &self.in_flight];
-        singles.into_iter().chain(&self.completed).chain(&self.blocked).chain(&self.would_block).for_each(Cell::clear);
+        let refusals =
+            self.refusals.get().into_iter().flat_map(|refusals| refusals.blocked.iter().chain(&refusals.would_block));
+        singles.into_iter().chain(&self.completed).chain(refusals).for_each(Cell::clear);
         self.bucket.add(bucket);
     }
 }

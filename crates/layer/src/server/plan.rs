@@ -4,13 +4,18 @@ use std::{collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 use http::{Method, request::Parts};
-use tower_sentinel_core::{__private::visit_names, Resource, ResourceType, Rules, Sentinel, rules::KeySource};
+use tower_sentinel_core::{
+    __private::visit_names,
+    Resource, ResourceType, Sentinel,
+    rules::{ApiGroup, KeySource},
+};
 
 use crate::{ApiGroups, gateway};
 
 pub(super) struct Plan {
     pub(super) version: u64,
-    rules: Arc<Rules>,
+    /// What `matcher` was compiled from.
+    api_groups: Vec<ApiGroup>,
     matcher: Arc<ApiGroups>,
     groups: Vec<Name>,
     /// By route, the methods that rules put in front of its name.
@@ -31,10 +36,10 @@ impl Plan {
     pub(super) fn new(sentinel: &Sentinel, version: u64, old: Option<&Self>) -> Self {
         let rules = sentinel.rules();
         // Compiling the groups holds up a request, so it is not done again for other changes.
-        let unchanged = old.filter(|old| old.rules.api_groups == rules.api_groups);
+        let unchanged = old.filter(|old| old.api_groups == rules.api_groups);
         let matcher = unchanged.map_or_else(|| Arc::new(ApiGroups::new(&rules.api_groups)), |old| old.matcher.clone());
         let (groups, methods, keys) = Default::default();
-        let mut plan = Self { version, rules: rules.clone(), matcher, groups, methods, keys };
+        let mut plan = Self { version, api_groups: rules.api_groups.clone(), matcher, groups, methods, keys };
         visit_names(sentinel, |name| {
             if let Some((Ok(method), route)) = name.split_once(':').map(|(method, route)| (method.parse(), route)) {
                 plan.methods.entry(route.into()).or_default().push(method);
