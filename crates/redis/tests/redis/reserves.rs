@@ -66,6 +66,22 @@ fn past_a_limit_that_was_spent_elsewhere_a_replica_tries_one_share_once_and_the_
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_changed_threshold_brings_no_fresh_credit() {
+    for rules in RULES {
+        let server = Server::start();
+        let fleet = fleet::<1>(&server, &rules(50));
+        assert_eq!(admitted(&fleet, 41), 41);
+        // A heartbeat follows the driver's last look at the counter.
+        let asked = fleet[0].cluster_status().round_trips;
+        eventually("the replica has counted them", || fleet[0].cluster_status().round_trips > asked);
+        server.pause();
+        fleet[0].load_rules(rules(45)).unwrap();
+        assert_eq!((0..50).filter(|_| tries(&fleet[0])).count(), 4);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_debt_of_whole_intervals_puts_the_retry_off_by_as_many() {
     for rules in RULES {
         let server = Server::start();

@@ -28,11 +28,11 @@ pub(super) struct Heard {
 }
 
 impl Credit {
-    /// Sets the limit for a counter of which no news is coming in.
+    /// Sets the limit for a counter of which no news is coming in. `share` is what is left of the replica's share.
     pub(super) fn open(&mut self, now: Nanos, share: u64) {
         self.limit = match self.heard {
             Some(heard) if now < heard.retry_at => 0,
-            Some(heard) if now < heard.stale_at => heard.part.clamp(1, share),
+            Some(heard) if now < heard.stale_at => heard.part.max(1),
             _ => share,
         };
     }

@@ -41,9 +41,14 @@ impl Share {
         using(&recut.1)
     }
 
-    /// Counts calls that the fleet's limit admitted, so that an outage does not begin with a fresh share.
+    /// What the calls that this replica has admitted leave of it, and at least one.
+    pub(super) fn left(&self, key: Key, now: Nanos) -> u64 {
+        self.with(|limiter| limiter.quota(key, now)).map_or(0, |quota| quota.remaining).max(1)
+    }
+
+    /// Counts calls that the fleet's limit admitted, so that neither an outage nor a reload brings a fresh share.
     pub(super) fn count(&self, key: Key, units: u64, now: Nanos) {
-        if units > 0 && self.thresholds.config.fallback_to_local {
+        if units > 0 {
             self.with(|limiter| limiter.count(key, units.try_into().unwrap_or(u32::MAX), now));
         }
     }

@@ -59,11 +59,6 @@ impl Terms {
         }
     }
 
-    /// This replica's part of all that the fleet can admit at once, and at least one.
-    pub(super) fn part(&self, key: Key, replicas: u32) -> u64 {
-        (self.capacity(key, replicas) / u64::from(replicas)).max(1)
-    }
-
     /// The largest call that the fleet could ever admit.
     pub(super) fn capacity(&self, key: Key, replicas: u32) -> u64 {
         let rule = &self.thresholds;
