@@ -65,7 +65,7 @@ impl Limits {
     }
 
     /// The call's wait, or the rule that refuses it.
-    pub(super) fn admit(&mut self, id: usize, call: &Arrival, now: u64, log: &mut Log) -> Result<u64, Rule> {
+    pub(super) fn admit(&mut self, id: usize, call: &Arrival, now: u64, log: &mut Log) -> Result<u64, Box<Rule>> {
         let (this, mut wait) = (Use { id, time: now, units: call.units.into() }, 0);
         for visit in call.visits() {
             for (index, spec) in self.specs.clone().into_iter().enumerate() {
@@ -80,7 +80,7 @@ impl Limits {
                     self.hand_back(id);
                     let refused = call.visits().filter(|other| other.own || other.resource == visit.resource);
                     refused.for_each(|visit| log.write(&visit, now, Event::Block(spec.kind())));
-                    return Err(spec.rule());
+                    return Err(spec.rule().into());
                 }
             }
         }

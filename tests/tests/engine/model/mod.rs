@@ -114,7 +114,7 @@ impl Run {
             (Admission::Waiting(held), Ok(wait)) if held.delay() == ms(wait) => {
                 self.waiting.push(Live { id, arrival, start: Some(self.now + wait), held });
             }
-            (Admission::Blocked(blocked), Err(rule)) if blocked.rule() == Some(&rule) => {}
+            (Admission::Blocked(blocked), Err(rule)) if blocked.rule() == Some(&*rule) => {}
             (engine, model) => panic!("step {id} at {}: the engine says {engine:?}, and the model {model:?}", self.now),
         }
     }
