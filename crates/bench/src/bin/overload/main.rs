@@ -14,12 +14,13 @@ mod server;
 use std::{fs, path::PathBuf};
 
 use clap::Parser;
+use rustix::time::ClockId;
 
 use crate::{
     cells::Cell,
     protection::Protection,
     results::{Results, Run},
-    server::Server,
+    server::{Server, cpu_time},
 };
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -72,10 +73,12 @@ fn main() -> Result<(), Error> {
             None => Server::start(cell.workers, Protection::None)?.drive(|server| load::capacity(server, cell))?,
         };
         let seed = round as u64;
+        let before = cpu_time(ClockId::ProcessCPUTime);
         let calls =
             Server::start(cell.workers, protection)?.drive(|server| load::send(server, cell, capacity, seed))?;
         let run = Run::of(cell, protection, capacity, &calls);
-        eprintln!("{run}");
+        let generator = (cpu_time(ClockId::ProcessCPUTime) - before).as_secs_f64() / Cell::SECONDS;
+        eprintln!("{run}; the generator used {generator:.2} cores");
         results.add(run)?;
     }
     print!("{}", results.tables(&cells));

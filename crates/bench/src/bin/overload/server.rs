@@ -105,9 +105,13 @@ async fn query(millis: u64) {
 
 /// Goes by the thread's CPU time, so that time in which it was not running does not count as work.
 fn compute(millis: u64) {
-    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("CPU time is not negative");
+    let used = || cpu_time(ClockId::ThreadCPUTime);
     let until = used() + Duration::from_millis(millis);
     while used() < until {}
+}
+
+pub(crate) fn cpu_time(clock: ClockId) -> Duration {
+    Duration::try_from(clock_gettime(clock)).expect("CPU time is not negative")
 }
 
 /// Keeps this thread, and those that it starts, on the `nth` of the CPUs that it may use.

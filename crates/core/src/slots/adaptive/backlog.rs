@@ -14,10 +14,18 @@ const EVIDENCE: u32 = 32;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Patience {
     pub(super) latency: Nanos,
+    /// The times that a call goes through the queue. Only one of them is timed.
+    passes: u64,
 }
 
 impl Patience {
-    pub(super) const LEAST: Self = Self { latency: 0 };
+    pub(super) const LEAST: Self = Self::of(0);
+    /// A call has been through the run queue once, unseen, by the time that it yields.
+    pub(super) const RUN_QUEUE: Self = Self { latency: 0, passes: 2 };
+
+    pub(super) const fn of(latency: Nanos) -> Self {
+        Self { latency, passes: 1 }
+    }
 
     /// The wait that a call is allowed once the queue stands.
     pub(super) fn allowance(self, prioritized: bool) -> Nanos {
@@ -29,13 +37,8 @@ impl Patience {
         self.burst() * 5
     }
 
-    /// A wait that counts toward a standing queue, and is not enough to show one by itself.
-    pub(super) fn too_long(self) -> Nanos {
-        self.burst() / 2
-    }
-
     /// The longest wait that a burst may cause.
-    fn burst(self) -> Nanos {
+    pub(super) fn burst(self) -> Nanos {
         (self.latency.saturating_mul(5) / 2).max(400 * MILLISECOND)
     }
 
@@ -48,7 +51,7 @@ impl Patience {
         (self.burst() / 8).max(self.latency.saturating_mul(5) / 2)
     }
 
-    /// How long a queue must last to be standing.
+    /// How long a queue as long as a burst's must last to be standing.
     fn standing(self) -> Nanos {
         self.burst() * 5 / 2
     }
@@ -59,7 +62,9 @@ pub(super) struct Backlog {
     /// The time that long waits have covered, less the relief of the gaps between them.
     pressure: Nanos,
     covered_until: Nanos,
+    /// The long waits since there was last no pressure, and the longest of them, up to a burst's.
     long_waits: u32,
+    longest: Nanos,
     standing: bool,
 }
 
@@ -70,43 +75,60 @@ impl Backlog {
 
     /// Whether the queue stands, or is well on its way to that.
     pub(super) fn is_pressing(&self, now: Nanos) -> bool {
-        self.pressure_at(now) > Patience::LEAST.too_long()
+        self.pressure_at(now) > Patience::LEAST.burst() / 2
     }
 
     /// Notes that a call has waited for `wait`, and says whether it is to be shed.
     pub(super) fn sheds(&mut self, now: Nanos, wait: Nanos, prioritized: bool, patience: Patience) -> bool {
+        self.note(now, wait, patience);
+        if self.is_standing(now) {
+            wait > patience.allowance(prioritized)
+        } else {
+            wait > patience.burst() && self.long_waits >= EVIDENCE
+        }
+    }
+
+    pub(super) fn note(&mut self, now: Nanos, wait: Nanos, patience: Patience) {
+        self.note_as(now, wait, wait.saturating_mul(patience.passes), patience);
+    }
+
+    /// Notes that a caller gave up. It had waited too long, though perhaps mostly in a queue of its own.
+    pub(super) fn note_abandoned(&mut self, now: Nanos, patience: Patience) {
+        self.note_as(now, patience.long_wait() + 1, patience.burst(), patience);
+    }
+
+    /// Notes a `wait` that shows a queue of this `depth`.
+    fn note_as(&mut self, now: Nanos, wait: Nanos, depth: Nanos, patience: Patience) {
         let began = now.saturating_sub(wait);
         if self.is_standing(began) {
             // Shedding keeps waits short, so short ones count, and one that runs out stands for the long one it spares.
             let allowance = patience.allowance(false);
             if wait > allowance / 4 {
                 let covered = if wait > allowance { patience.spared().max(wait.saturating_mul(2)) } else { wait };
-                self.cover(now.saturating_sub(covered), now, patience);
+                self.cover(now.saturating_sub(covered), now, 1.0, patience);
             }
         } else if wait > patience.long_wait() {
             if self.pressure_at(began) == 0 {
-                (self.standing, self.long_waits) = (false, 0);
+                (self.standing, self.long_waits, self.longest) = (false, 0, 0);
             }
-            self.cover(began, now, patience);
             self.long_waits = self.long_waits.saturating_add(1);
-            if self.long_waits >= EVIDENCE && (wait > patience.burst() || self.pressure >= patience.standing()) {
+            self.longest = self.longest.max(depth).min(patience.burst());
+            // Bursts that run into each other keep a queue for a while, so the shorter it is the longer it may last.
+            self.cover(began, now, self.longest as f64 / patience.burst() as f64, patience);
+            let draining = depth < self.longest / 4 * 3;
+            let has_lasted = self.pressure >= patience.standing() && !draining;
+            if self.long_waits >= EVIDENCE && (has_lasted || depth > 2 * patience.burst()) {
                 (self.standing, self.pressure) = (true, patience.standing());
             }
         }
-        self.is_standing(now) && wait > patience.allowance(prioritized)
-    }
-
-    /// Notes that a caller gave up. It had waited too long, though perhaps mostly in a queue of its own.
-    pub(super) fn note_abandoned(&mut self, now: Nanos, patience: Patience) {
-        self.sheds(now, patience.long_wait() + 1, false, patience);
     }
 
     fn pressure_at(&self, time: Nanos) -> Nanos {
         self.pressure.saturating_sub(time.saturating_sub(self.covered_until).saturating_mul(RELIEF))
     }
 
-    fn cover(&mut self, from: Nanos, to: Nanos, patience: Patience) {
-        let added = to.saturating_sub(from.max(self.covered_until));
+    fn cover(&mut self, from: Nanos, to: Nanos, weight: f64, patience: Patience) {
+        let added = (to.saturating_sub(from.max(self.covered_until)) as f64 * weight) as Nanos;
         // An overload that has lasted outlives a longer lull.
         self.pressure = (self.pressure_at(from) + added).min(patience.standing() * 3 / 2);
         self.covered_until = self.covered_until.max(to);

@@ -9,13 +9,17 @@ use super::{
     backlog::{Backlog, Patience},
     limit::Limit,
     onset::{Finding, Onset},
-    probe::{Hush, ProbeId},
+    probe::{Hush, Probe},
     shadow::Forecast,
+    window::Sample,
 };
-use crate::{Outcome, clock::Nanos};
+use crate::{
+    Outcome,
+    clock::{MILLISECOND, Nanos},
+};
 
 /// Refusing a call costs about as much as running one that is quicker than this.
-const TRIVIAL: f64 = 50_000.0;
+const TRIVIAL: f64 = 10_000.0;
 
 /// `W` is the means to reach a waiting call.
 #[derive(Debug)]
@@ -34,8 +38,10 @@ pub(super) struct Door<W> {
 /// A running call's slot.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ticket {
+    since: Nanos,
     concurrency: u32,
-    probe: Option<ProbeId>,
+    /// Whether a probe measures the call.
+    probed: bool,
 }
 
 /// A call that waits for a slot.
@@ -59,7 +65,7 @@ impl<W: Waiter> Door<W> {
     }
 
     pub(super) fn limit(&self) -> Option<u32> {
-        self.limit.as_deref().or(self.shadow.as_ref().and_then(Forecast::limit)).map(Limit::steady)
+        self.limit.as_deref().map(Limit::steady).or(self.shadow.as_ref().and_then(Forecast::limit))
     }
 
     /// Whether the calls are so quick that there is nothing to gain by refusing them.
@@ -76,8 +82,13 @@ impl<W: Waiter> Door<W> {
         self.shadow.as_mut().is_some_and(|forecast| forecast.sheds(now, prioritized))
     }
 
+    /// Whether it is the limit that bounds the resource's work just now.
+    pub(super) fn is_binding(&self, now: Nanos) -> bool {
+        self.is_full(now) || (self.limit.is_some() && self.backlog.is_standing(now))
+    }
+
     /// Whether a call that arrives now would have to wait for a slot.
-    pub(super) fn is_full(&self, now: Nanos) -> bool {
+    fn is_full(&self, now: Nanos) -> bool {
         self.waiting() > 0 || !self.has_room(now)
     }
 
@@ -96,11 +107,11 @@ impl<W: Waiter> Door<W> {
         let patience = self.patience();
         let limit = self.limit.as_ref().map_or(u32::MAX, |limit| limit.get(now));
         let spared = prioritized && self.running / 2 < limit;
-        if self.backlog.sheds(now, patience.too_long(), false, patience) && !spared {
+        if self.backlog.sheds(now, patience.burst(), false, patience) && !spared {
             return None;
         }
         self.running += 1;
-        Some(Ticket { concurrency: self.running, probe: None })
+        Some(Ticket { since: now, concurrency: self.running, probed: false })
     }
 
     /// Queues a call that found no slot.
@@ -114,16 +125,16 @@ impl<W: Waiter> Door<W> {
         if outcome == Outcome::Cancelled && self.waiting() > 0 {
             self.backlog.note_abandoned(now, self.patience());
         }
-        let failed = outcome != Outcome::Success;
+        let call = Sample { latency, concurrency: ticket.concurrency, failed: outcome != Outcome::Success };
         if let Some(limit) = &mut self.limit {
-            // A call that was cut short says nothing of how quick calls can be.
-            let latency = if failed { latency.max(limit.base() as Nanos) } else { latency };
-            limit.record(now, latency, ticket.concurrency, ticket.probe, self.backlog.is_pressing(now));
+            // A limit counts slots, so it goes by the time for which one was held.
+            let call = Sample { latency: now.saturating_sub(ticket.since), ..call };
+            limit.record(now, call, ticket.probed, self.backlog.is_pressing(now));
             return self.lift_if_spent(now);
         }
         // Only a sample of trivial calls comes here, so one slow call has to be enough to end that.
-        self.trivial &= (latency as f64) < 20.0 * TRIVIAL;
-        self.onset.record(latency, ticket.concurrency, failed);
+        self.trivial &= latency < MILLISECOND;
+        self.onset.record(call);
         let Some(finding) = self.onset.judge(now, self.running) else { return };
         self.trivial = matches!(finding, Finding::Healthy(latency) if latency < TRIVIAL);
         match (&mut self.shadow, finding) {
@@ -138,7 +149,11 @@ impl<W: Waiter> Door<W> {
     /// Frees the slot of a call that did not run.
     pub(super) fn withdraw(&mut self, ticket: Ticket) {
         self.running -= 1;
-        self.limit.iter_mut().for_each(|limit| limit.withdraw(ticket.probe));
+        if ticket.probed
+            && let Some(probe) = self.probe()
+        {
+            probe.withdraw(ticket.since);
+        }
     }
 
     /// The next waiting call whose fate is settled, with its slot unless it is shed.
@@ -179,12 +194,21 @@ impl<W: Waiter> Door<W> {
 
     fn admit(&mut self, now: Nanos) -> Ticket {
         self.running += 1;
-        Ticket { concurrency: self.running, probe: self.limit.as_mut().and_then(|limit| limit.admit(now)) }
+        if let Some(limit) = &self.limit {
+            // Under a mild overload the queue out here comes and goes, while the one inside stays.
+            let patience = limit.patience();
+            self.backlog.note(now, limit.wait_inside(self.running).min(patience.allowance(false)), patience);
+        }
+        Ticket { since: now, concurrency: self.running, probed: self.probe().is_some_and(|probe| probe.admit(now)) }
+    }
+
+    fn probe(&mut self) -> Option<&mut Probe> {
+        self.limit.as_mut()?.probe()
     }
 
     pub(super) fn lift_if_spent(&mut self, now: Nanos) {
         if let Some(limit) = self.limit.take_if(|limit| limit.is_spent(now, self.running)) {
-            self.onset.resume(now, limit.probed());
+            self.onset.resume(now, limit.base());
             self.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
         }
     }

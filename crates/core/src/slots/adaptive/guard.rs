@@ -30,6 +30,7 @@ type Sender = oneshot::Sender<Permit>;
 pub(super) struct Guard {
     clock: Clock,
     scheduler: Arc<Scheduler>,
+    shadow: bool,
     /// A copy of the door's, so that such calls take no lock.
     trivial: AtomicBool,
     next_sample: AtomicU64,
@@ -39,7 +40,7 @@ pub(super) struct Guard {
 impl Guard {
     pub(super) fn new(clock: Clock, scheduler: Arc<Scheduler>, hush: Hush, shadow: bool) -> Self {
         let door = Mutex::new(Door::new(clock.nanos(), hush, shadow));
-        Self { clock, scheduler, trivial: false.into(), next_sample: 0.into(), door }
+        Self { clock, scheduler, shadow, trivial: false.into(), next_sample: 0.into(), door }
     }
 
     pub(super) fn check(self: &Arc<Self>, seat: &mut Seat<'_>) -> Result<(), Refusal> {
@@ -51,8 +52,8 @@ impl Guard {
             self.next_sample.store(now + SAMPLE_INTERVAL, Relaxed);
         }
         let mut door = self.door.lock();
-        // A full door bounds the resource's work by itself, and needs a supply of waiting calls to keep it going.
-        let measures = can_wait && !self.scheduler.is_calm(now) && !door.is_full(now);
+        // A limit that binds bounds the resource's work by itself, and needs a supply of waiting calls to keep it going.
+        let measures = can_wait && !self.scheduler.is_calm(now) && !door.is_binding(now);
         if !measures {
             if door.would_shed(now, prioritized) {
                 return Err(overloaded());
@@ -81,11 +82,14 @@ impl Guard {
 
     async fn pass_scheduler(&self, prioritized: bool) -> Result<(), Refusal> {
         let before = self.clock.nanos();
+        // A real rule would have cleared a standing queue by now, so the wait in one says nothing of what it would shed.
+        let estimates = self.shadow && self.scheduler.join_as_shadow(before);
         let abandonment = Abandonment(self);
         requeue().await;
         std::mem::forget(abandonment);
         let now = self.clock.nanos();
         let sheds = self.scheduler.sheds(now, now.saturating_sub(before), prioritized);
+        let sheds = if estimates { self.scheduler.is_excess() && !prioritized } else { sheds };
         if sheds && !self.trivial.load(Relaxed) { Err(overloaded()) } else { Ok(()) }
     }
 

@@ -1,14 +1,14 @@
 //! The concurrency limit of a resource that has shown a queue.
 //!
-//! Throughput rises with concurrency up to a knee, at `capacity * base`, and beyond it only latency does. The limit is
-//! held a little above the knee. `base` cannot be seen from there, and guessing it from loaded calls makes a limit creep
-//! upward, so it is measured: now and then a [`Probe`] runs a few calls from just below the knee.
+//! Throughput rises with concurrency up to a knee, and beyond it only latency does. The limit is held a little above the
+//! knee, and now and then a [`Probe`] runs a few calls from below it to find it afresh. Since no older figure goes into
+//! that, a limit does not creep, and a mistake lasts only until the next probe.
 
 use super::{
     backlog::Patience,
     onset::{Congestion, LONG_POLL},
-    probe::{Hush, Measurement, Probe, ProbeId},
-    window::Window,
+    probe::{Hush, Measurement, Probe},
+    window::{Sample, Window},
 };
 use crate::clock::{Nanos, SECOND};
 
@@ -16,30 +16,27 @@ use crate::clock::{Nanos, SECOND};
 const HEADROOM: f64 = 1.6;
 /// A probe's limit as a multiple of the knee.
 const DIP: f64 = 0.75;
-/// A target that is less than this share of the latency is out of reach: the knee or the base must have moved.
-const ASTRAY: f64 = 0.6;
-/// The time between probes that agree, as a multiple of their length.
+/// Figures that are within this factor of each other are taken to be the same.
+const TOLERANCE: f64 = 1.25;
+/// A step of the knee by more than this many standard errors is checked by another probe at once.
+const CHANCE: f64 = 1.5;
+/// The least time between probes that agree, as a multiple of their length.
 const PROBE_SPACING: u64 = 32;
 /// The limit is lifted once no call has met it for this long.
 const LINGER: Nanos = 2 * SECOND;
 
 #[derive(Debug)]
 pub(super) struct Limit {
-    value: f64,
-    /// As of the last probe. Until the next, a rise in latency may be a rise in the base, so the limit stays above it.
     knee: f64,
-    base: f64,
-    /// How much latency varies. One window may hold none of the rare slow calls, so this is taken over many.
-    spread: f64,
-    /// The calls of the probe that last replaced `base`.
-    probed: Option<Window>,
-    /// The number of probed calls that `base` rests on.
-    weight: f64,
-    /// A higher base that one probe has found. Other resources' calls may have caused it, so it takes two.
-    doubted: Option<f64>,
-    verdict: Verdict,
-    patience: Patience,
+    /// The last calls that were seen to meet no queue.
+    base: Window,
+    /// The last probe found a higher base. Other resources' calls may have caused that, so it takes two.
+    doubted: bool,
+    /// The calls under the full limit, since it or their latency last changed.
+    cruise: Window,
+    /// The latest such calls, which are too few to judge yet.
     window: Window,
+    verdict: Verdict,
     probe: Option<Probe>,
     next_probe: Nanos,
     hush: Hush,
@@ -57,28 +54,27 @@ enum Verdict {
     NoQueue,
 }
 
+/// The limit for a resource with this `knee`.
+pub(super) fn above(knee: f64) -> u32 {
+    ((HEADROOM * knee) as u32).saturating_add(1).max(2)
+}
+
 impl Limit {
     pub(super) fn new(now: Nanos, running: u32, congestion: Congestion, hush: Hush) -> Self {
-        let Congestion { window, base, spread, knee, certain, .. } = congestion;
-        let concurrency = window.concurrency();
-        // A shallow dip is enough to tell, and delays calls little if there is no queue.
-        let probe = (!certain).then(|| Probe::new(now, 0.6 * concurrency, window, window.latency(), spread));
+        let Congestion { window, usual, knee, certain, .. } = congestion;
+        let size = Window::needed(window.latency(), usual.spread());
         Self {
-            value: HEADROOM * if certain { knee } else { concurrency.max(running.into()) },
             knee,
-            base,
-            spread,
-            probed: None,
-            weight: 0.0,
-            doubted: None,
-            verdict: if certain { Verdict::Queue } else { Verdict::Pending },
-            // If there is no queue, calls take this long, and must be able to wait out the probe.
-            patience: Patience { latency: if certain { base } else { window.latency() } as Nanos },
+            base: usual,
+            doubted: false,
+            cruise: Window::new(now),
             window: Window::new(now),
-            probe,
-            began: now,
+            verdict: if certain { Verdict::Queue } else { Verdict::Pending },
+            // A shallow dip is enough to tell, and delays calls little if there is no queue.
+            probe: (!certain).then(|| Probe::new(now, 0.6 * window.concurrency(), size, window)),
             next_probe: now,
             hush,
+            began: now,
             last_met: now,
             progress: (now, running),
         }
@@ -87,28 +83,33 @@ impl Limit {
     /// The limit in force.
     pub(super) fn get(&self, now: Nanos) -> u32 {
         match &self.probe {
-            Some(probe) if probe.is_dipping() => probe.limit,
-            _ if self.hush.lasts(now) && self.verdict == Verdict::Queue => ((DIP * self.knee) as u32).max(1),
-            _ => self.steady(),
+            Some(probe) => probe.limit(),
+            None if self.hush.lasts(now) => ((DIP * self.knee) as u32).max(1),
+            None => self.steady(),
         }
     }
 
     /// The limit between probes.
     pub(super) fn steady(&self) -> u32 {
-        (self.value as u32).saturating_add(1).max(2)
+        above(self.knee)
     }
 
     pub(super) fn patience(&self) -> Patience {
-        self.patience
+        let latency = match &self.probe {
+            // If there is no queue, calls take this long, and must be able to wait out the probe.
+            Some(probe) if self.verdict == Verdict::Pending => probe.latency_before(),
+            _ => self.base.latency() as Nanos,
+        };
+        Patience::of(latency)
     }
 
-    /// The latency without a queue.
-    pub(super) fn base(&self) -> f64 {
+    pub(super) fn base(&self) -> Window {
         self.base
     }
 
-    pub(super) fn probed(&self) -> Option<Window> {
-        self.probed
+    /// An estimate of the wait inside the resource, with this many calls `running`.
+    pub(super) fn wait_inside(&self, running: u32) -> Nanos {
+        ((f64::from(running) / self.knee - 1.0) * self.base.latency()) as Nanos
     }
 
     /// A call found no free slot.
@@ -116,34 +117,34 @@ impl Limit {
         self.last_met = now;
     }
 
-    /// A call took a free slot.
-    pub(super) fn admit(&mut self, now: Nanos) -> Option<ProbeId> {
-        self.probe.as_mut()?.admit(now)
-    }
-
-    /// A call that took a slot did not run.
-    pub(super) fn withdraw(&mut self, id: Option<ProbeId>) {
-        self.probe.iter_mut().for_each(|probe| probe.withdraw(id));
+    pub(super) fn probe(&mut self) -> Option<&mut Probe> {
+        self.probe.as_mut()
     }
 
     /// A call has ended. Probes cost a little throughput, so there are none unless the queue outside is `pressing`.
-    pub(super) fn record(&mut self, now: Nanos, latency: Nanos, concurrency: u32, id: Option<ProbeId>, pressing: bool) {
-        let began = now.saturating_sub(latency);
-        if began >= self.began {
-            self.progress = (now, concurrency);
+    pub(super) fn record(&mut self, now: Nanos, mut call: Sample, probed: bool, pressing: bool) {
+        let (since, base) = (now.saturating_sub(call.latency), self.base.latency() as Nanos);
+        if since >= self.began {
+            self.progress = (now, call.concurrency);
+        }
+        if call.failed {
+            // A call that was cut short says nothing of how quick calls can be.
+            call.latency = call.latency.max(base);
         }
         if let Some(probe) = &mut self.probe {
-            if probe.is_dipping() && self.verdict == Verdict::Queue {
-                self.hush.extend(now + self.base as Nanos);
+            if probed {
+                probe.record(since, call);
             }
-            if let Some(measurement) = probe.record(now, latency, concurrency, id) {
-                let limit = probe.limit;
-                self.probe = None;
-                self.learn(now, limit, &measurement);
+            if let Some(found) = probe.result(now, self.base.spread()) {
+                (self.probe, self.window) = (None, Window::new(now));
+                self.learn(now, &found);
             }
-        } else if began >= self.began && !self.hush.lasts(began) {
-            self.window.add(latency, concurrency);
-            self.adjust(now, pressing);
+        } else if since >= self.began && !self.hush.lasts(now.saturating_sub(base)) {
+            self.window.add(call);
+            self.watch(now, pressing);
+        }
+        if let (Some(probe), Verdict::Queue) = (&self.probe, self.verdict) {
+            self.hush.extend(now + probe.latency_before());
         }
     }
 
@@ -152,103 +153,97 @@ impl Limit {
         if running < self.progress.1 - self.progress.1 / 4 {
             self.progress = (now, running);
         }
+        let patience = self.patience();
         self.verdict == Verdict::NoQueue
-            || now > self.last_met + LINGER.max(4 * self.base as Nanos)
-            || now > self.progress.0 + self.patience.utmost()
+            || now > self.last_met + LINGER.max(4 * patience.latency)
+            || now > self.progress.0 + patience.utmost()
     }
 
-    /// Steers the latency toward its target, once the window has measured it.
-    fn adjust(&mut self, now: Nanos, pressing: bool) {
-        let window = self.window;
-        let (latency, count, spread) = (window.latency(), f64::from(window.count), self.spread.max(window.spread()));
+    /// Judges the calls under the full limit, once there are enough. They can raise it, but only a probe can lower it,
+    /// because from here a longer queue looks just like a slower dependency.
+    fn watch(&mut self, now: Nanos, pressing: bool) {
+        let (window, base) = (self.window, self.base.latency());
+        let (latency, spread) = (window.latency(), window.spread().max(self.base.spread()));
         if window.count < Window::needed(latency, spread).max(self.steady().saturating_mul(2)) {
             return;
         }
+        self.window = Window::new(now);
         if latency > LONG_POLL {
-            (self.verdict, self.probed) = (Verdict::NoQueue, Some(window));
+            self.verdict = Verdict::NoQueue;
+            return;
         }
-        let room = HEADROOM * self.base / latency;
-        let weight = (count / f64::from(2 * Window::PLENTY)).min(0.5);
-        self.spread =
-            (self.spread.powi(2) * (1.0 - weight) + (window.spread() * room.min(1.0)).powi(2) * weight).sqrt();
-        self.window = Window::new(now);
-        if latency + 2.0 * spread / count.sqrt() < DIP * self.base {
-            // Calls have become quicker, by more than can be seen from here.
-            (self.base, self.weight, self.next_probe) = (latency, 0.0, now);
+        let error = window.error(spread);
+        let differs =
+            |from: f64| latency - 3.0 * error > TOLERANCE * from || TOLERANCE * (latency + 3.0 * error) < from;
+        if self.cruise.count > 0 && differs(self.cruise.latency()) {
+            self.unsettle(now);
         }
+        // The first calls to end after a change are the quick ones, so a probe waits for two windows that agree.
+        let steady = self.cruise.count > 0;
+        // Throughput shows the capacity only while there are calls enough.
+        let in_use = window.concurrency() * TOLERANCE > self.steady().into();
+        self.cruise.absorb(&window, 4 * Window::PLENTY);
 
-        if room < ASTRAY {
-            self.next_probe = self.next_probe.min(now.next_multiple_of(SECOND));
-        }
-        if room < 1.0 {
-            self.value = self.value.midpoint(room * window.concurrency().min(self.value)).max(self.knee);
-        } else if self.last_met >= window.began {
-            // With no sign of a queue inside, there is no need to go gently.
-            let wanted = room.min(HEADROOM) * self.value.max(1.0);
-            self.value = if room > 0.9 * HEADROOM { wanted } else { self.value.midpoint(wanted) };
-        }
-        if pressing && now >= self.next_probe {
-            self.probe = Some(self.plan_probe(now, window, room));
-        }
-    }
-
-    /// `room` is the target latency as a multiple of that in `window`.
-    fn plan_probe(&self, now: Nanos, window: Window, room: f64) -> Probe {
-        let probe = |limit: f64| Probe::new(now, limit.min(DIP * window.concurrency()), window, self.base, self.spread);
-        match self.doubted {
-            // Deep and long, so that there is no mistaking a queue for a slower dependency.
-            Some(base) => probe(window.throughput() * base / 2.0).sustained(),
-            None => {
-                let least = if room < ASTRAY { self.knee / 4.0 } else { self.knee };
-                probe(DIP * (window.throughput() * self.base).max(least))
+        if latency + error.hypot(self.base.error(0.0)) < TOLERANCE * base && window.failed() < 0.5 {
+            if differs(base) {
+                self.base = window;
             }
+            // After an outage, that goes straight back to as many calls as last ran without a queue.
+            let knee = (window.throughput() * base.min(latency)).max(self.base.concurrency());
+            if self.last_met >= window.began && knee > self.knee {
+                (self.knee, self.cruise) = (knee, Window::new(now));
+            }
+        } else if pressing && steady && in_use && now >= self.next_probe {
+            self.probe = Some(self.plan_probe(now));
         }
     }
 
-    /// Takes in the result of a probe at `limit`.
-    fn learn(&mut self, now: Nanos, limit: u32, found: &Measurement) {
-        let (latency, count) = (found.window.latency(), f64::from(found.window.count));
-        self.window = Window::new(now);
+    fn plan_probe(&self, now: Nanos) -> Probe {
+        let Self { cruise, base, .. } = self;
+        let size = Window::needed(cruise.latency() / HEADROOM, cruise.spread());
+        let size = size.max(Window::needed(base.latency(), base.spread()));
+        // If the base still holds, the knee may be far lower than was thought.
+        let guess = (cruise.throughput() * base.latency()).max(self.knee / 4.0);
+        // If it does not, a deep probe would hold the resource back for long before it had calls enough to say so.
+        let turns = (SECOND as f64 / cruise.latency()).clamp(2.0, Probe::MOST_TURNS.into());
+        let limit = (DIP * guess).max(f64::from(size) / turns).min(DIP * self.knee.min(cruise.concurrency()));
+        let probe = Probe::new(now, limit, size, *cruise);
+        if self.doubted { probe.sustained() } else { probe }
+    }
+
+    fn learn(&mut self, now: Nanos, found: &Measurement) {
         if self.verdict == Verdict::Pending {
-            if found.queued || found.relieved {
-                self.verdict = Verdict::Queue;
-                self.set_base(self.base, self.knee / self.base);
-            } else {
-                (self.verdict, self.probed) = (Verdict::NoQueue, Some(found.window));
-            }
+            self.verdict = if found.relieved { Verdict::Queue } else { Verdict::NoQueue };
             return;
         }
-        let agrees = (latency - self.base).abs() < (2.0 * found.error).max(Window::PRECISION * self.base);
-        if found.queued && !agrees && limit > 1 {
-            self.set_base(self.base.min(latency), found.capacity);
-            let lower = (f64::from(limit) / 2.0).min(DIP * self.knee);
-            self.probe = Some(Probe::new(now, lower, found.window, self.base, self.spread));
+        if found.window.failed() > 0.9 {
+            // The dependency is down, and will need its limit as it was.
+            return self.unsettle(now);
+        }
+        let slower = found.window.latency() > (TOLERANCE + 2.0 * found.error) * self.base.latency();
+        self.doubted = slower && !found.queued && !self.doubted;
+        if self.doubted {
+            self.knee = self.knee.min(found.knee);
             return;
         }
-        let (before, doubted) = (self.base, self.doubted.take());
-        if agrees {
-            // It refines the earlier results.
-            self.weight = count + self.weight.min(3.0 * count);
-            self.set_base(self.base + (latency - self.base) * count / self.weight, found.capacity);
-        } else if latency > self.base && found.relieved {
-            // The limit is still above the knee, so a higher base would do no good, and might be a queue's remains.
-            self.knee = self.knee.min(found.capacity * latency);
-        } else if latency < self.base || doubted.is_some() {
-            (self.weight, self.probed) = (count, Some(found.window));
-            self.set_base(latency.min(doubted.unwrap_or(latency)), found.capacity);
-        } else {
-            self.doubted = Some(latency);
+        // A probe that met a queue gives only a ceiling for the base.
+        if !found.queued || TOLERANCE * found.window.latency() < self.base.latency() {
+            self.base = found.window;
         }
-        let settled = self.doubted.is_none() && (DIP..1.0 / DIP).contains(&(latency / before));
-        let spacing = found.length.saturating_mul(if settled { PROBE_SPACING } else { 1 });
+        // The more of a step chance could explain, the less of it is taken.
+        let step = (found.knee / self.knee).ln();
+        self.knee *= (step * step.abs() / step.hypot(2.0 * found.error).max(f64::EPSILON)).exp();
+        let beyond_chance = step.abs() - CHANCE * found.error;
+        if beyond_chance > Window::PRECISION || (beyond_chance > 0.0 && found.queued) {
+            return self.unsettle(now);
+        }
         // Probes keep to the clock, so that those of several resources overlap and share one dip.
-        let period = (spacing / SECOND).clamp(1, 64).next_power_of_two() * SECOND;
-        self.next_probe = (now + 1).next_multiple_of(period);
+        let seconds = (found.window.age(now) as Nanos).saturating_mul(PROBE_SPACING).div_ceil(SECOND);
+        self.next_probe = (now + 1).next_multiple_of(seconds.clamp(1, 32).next_power_of_two() * SECOND);
     }
 
-    fn set_base(&mut self, base: f64, capacity: f64) {
-        (self.base, self.knee) = (base, capacity * base);
-        self.value = HEADROOM * self.knee;
-        self.patience = Patience { latency: base as Nanos };
+    /// Forgets how things stood, and probes as soon as that is known again.
+    fn unsettle(&mut self, now: Nanos) {
+        (self.cruise, self.next_probe) = (Window::new(now), now);
     }
 }

@@ -3,7 +3,7 @@
 //! High latency alone is no such sign, since a dependency may simply have become slower. That is a step, whereas behind
 //! a queue latency goes on rising while throughput does not, until it reaches a timeout and calls fail.
 
-use super::window::Window;
+use super::window::{Sample, Window};
 use crate::clock::{MILLISECOND, Nanos, SECOND};
 
 /// A queue that adds less than this is not worth a limit.
@@ -17,8 +17,6 @@ const SHORTEST_WINDOW: f64 = (10 * MILLISECOND) as f64;
 #[derive(Debug)]
 pub(super) struct Onset {
     window: Window,
-    /// The calls in the window that failed or were cancelled.
-    failures: u32,
     /// The calls that met no queue.
     usual: Window,
     /// Whether `usual` has any calls that went well.
@@ -50,9 +48,8 @@ pub(super) enum Finding {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Congestion {
     pub(super) window: Window,
-    /// The mean latency without a queue, and how much it varies.
-    pub(super) base: f64,
-    pub(super) spread: f64,
+    /// The calls that met no queue.
+    pub(super) usual: Window,
     /// An estimate of the concurrency at which calls begin to queue.
     pub(super) knee: f64,
     /// An estimate of the most calls a nanosecond that the resource can serve.
@@ -63,17 +60,16 @@ pub(super) struct Congestion {
 
 impl Onset {
     pub(super) fn new(now: Nanos) -> Self {
-        Self { window: Window::new(now), failures: 0, usual: Window::new(now), trusted: false, suspicion: None }
+        Self { window: Window::new(now), usual: Window::new(now), trusted: false, suspicion: None }
     }
 
-    /// Takes up the watch again after a limit. `probed` is the calls of a probe that found a new base latency.
-    pub(super) fn resume(&mut self, now: Nanos, probed: Option<Window>) {
-        *self = Self { usual: probed.unwrap_or(self.usual), trusted: true, ..Self::new(now) };
+    /// Takes up the watch again after a limit. `usual` is the last calls that it saw to meet no queue.
+    pub(super) fn resume(&mut self, now: Nanos, usual: Window) {
+        *self = Self { usual, trusted: true, ..Self::new(now) };
     }
 
-    pub(super) fn record(&mut self, latency: Nanos, concurrency: u32, failed: bool) {
-        self.window.add(latency, concurrency);
-        self.failures += u32::from(failed);
+    pub(super) fn record(&mut self, call: Sample) {
+        self.window.add(call);
     }
 
     /// Judges the window and starts the next, if it is complete.
@@ -88,17 +84,19 @@ impl Onset {
         }
         let (latency, count, base) = (window.latency(), f64::from(window.count), self.usual.latency());
         // A few slow calls may be all there is to a high mean.
-        let error = window.spread().max(self.usual.spread()) / count.sqrt();
+        let error = window.error(self.usual.spread());
         let raised = latency - 2.0 * error > (1.25 * base).max(base + HARMLESS / 10.0);
         let in_doubt = !raised && latency > 1.5 * base + HARMLESS / 10.0 && window.count < 2 * Window::PLENTY;
         // A rate needs time to be measured, and many calls if they are uneven.
         let too_soon = age < latency / 3.0 || window.count < Window::needed(latency, window.spread());
-        if in_doubt || (raised && too_soon) {
+        // Slow calls may end in batches, with only quick ones in between.
+        let too_brief = self.suspicion.is_some() && age < HARMLESS;
+        if in_doubt || (!raised && too_brief) || (raised && too_soon) {
             return None;
         }
         self.window = Window::new(now);
 
-        let failed = f64::from(std::mem::take(&mut self.failures)) / count;
+        let failed = window.failed();
         // Protection that is switched on during an overload has never seen the latency without one.
         let blind = !self.trusted && failed > 0.75;
         let timing_out = (blind || (failed > 0.25 && latency > 1.5 * base)) && latency > HARMLESS / 2.0;
@@ -115,20 +113,21 @@ impl Onset {
         // After a start or a step the mean rises too, as the slower calls begin to end. But so does the rate.
         let (has_risen, is_flat) = (latency > 1.5 * first.latency, this.rate < 1.2 * first.rate);
         let piling_up = this.running - first.running > first.ended / 8.0 + 2.0 * first.ended.sqrt();
-        // Some calls may not need what the rest queue for, and stay quick.
-        let lagging = piling_up && latency > 2.0 * first.latency;
+        // Some calls may not need what the rest queue for, and stay quick. Uneven calls look like that too while they
+        // fill a slow dependency, but their latency cannot rise this far without their rate.
+        let lagging = piling_up && latency > 4.0 * first.latency;
         let queued =
             latency > base + base.max(HARMLESS) && has_risen && is_flat && (window.fastest > 2.0 * base || lagging);
         if (queued || timing_out) && latency < LONG_POLL {
-            let (base, capacity) = match (blind, timing_out) {
-                (true, _) => (latency / 16.0, this.running / latency),
-                (_, true) => (base, this.running / latency * (1.0 - failed).max(0.25)),
-                _ => (base, window.throughput().min(2.0 * this.rate)),
+            let (usual, capacity) = match (blind, timing_out) {
+                (true, _) => (window.scaled(1.0 / 16.0), this.running / latency),
+                (_, true) => (self.usual, this.rate.min(this.running / latency) * (1.0 - failed).max(0.25)),
+                _ => (self.usual, window.throughput().min(2.0 * this.rate)),
             };
             // As many calls as usual ran without a queue, which corrects a window that a few slow calls have skewed.
-            let knee = self.usual.concurrency().max(capacity * base).min(4.0 * capacity * base);
-            let (spread, certain) = (self.usual.spread(), piling_up || timing_out);
-            return Some(Finding::Queue(Congestion { window, base, spread, knee, capacity, certain }));
+            let knee = usual.concurrency().max(capacity * usual.latency());
+            let certain = piling_up || timing_out;
+            return Some(Finding::Queue(Congestion { window, usual, knee, capacity, certain }));
         }
         if has_risen && !is_flat {
             *first = this;

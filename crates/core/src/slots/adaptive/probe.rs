@@ -1,12 +1,17 @@
-//! A brief dip in a limit, to measure the latency of a few calls from there.
+//! A brief dip in a limit, to find the knee: the concurrency at which calls begin to queue.
+//!
+//! By Little's law that is the throughput above the knee times the latency below it.
 
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use super::window::Window;
+use super::window::{Sample, Window};
 use crate::clock::{Nanos, SECOND};
+
+/// A knee that is within this factor of either end of the dip may well lie beyond that end.
+const MARGIN: f64 = 1.15;
 
 /// The time until which some resource is probing.
 ///
@@ -25,15 +30,11 @@ impl Hush {
     }
 }
 
-/// The probe that a call is measured for, by the time at which it began.
-pub(super) type ProbeId = Nanos;
-
 #[derive(Debug)]
 pub(super) struct Probe {
-    pub(super) limit: u32,
+    limit: u32,
     /// How things stood before the dip.
     before: Window,
-    spread: f64,
     /// The number of calls to measure. All are awaited, since the first to end are the quick ones.
     size: u32,
     /// The number of calls to let by first, while the dip takes effect.
@@ -45,24 +46,24 @@ pub(super) struct Probe {
 
 pub(super) struct Measurement {
     pub(super) window: Window,
-    /// The standard error of the mean latency.
+    pub(super) knee: f64,
+    /// The standard error of the knee and of the latency, as a share of them.
     pub(super) error: f64,
-    /// The higher of the throughputs before the dip and in it.
-    pub(super) capacity: f64,
     /// The dip cost no throughput, so even its limit was above the knee.
     pub(super) queued: bool,
-    /// Latency was lower in the dip than before it.
+    /// Latency was lower in the dip, so there was a queue before it.
     pub(super) relieved: bool,
-    /// The time that such a probe takes.
-    pub(super) length: Nanos,
 }
 
 impl Probe {
-    /// `expected` is the latency that the probe is thought likely to find, and `spread` how much calls vary.
-    pub(super) fn new(now: Nanos, limit: f64, before: Window, expected: f64, spread: f64) -> Self {
+    /// The most calls that are measured for each slot.
+    pub(super) const MOST_TURNS: u32 = 16;
+
+    /// Lowers the limit to `limit`, for about `size` calls.
+    pub(super) fn new(now: Nanos, limit: f64, size: u32, before: Window) -> Self {
         let limit = (limit as u32).max(1);
-        let size = Window::needed(expected, spread).max(limit.min(Window::PLENTY)).min(limit.saturating_mul(16));
-        Self { limit, before, spread, size, lead: 0, admitted: 0, last_admitted: now, measured: Window::new(now) }
+        let size = size.max(limit.min(Window::PLENTY)).min(limit.saturating_mul(Self::MOST_TURNS));
+        Self { limit, before, size, lead: 0, admitted: 0, last_admitted: now, measured: Window::new(now) }
     }
 
     /// Measures only after several turns, by when a queue of other resources' calls has drained as well.
@@ -70,60 +71,59 @@ impl Probe {
         Self { lead: self.limit.saturating_mul(4), ..self }
     }
 
-    /// Whether the limit is down. It stays so for one more turn, while the last of the measured calls run.
-    pub(super) fn is_dipping(&self) -> bool {
-        self.admitted < self.size.saturating_add(self.limit)
+    pub(super) fn limit(&self) -> u32 {
+        self.limit
     }
 
-    pub(super) fn admit(&mut self, now: Nanos) -> Option<ProbeId> {
-        if self.lead > 0 {
-            self.lead -= 1;
-            return None;
-        }
-        self.admitted = self.admitted.saturating_add(1);
-        (self.admitted <= self.size).then(|| {
-            self.last_admitted = now;
-            self.measured.began
-        })
+    pub(super) fn latency_before(&self) -> Nanos {
+        self.before.latency() as Nanos
     }
 
-    pub(super) fn withdraw(&mut self, id: Option<ProbeId>) {
-        if id == Some(self.measured.began) {
-            self.admitted = self.admitted.min(self.size).saturating_sub(1);
+    /// Says whether a call that takes a slot now is to be measured.
+    pub(super) fn admit(&mut self, now: Nanos) -> bool {
+        let measures = self.lead == 0 && self.admitted < self.size;
+        self.lead = self.lead.saturating_sub(1);
+        if measures {
+            (self.admitted, self.last_admitted) = (self.admitted + 1, now);
+        }
+        measures
+    }
+
+    /// A call that was to be measured did not run. It took its slot at `since`, which may have been for an earlier probe.
+    pub(super) fn withdraw(&mut self, since: Nanos) {
+        self.admitted = self.admitted.saturating_sub((since >= self.measured.began).into());
+    }
+
+    /// A call that was to be measured has ended.
+    pub(super) fn record(&mut self, since: Nanos, call: Sample) {
+        if since >= self.measured.began {
+            self.measured.add(call);
         }
     }
 
-    /// Takes note of a call's end, and gives the result if that completes it.
-    pub(super) fn record(
-        &mut self,
-        now: Nanos,
-        latency: Nanos,
-        concurrency: u32,
-        id: Option<ProbeId>,
-    ) -> Option<Measurement> {
-        if id == Some(self.measured.began) {
-            self.measured.add(latency, concurrency);
-        }
-        let (mut window, waited) = (self.measured, now.saturating_sub(self.last_admitted));
-        let overdue = self.admitted >= self.size && waited > SECOND.max(5 * self.before.latency() as Nanos);
+    /// The result, once all the measured calls have ended or the rest are overdue. Calls usually vary by `spread`.
+    pub(super) fn result(&self, now: Nanos, spread: f64) -> Option<Measurement> {
+        let (mut window, before, waited) = (self.measured, self.before, now.saturating_sub(self.last_admitted));
+        let overdue = self.admitted == self.size && waited > SECOND.max(5 * self.latency_before());
         if window.count < self.size && !overdue {
             return None;
         }
-        (window.count..self.size).for_each(|_| window.add(waited, self.limit));
+        let unfinished = Sample { latency: waited, concurrency: self.limit, failed: false };
+        (window.count..self.size).for_each(|_| window.add(unfinished));
 
-        // A small sample may hold none of the rare slow calls, so its own spread is not to be trusted.
-        let spread = self.spread.max(window.spread());
-        let error = spread / f64::from(window.count).sqrt();
-        // Below the knee, throughput would have fallen as far as concurrency did.
-        let depth = (window.concurrency() / self.before.concurrency()).clamp(0.75, 1.0);
-        let kept = window.concurrency() / (window.latency() + error) / self.before.throughput();
+        let latency = window.latency();
+        let error = window.error(spread.max(before.spread() * latency / before.latency())) / latency;
+        // Calls that time out in a queue use none of the capacity.
+        let served = ((1.0 - before.failed()) / (1.0 - window.failed()).max(f64::EPSILON)).min(1.0);
+        // The dip cannot have raised the throughput or the latency, so whatever lies beyond these bounds is chance.
+        let (lowest, highest) = (window.concurrency(), before.concurrency());
+        let knee = (served * before.throughput() * latency).min(highest).max(lowest);
         Some(Measurement {
             window,
+            knee,
             error,
-            capacity: self.before.throughput().max(window.throughput()),
-            queued: kept > depth.midpoint(1.0),
-            relieved: window.latency() + 2.0 * error < 0.85 * self.before.latency(),
-            length: ((f64::from(self.size) / f64::from(self.limit) + 1.0) * window.latency()) as Nanos,
+            queued: knee < MARGIN * lowest,
+            relieved: knee * (1.0 + error) * MARGIN < highest,
         })
     }
 }

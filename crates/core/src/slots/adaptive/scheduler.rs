@@ -7,11 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::backlog::{Backlog, Patience};
+use super::{
+    backlog::{Backlog, Patience},
+    shadow::Excess,
+};
 use crate::clock::{MILLISECOND, Nanos, SECOND};
 
 /// After a delay shorter than this, calls do not yield for as long again.
 const CALM: Nanos = 5 * MILLISECOND;
+/// The number of calls that the share of shed ones is taken over.
+const RECENT: f64 = 64.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
@@ -22,10 +27,11 @@ pub(super) struct Scheduler {
 #[derive(Debug, Default)]
 struct State {
     backlog: Backlog,
-    /// The share of recent calls that were shed.
+    /// The share of recent calls that were shed, or whose callers gave up.
     shed: f64,
     /// The longest delay of late, and when it ended.
     peak: (Nanos, Nanos),
+    excess: Excess,
 }
 
 impl Scheduler {
@@ -36,21 +42,40 @@ impl Scheduler {
 
     /// Notes that a call spent `delay` in the run queue, and says whether it is to be shed.
     pub(super) fn sheds(&self, now: Nanos, delay: Nanos, prioritized: bool) -> bool {
-        let State { backlog, shed, peak } = &mut *self.state.lock();
+        let State { backlog, shed, peak, .. } = &mut *self.state.lock();
         if delay >= peak.0 || now > peak.1 + SECOND / 2 {
             *peak = (delay, now);
         }
         // The more calls there are to spare, the less any need wait. That also gets refusals out faster, which a client
         // with a limited number of streams needs in order to clear its own queue.
         let haste = if backlog.is_standing(now) && !prioritized { (0.5 / (1.0 - *shed)).clamp(1.0, 4.0) } else { 1.0 };
-        let sheds = backlog.sheds(now, (delay as f64 * haste) as Nanos, prioritized, Patience::LEAST);
-        *shed += (f64::from(sheds) - *shed) / 64.0;
+        let sheds = backlog.sheds(now, (delay as f64 * haste) as Nanos, prioritized, Patience::RUN_QUEUE);
+        *shed += (f64::from(sheds) - *shed) / RECENT;
         self.calm_until.store(if delay < CALM && !backlog.is_standing(now) { now + CALM } else { 0 }, Relaxed);
         sheds
     }
 
+    /// Notes that a call of a shadow rule joins the run queue, and says whether the queue stands.
+    pub(super) fn join_as_shadow(&self, now: Nanos) -> bool {
+        let State { backlog, excess, .. } = &mut *self.state.lock();
+        let standing = backlog.is_standing(now);
+        if standing {
+            excess.join(now);
+        } else {
+            *excess = Excess::default();
+        }
+        standing
+    }
+
+    /// Whether a call that joined a standing queue, and is through it, is to be reported as one too many.
+    pub(super) fn is_excess(&self) -> bool {
+        self.state.lock().excess.serve()
+    }
+
     pub(super) fn note_abandoned(&self, now: Nanos) {
-        self.state.lock().backlog.note_abandoned(now, Patience::LEAST);
+        let State { backlog, shed, .. } = &mut *self.state.lock();
+        backlog.note_abandoned(now, Patience::RUN_QUEUE);
+        *shed += (1.0 - *shed) / RECENT;
     }
 
     pub(super) fn delay(&self, now: Nanos) -> Nanos {

@@ -1,22 +1,23 @@
-//! What a limit would have refused.
+//! What the rule would have refused.
 //!
-//! A shadow rule holds no call back, so it cannot probe, and the latency that it sees is not the one that it would have
-//! brought about. It runs the calls through an imagined queue instead, served at the capacity seen at the onset.
+//! A shadow rule holds no call back, so it cannot probe, and the waits that it sees are not those that it would have
+//! brought about. It estimates the calls beyond the capacity instead.
 
 use super::{
-    backlog::Backlog,
-    limit::Limit,
-    onset::{Congestion, Finding},
-    probe::Hush,
+    backlog::{Backlog, Patience},
+    limit,
+    onset::Finding,
 };
-use crate::clock::Nanos;
+use crate::clock::{Nanos, SECOND};
 
+/// Runs a resource's calls through an imagined queue, served at the capacity seen at the onset.
 #[derive(Debug, Default)]
 pub(super) struct Forecast(Option<Box<Queue>>);
 
 #[derive(Debug)]
 struct Queue {
-    limit: Limit,
+    limit: u32,
+    patience: Patience,
     /// The time that each call adds.
     spacing: Nanos,
     empty_at: Nanos,
@@ -24,17 +25,18 @@ struct Queue {
 }
 
 impl Forecast {
-    pub(super) fn limit(&self) -> Option<&Limit> {
-        self.0.as_ref().map(|queue| &queue.limit)
+    pub(super) fn limit(&self) -> Option<u32> {
+        self.0.as_ref().map(|queue| queue.limit)
     }
 
     pub(super) fn update(&mut self, now: Nanos, finding: Finding) {
         match finding {
             // Calls that fail with none other running show no capacity, and there is no queue to imagine.
             Finding::Queue(congestion) if self.0.is_none() && congestion.capacity > 0.0 => {
-                let limit = Limit::new(now, 0, Congestion { certain: true, ..congestion }, Hush::default());
+                let limit = limit::above(congestion.knee);
+                let patience = Patience::of(congestion.usual.latency() as Nanos);
                 let spacing = congestion.capacity.recip() as Nanos;
-                self.0 = Some(Box::new(Queue { limit, spacing, empty_at: now, backlog: Backlog::default() }));
+                self.0 = Some(Box::new(Queue { limit, patience, spacing, empty_at: now, backlog: Backlog::default() }));
             }
             Finding::Healthy(_) => self.0 = None,
             Finding::Queue(_) | Finding::Unclear => {}
@@ -43,11 +45,42 @@ impl Forecast {
 
     pub(super) fn sheds(&mut self, now: Nanos, prioritized: bool) -> bool {
         let Some(queue) = &mut self.0 else { return false };
-        let (wait, patience) = (queue.empty_at.saturating_sub(now), queue.limit.patience());
+        let (wait, patience) = (queue.empty_at.saturating_sub(now), queue.patience);
         let sheds = queue.backlog.sheds(now, wait, prioritized, patience);
         if !sheds {
             queue.empty_at = now + wait + queue.spacing;
         }
         sheds
+    }
+}
+
+/// Compares the calls that join a standing run queue with those that get through it.
+#[derive(Debug, Default)]
+pub(super) struct Excess {
+    joined: f64,
+    served: f64,
+    faded_at: Nanos,
+    /// The part of a call that is still to be reported.
+    owed: f64,
+}
+
+impl Excess {
+    /// The queue swells and shrinks with the runtime's rounds, so the counts have to span several.
+    const MEMORY: f64 = (4 * SECOND) as f64;
+    /// Clients that wait for their answers send no excess, but a queue that stands would have been shed all the same.
+    const LEAST: f64 = 0.05;
+
+    pub(super) fn join(&mut self, now: Nanos) {
+        let kept = (-(now.saturating_sub(self.faded_at) as f64) / Self::MEMORY).exp();
+        (self.joined, self.served, self.faded_at) = (self.joined * kept + 1.0, self.served * kept, now);
+    }
+
+    /// A call got through. Says whether it is reported, so that the share of those that are is the share in excess.
+    pub(super) fn serve(&mut self) -> bool {
+        self.served += 1.0;
+        self.owed += (1.0 - self.served / self.joined).max(Self::LEAST);
+        let reported = self.owed >= 1.0;
+        self.owed = self.owed.fract();
+        reported
     }
 }

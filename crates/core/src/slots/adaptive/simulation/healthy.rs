@@ -11,7 +11,7 @@ fn nothing_lost(report: &Report) -> bool {
 }
 
 fn little_lost(report: &Report) -> bool {
-    report.lost() <= 0.01
+    report.lost() <= 0.005
 }
 
 fn for_a_minute(traffic: Traffic) -> Scenario {
@@ -28,7 +28,7 @@ fn nothing_is_refused_at_a_steady_load() {
 
 #[test]
 fn a_few_long_computations_are_not_a_standing_queue() {
-    check(|| for_a_minute(Traffic::fixed(14.0, &[Compute(50.0)])), 0.0, little_lost);
+    check(|| for_a_minute(Traffic::fixed(14.0, &[Compute(50.0)])), 0.0, |report| report.lost() <= 0.01);
     check(
         || Scenario { deadline: 10_000.0, ..for_a_minute(Traffic::fixed(1.0, &[Compute(500.0)])) },
         0.0,
@@ -38,11 +38,11 @@ fn a_few_long_computations_are_not_a_standing_queue() {
 
 #[test]
 fn bursts_at_half_load_are_served() {
-    for work in [CPU, POOL, AWAIT_THEN_COMPUTE] {
+    for (work, most) in [(CPU, 0.008), (POOL, 0.005), (AWAIT_THEN_COMPUTE, 0.005)] {
         check(
             || Scenario::from(Traffic::fixed(0.5 * CAPACITY, work).in_bursts(30)).lasting(180_000.0),
             0.0,
-            little_lost,
+            |report| report.lost() <= most,
         );
     }
 }
@@ -54,7 +54,7 @@ fn bursts_to_a_dependency_with_room_are_not_even_delayed() {
 
 #[test]
 fn mixed_costs_are_not_taken_for_a_queue() {
-    check(|| for_a_minute(Traffic::new(0.7 * CAPACITY, mixed_queries)), 0.0, little_lost);
+    check(|| for_a_minute(Traffic::new(0.7 * CAPACITY, mixed_queries)), 0.0, nothing_lost);
     let rare_and_slow = || Traffic::new(100.0, |_, rng| vec![Query(if rng.u8(..20) == 0 { 800.0 } else { 10.0 })]);
     check(|| for_a_minute(rare_and_slow()), 0.0, little_lost);
     let mostly_cached =
@@ -85,9 +85,9 @@ fn a_dependency_that_slows_down_but_has_room_loses_nothing() {
         let step = move |now| if now < 3000.0 { before } else { after };
         check(|| Traffic::new(350.0, move |now, _| vec![Await(step(now))]), 0.0, nothing_lost);
         let uneven = || Traffic::new(350.0, move |now, rng| vec![Await(step(now) * (0.5 + rng.f64()))]);
-        check(uneven, 0.0, little_lost);
+        check(uneven, 0.0, nothing_lost);
     }
-    check(|| Traffic::new(350.0, |now, _| vec![Await(20.0 + now / 20.0)]), 0.0, little_lost);
+    check(|| Traffic::new(350.0, |now, _| vec![Await(20.0 + now / 20.0)]), 0.0, nothing_lost);
 }
 
 #[test]

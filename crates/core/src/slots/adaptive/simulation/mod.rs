@@ -1,8 +1,7 @@
 //! The control law under seeded load, through the real engine on the manual clock.
 //!
-//! `SEEDS=20 cargo test -p tower-sentinel-core simulation -- --nocapture` tries more seeds, and prints each result.
-//! The bounds are not guarantees: the load is random, and other seeds exceed some of them. `docs/overload.md` says by
-//! how much.
+//! `SEEDS=40 cargo test -p tower-sentinel-core simulation -- --nocapture` tries more seeds, and prints each result.
+//! The bounds hold for those forty, which a change to the control law should be run with.
 
 mod healthy;
 mod overloaded;

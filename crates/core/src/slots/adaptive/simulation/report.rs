@@ -24,6 +24,8 @@ pub(super) struct Report {
     pub(super) span: Range<f64>,
     /// The calls that a shadow rule would have refused, in the whole run.
     pub(super) would_block: u64,
+    /// The calls that reached their handler, in the whole run.
+    pub(super) entered: u64,
     /// The first route's limit at each second of the whole run.
     pub(super) limits: Vec<Option<u32>>,
 }

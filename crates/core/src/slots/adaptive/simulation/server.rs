@@ -81,6 +81,7 @@ struct Server {
     /// By time, then in the order in which they were added.
     events: BTreeMap<(u64, u64), Event>,
     added: u64,
+    entered: u64,
     calls: Vec<Sent>,
     limits: Vec<Option<u32>>,
     tasks: Vec<Task>,
@@ -112,7 +113,13 @@ pub(super) fn run(scenario: impl Into<Scenario>, seed: u64) -> Report {
         (0..server.workers.len()).for_each(|worker| server.work(worker));
     }
     let would_block = server.sentinel.rule_statuses().iter().map(|status| status.would_block).sum();
-    Report { calls: server.calls, span: 0.0..server.scenario.length, would_block, limits: server.limits }
+    Report {
+        calls: server.calls,
+        span: 0.0..server.scenario.length,
+        would_block,
+        entered: server.entered,
+        limits: server.limits,
+    }
 }
 
 impl Server {
@@ -233,6 +240,7 @@ impl Server {
                 }
             },
         };
+        self.entered += 1;
         entry.set_outcome(Outcome::Cancelled);
         self.step(worker, id, entry)
     }
