@@ -48,7 +48,7 @@ async fn the_sample_requests_meet_every_rule_and_show_in_the_console() {
     let get = async |path| client().get(format!("http://{console}{path}")).send().await.unwrap().text().await.unwrap();
     assert!(get("/").await.contains("assets/app.js"));
     assert!(get("/metrics").await.contains("sentinel_blocked_total{resource=\"/search\",kind=\"flow\"} 10\n"));
-    assert_eq!(Rules::from_json(&get("/api/rules").await).unwrap(), *sentinel.rules());
+    assert_eq!(Rules::from_json(&get("/api/rules").await).unwrap(), sentinel.rules());
 }
 
 #[tokio::test]

@@ -45,7 +45,8 @@ pub async fn watch(
         source.next().await.ok_or_else(|| RuleError::new("the rule source ended before it gave any rules"))??;
     let before = sentinel.rules();
     load(sentinel, kinds, first).await?;
-    if let Some(kind) = kinds.iter().find(|&&kind| before.count(kind) > 0 && sentinel.rules().count(kind) == 0) {
+    let after = sentinel.rules();
+    if let Some(kind) = kinds.iter().find(|&&kind| before.count(kind) > 0 && after.count(kind) == 0) {
         tracing::warn!(
             target: "tower_sentinel",
             %kind,

@@ -85,8 +85,8 @@ impl Sentinel {
     }
 
     /// A copy of the rules in force.
-    pub fn rules(&self) -> Arc<Rules> {
-        Arc::new(self.engine.book.load_full().rules().cloned().collect())
+    pub fn rules(&self) -> Rules {
+        self.engine.book.load_full().rules().cloned().collect()
     }
 
     /// A number that grows whenever the rules change. It is zero until they first do, and cheap to read.

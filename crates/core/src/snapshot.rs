@@ -165,8 +165,7 @@ impl Sentinel {
 
     /// The statistics of all inbound calls.
     pub fn inbound_stats(&self) -> NodeStats {
-        let now = self.clock().nanos();
-        self.engine.registry.nodes().iter().map(|node| node.stats.summary(now).inbound).sum()
+        self.engine.registry.inbound_stats(self.clock().nanos())
     }
 
     /// Each second of the last minute for all inbound calls, as in [`Resource::history`].

@@ -71,5 +71,5 @@ async fn a_bad_answer_fails_the_first_load_without_showing_secrets() {
         assert!(!format!("{error} {url:?}").contains("secret"));
     }
     url("rules.toml").watch(&sentinel).await.unwrap();
-    assert_eq!(*sentinel.rules(), limit(1));
+    assert_eq!(sentinel.rules(), limit(1));
 }

@@ -43,7 +43,7 @@ async fn an_edit_takes_effect_within_two_seconds_even_if_it_keeps_the_size_and_t
     fs::rename(&path, path.with_extension("old")).unwrap();
     write(2);
     sleep(PROMISED).await;
-    assert_eq!(*sentinel.rules(), limit(2));
+    assert_eq!(sentinel.rules(), limit(2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +54,7 @@ async fn an_emptied_half_written_or_deleted_file_keeps_the_rules_and_is_reported
     for (failures, content) in (1..).zip([Some(""), Some(r#"{"flow": [{"resource": "orders", "cou"#), None]) {
         content.map_or_else(|| fs::remove_file(&path), |content| fs::write(&path, content)).unwrap();
         sleep(10 * PROMISED).await;
-        assert_eq!(*sentinel.rules(), limit(1));
+        assert_eq!(sentinel.rules(), limit(1));
         assert_eq!((sentinel.health().reload_failures, log.count("rules.json") as u64), (failures, failures));
     }
     fs::write(&path, "[]").unwrap();
@@ -80,7 +80,7 @@ async fn a_symlink_swap_as_kubernetes_does_it_is_picked_up() {
     publish("..v2", 2);
     fs::remove_dir_all(at("..v1")).unwrap();
     sleep(PROMISED).await;
-    assert_eq!((&*sentinel.rules(), sentinel.health().reload_failures), (&limit(2), 0));
+    assert_eq!((&sentinel.rules(), sentinel.health().reload_failures), (&limit(2), 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,10 +91,10 @@ async fn yaml_that_is_still_being_written_is_not_applied_though_each_part_is_val
     for end in yaml.len() - 4..=yaml.len() {
         fs::write(&path, &yaml[..end]).unwrap();
         sleep(Duration::from_millis(900)).await;
-        assert_eq!(*sentinel.rules(), limit(1));
+        assert_eq!(sentinel.rules(), limit(1));
     }
     sleep(PROMISED).await;
-    assert_eq!(*sentinel.rules(), limit(20_000));
+    assert_eq!(sentinel.rules(), limit(20_000));
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,12 +115,12 @@ async fn each_file_changes_only_its_own_kinds_until_it_is_stopped() {
     let (_two, system) = file("system.toml", "qps = 9");
     let sentinel = watching(RuleFile::new(&flow).kind(RuleKind::Flow)).await;
     let following = RuleFile::new(&system).kind(RuleKind::System).watch(&sentinel).await.unwrap();
-    assert_eq!(*sentinel.rules(), limit(1).with(SystemRule::new().qps(9)));
+    assert_eq!(sentinel.rules(), limit(1).with(SystemRule::new().qps(9)));
     following.stop();
     fs::write(flow, "[]").unwrap();
     fs::write(system, "qps = 1").unwrap();
     sleep(PROMISED).await;
-    assert_eq!(*sentinel.rules(), Rules::new().with(SystemRule::new().qps(9)));
+    assert_eq!(sentinel.rules(), Rules::new().with(SystemRule::new().qps(9)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,5 +132,5 @@ async fn a_save_reaches_whoever_watches_the_file() {
     let rules = Rules::new().with(FlowRule::concurrency("reports", 4));
     sink.save(&rules, None).await.unwrap();
     sleep(PROMISED).await;
-    assert_eq!(*sentinel.rules(), rules);
+    assert_eq!(sentinel.rules(), rules);
 }

@@ -167,3 +167,26 @@ fn a_flood_gives_nothing_extra_to_a_key_that_keeps_recovering() {
         assert_eq!((0..20).filter(after_a_flood).count(), 10);
     }
 }
+
+#[test]
+fn the_inbound_total_keeps_the_calls_of_removed_resources_and_counts_them_once() {
+    let rig = full_of_resources();
+    let rules = || rules![FlowRule::qps("job", 100), FlowRule::qps("batch-.*", 100).regex()];
+    for round in 1..=3 {
+        rig.load(rules());
+        on_a_passing_thread(|| ["job", "batch-a"].map(|name| passes(2, || rig.call(name).inbound())));
+        assert_eq!(rig.inbound_stats().total.passed, 4 * round);
+        rig.load(rules![]);
+        assert!(rig.find_resource("job").is_none());
+        assert_eq!(rig.inbound_stats().total.passed, 4 * round);
+    }
+}
+
+#[test]
+fn overflows_of_different_patterns_have_different_names() {
+    let rig = full_of_resources();
+    rig.load(["a. .b", "a.", ".b"].into_iter().map(|pattern| FlowRule::qps(pattern, 9).regex()).collect());
+    assert_eq!((rig.passes("ab", 1), rig.passes("ax yb", 2)), (1, 2));
+    let passed = |name| rig.find_resource(name).unwrap().stats().total.passed;
+    assert_eq!((passed("__overflow__ a. .b"), passed(r"__overflow__ a.\x20.b")), (1, 2));
+}

@@ -153,3 +153,20 @@ fn more_than_sixty_four_rules_on_one_resource_all_let_go_of_a_call() {
     let rig = Rig::new(Rules::from_iter(windows).with(FlowRule::concurrency("r", 1)));
     assert_eq!((rig.passes("r", 3), hold(3, || rig.call("r")).len()), (3, 1));
 }
+
+#[test]
+fn each_of_many_named_origins_meets_its_own_rules_and_the_common_ones() {
+    let tenant = |number: usize| format!("tenant{number}");
+    let own = (0..200).map(|number| FlowRule::qps("r", (number % 5) as u32).origin(tenant(number)));
+    let rules =
+        own.collect::<tower_sentinel::Rules>().with(FlowRule::qps("r", 7).per_origin()).with(FlowRule::qps("r", 420));
+    let rig = Rig::new(rules.with(FlowRule::concurrency("r", 1).origin("tenant199")));
+
+    let running = hold(2, || rig.call("r").origin("tenant199"));
+    assert_eq!(running.len(), 1);
+    drop(running);
+    assert_eq!(rig.call("r").origin("tenant199").quota().map(|quota| quota.remaining), Some(3));
+    assert_eq!(rig.passes_from("r", "tenant199", 9), 3);
+    (0..199).for_each(|number| assert_eq!(rig.passes_from("r", &tenant(number), 9), number % 5));
+    assert_eq!((rig.passes_from("r", "stranger", 9), rig.passes("r", 99)), (7, 13));
+}

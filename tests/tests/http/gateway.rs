@@ -141,3 +141,17 @@ async fn only_values_that_match_the_pattern_are_limited() {
         assert_eq!(passes(&app, 3, || with("k", &[other])).await, 3, "strategy {strategy}");
     }
 }
+
+#[tokio::test]
+async fn a_reload_is_followed_whether_or_not_it_changes_the_groups() {
+    let rules =
+        |groups: &str, count: u32| format!(r#"{{{groups}, "flow": [{{"resource": "api", "count": {count}}}]}}"#);
+    let (sentinel, _) = sentinel(&rules(API, 0));
+    let app = Router::new().route("/api/a", get("ok")).route("/v2/a", get("ok")).layer(layer(&sentinel));
+    let load = |rules: String| sentinel.load_rules(tower_sentinel::Rules::from_json(&rules).unwrap()).unwrap();
+    assert_eq!(statuses(&app, ["/api/a", "/v2/a"]).await, [429, 200]);
+    load(rules(API, 1));
+    assert_eq!(statuses(&app, ["/api/a", "/api/a", "/v2/a"]).await, [200, 429, 200]);
+    load(rules(&API.replace("/api/", "/v2/"), 1));
+    assert_eq!(statuses(&app, ["/api/a", "/v2/a"]).await, [200, 429]);
+}

@@ -83,7 +83,7 @@ impl Store {
     async fn apply_in_turn(&self, change: Change) -> Result<Outcome, Problem> {
         let Change { rules, if_match, save, overwrite, peer } = change;
         let mut sources = self.sources.lock().await;
-        let (old, new) = (self.sentinel.rules(), Arc::new(rules));
+        let (old, new) = (Arc::new(self.sentinel.rules()), Arc::new(rules));
         let difference = {
             let (old, new) = (old.clone(), new.clone());
             spawn_blocking(move || check_version(if_match, &old).map(|()| Difference::between(&old, &new))).await??

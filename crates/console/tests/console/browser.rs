@@ -128,7 +128,7 @@ async fn every_kind_of_rule_is_added_and_deleted_through_its_form() {
             page.submit().await;
         }
         site.assert_rules(expected);
-        assert_eq!(file.read().unwrap().rules, *site.sentinel.rules());
+        assert_eq!(file.read().unwrap().rules, site.sentinel.rules());
 
         for left in (1..=forms.len()).rev() {
             page.counts("tbody tr", left).await;

@@ -186,7 +186,7 @@ async fn rules_are_called_saved_only_when_they_were_written() {
 
     let (_, applied) = answer(site.request(Method::PUT, "/api/rules?save=true").body(HIGH)).await;
     assert_eq!((&applied["saved"], &applied["changed"]), (&json!(true), &json!(false)));
-    assert_eq!(file.read().unwrap().rules, *site.sentinel.rules());
+    assert_eq!(file.read().unwrap().rules, site.sentinel.rules());
     assert_eq!(log.lines_with("saved=true").len(), 1, "a save is logged, even if it changes no rule here");
 }
 

@@ -93,7 +93,7 @@ impl Site {
 
     #[track_caller]
     pub(crate) fn assert_rules(&self, document: &str) {
-        assert_eq!(*self.sentinel.rules(), Rules::from_json(document).unwrap());
+        assert_eq!(self.sentinel.rules(), Rules::from_json(document).unwrap());
     }
 }
 

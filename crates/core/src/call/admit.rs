@@ -63,14 +63,26 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
         let ask = Ask { now, units: record.units, wait: 0, can_wait, prioritized: record.prioritized };
         let traits = traits::PRIMARY | if record.inbound { traits::INBOUND } else { 0 };
         for (index, step) in lane.steps.iter().enumerate() {
-            match if index < Holds::PLAIN_STEPS { step.glance(&ask, traits) } else { None } {
-                Some(Ok(())) => record.holds.push_plain(index),
-                Some(Err(refusal)) => {
-                    (record.step, record.refusal) = (index, refusal);
-                    return Admission::Blocked(refuse(call, now, &whence));
-                }
-                None => return decide_from(index, call, details, can_wait),
+            if index >= Holds::PLAIN_STEPS || !step.allows_glance(traits) {
+                return decide_from(index, call, details, can_wait);
             }
+            record.refusal = match step.glance(&ask) {
+                Some(Ok(())) => {
+                    record.holds.push_plain(index);
+                    continue;
+                }
+                Some(Err(refusal)) => refusal,
+                None => match step.glance_by_key(&ask, details.args, record.origin.as_ref()) {
+                    Some(Ok(hold)) => {
+                        record.holds.push_listed(index, hold);
+                        continue;
+                    }
+                    Some(Err(refusal)) => refusal,
+                    None => return decide_from(index, call, details, can_wait),
+                },
+            };
+            record.step = index;
+            return Admission::Blocked(refuse(call, now, &whence));
         }
         if !details.also.is_empty() {
             return decide_from(lane.steps.len(), call, details, can_wait);

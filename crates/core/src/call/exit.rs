@@ -37,7 +37,7 @@ impl Record {
         self.members_mut(|member| {
             let lane = lane_of(&member.lane);
             member.holds.for_each(member.since, |step, hold| lane.steps[step].undo(lane, hold, member.units));
-            member.holds.clear(|held| held.undo());
+            member.holds.clear(|held| held.undo(&lane.steps));
             member.phase = Phase::Over;
         });
     }
@@ -105,7 +105,7 @@ impl Record {
         });
         if release {
             while let Some(held) = self.holds.pop_boxed() {
-                held.exit(&self.info(), &exit);
+                held.exit(&self.lane().steps, &self.info(), &exit);
             }
             self.holds.clear(drop);
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use super::{Engine, Node, RuleBook, node::Place};
-use crate::{stats::OVERFLOW, striped::Counter};
+use crate::{Counts, NodeStats, clock::Nanos, stats::OVERFLOW, striped::Counter};
 
 /// A longer name gets a node only if a rule names it.
 const MAX_NAME_BYTES: usize = 1024;
@@ -33,8 +33,30 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct Guests {
     /// One that a look-up found just as it was removed stays here while it lives, so a name never has two nodes.
-    nodes: BTreeMap<SmolStr, Weak<Node>>,
+    nodes: BTreeMap<SmolStr, Guest>,
     kept: BTreeMap<u32, Arc<Node>>,
+    /// The inbound calls of the nodes that are gone, so that the total of all never falls.
+    gone: Counts,
+}
+
+struct Guest {
+    node: Weak<Node>,
+    /// Its inbound calls, once it has been removed.
+    removed_with: Option<Counts>,
+}
+
+impl Guests {
+    /// Takes the removed node of `name` off the list, and returns it if it still lives.
+    fn recall(&mut self, name: &str) -> Option<Arc<Node>> {
+        let guest = self.nodes.remove(name)?;
+        let node = guest.node.upgrade();
+        self.gone += guest.removed_with.filter(|_| node.is_none()).unwrap_or_default();
+        node
+    }
+}
+
+fn inbound_total(node: &Node) -> Counts {
+    node.stats.summary(0).inbound.total
 }
 
 impl Registry {
@@ -66,6 +88,14 @@ impl Registry {
         nodes
     }
 
+    pub(crate) fn inbound_stats(&self, now: Nanos) -> NodeStats {
+        let guests = self.guests.lock();
+        let mut stats: NodeStats = self.nodes().iter().map(|node| node.stats.summary(now).inbound).sum();
+        stats.total += guests.gone;
+        guests.nodes.values().filter_map(|guest| guest.removed_with).for_each(|calls| stats.total += calls);
+        stats
+    }
+
     /// Keeps `node` for good, so that its number stays its own.
     pub(crate) fn keep(&self, node: &Arc<Node>) {
         if node.is_guest() {
@@ -75,18 +105,24 @@ impl Registry {
 
     /// Removes the nodes beyond the cap that `book` gives no reason for. One that is still in use waits for a later load.
     pub(super) fn prune(&self, book: &RuleBook) {
-        let nodes = self.nodes.pin();
-        self.guests.lock().nodes.retain(|name, node| {
-            if node.strong_count() == 1 && !book.mentions(name) {
-                _ = nodes.remove_if(name, |_, listed| listed.is_guest());
+        let (nodes, Guests { nodes: guests, gone, .. }) = (self.nodes.pin(), &mut *self.guests.lock());
+        guests.retain(|name, guest| {
+            if guest.node.strong_count() == 1
+                && !book.mentions(name)
+                && let Ok(Some((_, node))) = nodes.remove_if(name, |_, listed| listed.is_guest())
+            {
+                guest.removed_with = Some(inbound_total(node));
             }
-            node.strong_count() > 0
+            let lives = guest.node.strong_count() > 0;
+            *gone += guest.removed_with.filter(|_| !lives).unwrap_or_default();
+            lives
         });
         if !self.overflow_nodes.is_empty() {
             let in_force: BTreeSet<_> = book.patterns().iter().filter_map(|loaded| loaded.rule.resource()).collect();
-            self.overflow_nodes
-                .pin()
-                .retain(|patterns, _| patterns.iter().all(|pattern| in_force.contains(&**pattern)));
+            let nodes = self.overflow_nodes.pin();
+            let outdated =
+                nodes.keys().filter(|patterns| patterns.iter().any(|pattern| !in_force.contains(&**pattern)));
+            outdated.filter_map(|patterns| nodes.remove(patterns)).for_each(|node| *gone += inbound_total(node));
         }
     }
 
@@ -102,9 +138,11 @@ impl Registry {
                     let new = || {
                         Node::new(name.into(), self.max_origins, if has_room() { Place::Listed } else { Place::Guest })
                     };
-                    let node = guests.nodes.get(name).and_then(Weak::upgrade).unwrap_or_else(new);
+                    let node = guests.recall(name).unwrap_or_else(new);
                     if node.is_guest() {
-                        guests.nodes.insert(node.name.clone(), Arc::downgrade(&node));
+                        guests
+                            .nodes
+                            .insert(node.name.clone(), Guest { node: Arc::downgrade(&node), removed_with: None });
                     }
                     node
                 };
@@ -121,7 +159,9 @@ impl Registry {
             patterns.truncate(1);
         }
         let node = nodes.get(&*patterns).unwrap_or_else(|| {
-            let name = patterns.iter().fold(OVERFLOW.to_owned(), |name, pattern| name + " " + pattern);
+            // A space in a pattern is written as its escape, so that two sets never share a name.
+            let add = |name: String, pattern: &SmolStr| name + " " + &pattern.replace(' ', r"\x20");
+            let name = patterns.iter().fold(OVERFLOW.to_owned(), add);
             let patterns = patterns.into_boxed_slice();
             nodes.get_or_insert_with(patterns.clone(), || {
                 Node::new(name.into(), self.max_origins, Place::Overflow(patterns))

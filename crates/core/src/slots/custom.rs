@@ -1,8 +1,8 @@
 //! The application's own slots, and where they stand among the built-in ones.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
-use super::{Check, Held, Seat, Step, Verdict, traits};
+use super::{Check, Seat, Step, Verdict, traits};
 use crate::{BlockKind, CallInfo, Exit, Refusal, listener::contain};
 
 /// A check of the application's own, which every call of every resource goes through.
@@ -113,29 +113,30 @@ impl Layout {
     }
 }
 
+/// What a slot of any type holds. It takes no allocation if it has no size.
+pub(crate) type AnyHold = Box<dyn Any + Send + Sync>;
+
 pub(super) trait AnySlot: Send + Sync {
-    fn check(self: Arc<Self>, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal>;
+    fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal>;
+    fn undo(&self, hold: AnyHold);
+    fn exit(&self, hold: AnyHold, call: &CallInfo<'_>, exit: &Exit);
 }
 
 impl<S: Slot> AnySlot for S {
-    fn check(self: Arc<Self>, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        let hold = Slot::check(&*self, call)?;
-        seat.hold_boxed(Box::new(SlotHold { slot: self, hold }));
+    fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
+        seat.hold_for_slot(Box::new(Slot::check(self, call)?));
         Ok(Verdict::Admitted)
     }
-}
 
-struct SlotHold<S: Slot> {
-    slot: Arc<S>,
-    hold: S::Hold,
-}
-
-impl<S: Slot> Held for SlotHold<S> {
-    fn undo(self: Box<Self>) {
-        contain("slot", || self.slot.undo(self.hold));
+    fn undo(&self, hold: AnyHold) {
+        contain("slot", || Slot::undo(self, own::<S>(hold)));
     }
 
-    fn exit(self: Box<Self>, call: &CallInfo<'_>, exit: &Exit) {
-        contain("slot", || self.slot.exit(self.hold, call, exit));
+    fn exit(&self, hold: AnyHold, call: &CallInfo<'_>, exit: &Exit) {
+        contain("slot", || Slot::exit(self, own::<S>(hold), call, exit));
     }
+}
+
+fn own<S: Slot>(hold: AnyHold) -> S::Hold {
+    *hold.downcast().expect("a slot gets its own hold back")
 }

@@ -13,6 +13,7 @@ mod custom;
 mod degrade;
 mod flow;
 mod gateway;
+mod glance;
 mod log;
 mod param_flow;
 mod per_key;
@@ -42,7 +43,6 @@ use crate::{
     BlockKind, CallInfo, Exit, Refusal,
     clock::Nanos,
     engine::{Lane, Loaded},
-    limit::{Ask, Role},
 };
 
 /// One check of one resource.
@@ -111,21 +111,9 @@ impl Step {
         Self { kind, shadow, needs, order: stage.order(), rule: Some(rule.clone()), met: Met::default(), check, log }
     }
 
-    /// The step's answer, if that needs neither a lock nor the call's details. An admission holds the usual thing.
     #[inline(always)]
-    pub(crate) fn glance(&self, ask: &Ask, traits: u8) -> Option<Result<(), Refusal>> {
-        if self.shadow || self.needs & !traits != 0 || !self.met.get() {
-            return None;
-        }
-        let (limiter, role) = match &self.check {
-            Check::Flow(check) => check.limit_for_all()?,
-            Check::System(system::SystemCheck::Qps(limiter) | system::SystemCheck::MaxThread(limiter)) => {
-                (limiter, Role::Take)
-            }
-            Check::Degrade(breaker) => return breaker.glance(ask.now),
-            _ => return None,
-        };
-        Some(limiter.glance(ask, role)?.map_err(|denial| Refusal::denied(denial, ask.now)))
+    pub(crate) fn is_for(&self, traits: u8) -> bool {
+        self.needs & !traits == 0
     }
 
     #[inline(always)]
@@ -139,7 +127,7 @@ impl Step {
     /// Says whether the call passed. If not, the reason is on the seat.
     pub(crate) fn check(&self, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>) -> bool {
         match &self.check {
-            _ if self.needs & !traits != 0 => true,
+            _ if !self.is_for(traits) => true,
             Check::Authority(check) => self.conclude(check.check(call), seat),
             Check::System(check) => self.conclude(check.check(seat), seat),
             Check::Adaptive(check) => self.conclude(check.check(seat), seat),
@@ -147,7 +135,7 @@ impl Step {
             Check::ParamFlow(check) => self.conclude(check.check(call, seat), seat),
             Check::Flow(check) => self.conclude(check.check(call, seat), seat),
             Check::Degrade(breaker) => self.conclude(breaker.check(seat), seat),
-            Check::Custom(slot) => self.conclude(slot.clone().check(call, seat), seat),
+            Check::Custom(slot) => self.conclude(slot.check(call, seat), seat),
         }
     }
 

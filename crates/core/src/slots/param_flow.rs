@@ -2,7 +2,7 @@
 
 use super::{Check, Seat, Stage, Step, Verdict, chain::Source, per_key::PerKey};
 use crate::{
-    BlockKind, CallInfo, Refusal,
+    Arg, BlockKind, CallInfo, Refusal,
     engine::Engine,
     key::{Key, KeyMap, named_keys},
     limit::{Concurrency, KeyedLimiter, Pace, TokenBucket, keyed_limiter},
@@ -60,6 +60,12 @@ impl ParamCheck {
         )
     }
 
+    /// The argument that the rule reads. A negative index counts from the end.
+    #[inline(always)]
+    pub(super) fn arg<'a, 'b>(&self, args: &'a [Arg<'b>]) -> Option<&'a Arg<'b>> {
+        args.get(usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index))?)
+    }
+
     /// Visits the keys by which the rule limits `call`, each with its text, until one is refused.
     #[inline(always)]
     pub(super) fn each_key(
@@ -67,9 +73,7 @@ impl ParamCheck {
         call: &CallInfo<'_>,
         mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
     ) -> Result<Verdict, Refusal> {
-        let args = call.args();
-        let index = usize::try_from(self.index).ok().or_else(|| args.len().checked_add_signed(self.index));
-        let Some(arg) = index.and_then(|index| args.get(index)) else { return Ok(Verdict::Skipped) };
+        let Some(arg) = self.arg(call.args()) else { return Ok(Verdict::Skipped) };
         match arg.as_str() {
             Some(value) => visit(Key::of(value), value)?,
             None => arg.try_for_each(&mut |value| visit(Key::of(value), value))?,

@@ -39,6 +39,13 @@ impl PerKey {
         }
     }
 
+    /// The limiter, if it never makes a call wait.
+    #[inline(always)]
+    pub(super) fn at_once(&self) -> Option<&KeyedLimiter> {
+        self.local().filter(|limiter| !matches!(limiter, KeyedLimiter::Pace(_)))
+    }
+
+    #[inline(always)]
     pub(super) fn local(&self) -> Option<&KeyedLimiter> {
         if let Self::Local(limiter) = self { Some(limiter) } else { None }
     }

@@ -4,10 +4,6 @@ use super::{Check, Step, Verdict, per_key::PerKey};
 use crate::{CallInfo, Quota, clock::Nanos, rules::Rule};
 
 impl Step {
-    pub(crate) fn is_for(&self, traits: u8) -> bool {
-        self.needs & !traits == 0
-    }
-
     /// Visits the step's rule, and those that it makes redundant, if they are about `call`.
     pub(crate) fn visit_rules(&self, call: &CallInfo<'_>, mut visit: impl FnMut(&Rule)) {
         let applies = |verdict| matches!(verdict, Ok(Verdict::Admitted));

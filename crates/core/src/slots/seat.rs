@@ -2,6 +2,10 @@
 
 use futures::future::BoxFuture;
 
+use super::{
+    Check, Step,
+    custom::{AnyHold, AnySlot},
+};
 use crate::{
     CallInfo, Exit, Outcome, Refusal,
     clock::Nanos,
@@ -42,6 +46,34 @@ pub(crate) trait Held: Send + Sync {
     fn exit(self: Box<Self>, call: &CallInfo<'_>, exit: &Exit);
 }
 
+/// A reservation with a type of its own.
+pub(crate) enum Boxed {
+    Held(Box<dyn Held>),
+    /// That of the application's slot at this step.
+    Slot(usize, AnyHold),
+}
+
+impl Boxed {
+    pub(crate) fn undo(self, steps: &[Step]) {
+        match self {
+            Self::Held(held) => held.undo(),
+            Self::Slot(step, hold) => slot(&steps[step]).undo(hold),
+        }
+    }
+
+    pub(crate) fn exit(self, steps: &[Step], call: &CallInfo<'_>, exit: &Exit) {
+        match self {
+            Self::Held(held) => held.exit(call, exit),
+            Self::Slot(step, hold) => slot(&steps[step]).exit(hold, call, exit),
+        }
+    }
+}
+
+fn slot(step: &Step) -> &dyn AnySlot {
+    let Check::Custom(slot) = &step.check else { unreachable!("only a slot's step holds for a slot") };
+    &**slot
+}
+
 /// A step's answer that is not known yet. It is first polled once the call's wait is over.
 pub(crate) struct Gate {
     /// Which of the call's names the step belongs to: zero for its own.
@@ -55,7 +87,7 @@ pub(crate) struct Holds {
     /// A bit for each of the first 64 steps that holds the usual thing: no key, and the time of arrival.
     plain: u64,
     listed: Vec<(usize, Hold)>,
-    boxed: Vec<Box<dyn Held>>,
+    boxed: Vec<Boxed>,
 }
 
 impl Holds {
@@ -66,7 +98,7 @@ impl Holds {
 
     #[inline]
     pub(crate) fn outlast_response(&self) -> bool {
-        self.boxed.iter().any(|held| held.outlasts_response())
+        self.boxed.iter().any(|boxed| !matches!(boxed, Boxed::Held(held) if !held.outlasts_response()))
     }
 
     /// The steps that can have a plain hold.
@@ -75,6 +107,11 @@ impl Holds {
     #[inline(always)]
     pub(crate) fn push_plain(&mut self, step: usize) {
         self.plain |= 1 << step;
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_listed(&mut self, step: usize, hold: Hold) {
+        self.listed.push((step, hold));
     }
 
     /// Visits the holds that steps look after.
@@ -109,21 +146,21 @@ impl Holds {
     }
 
     pub(crate) fn push_boxed(&mut self, held: Box<dyn Held>) {
-        self.boxed.push(held);
+        self.boxed.push(Boxed::Held(held));
     }
 
-    pub(crate) fn pop_boxed(&mut self) -> Option<Box<dyn Held>> {
+    pub(crate) fn pop_boxed(&mut self) -> Option<Boxed> {
         self.boxed.pop()
     }
 
     #[inline(always)]
     pub(crate) fn boxed(&mut self) -> impl Iterator<Item = &mut Box<dyn Held>> {
-        self.boxed.iter_mut()
+        self.boxed.iter_mut().filter_map(|boxed| if let Boxed::Held(held) = boxed { Some(held) } else { None })
     }
 
     /// Forgets every hold, and visits those that look after themselves, last first.
     #[inline(always)]
-    pub(crate) fn clear(&mut self, mut visit: impl FnMut(Box<dyn Held>)) {
+    pub(crate) fn clear(&mut self, mut visit: impl FnMut(Boxed)) {
         self.plain = 0;
         self.listed.clear();
         while let Some(held) = self.boxed.pop() {
@@ -155,12 +192,16 @@ impl Seat<'_> {
         if hold.key.is_none() && hold.stamp == self.ask.now && self.step < Holds::PLAIN_STEPS {
             self.holds.push_plain(self.step);
         } else {
-            self.holds.listed.push((self.step, hold));
+            self.holds.push_listed(self.step, hold);
         }
     }
 
     pub(crate) fn hold_boxed(&mut self, held: Box<dyn Held>) {
         self.holds.push_boxed(held);
+    }
+
+    pub(super) fn hold_for_slot(&mut self, hold: AnyHold) {
+        self.holds.boxed.push(Boxed::Slot(self.step, hold));
     }
 
     /// Leaves the current step's answer for later. Only a call that [can wait](Ask::can_wait) may be given one.

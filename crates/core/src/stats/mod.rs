@@ -7,10 +7,12 @@
 
 mod counts;
 mod node;
+mod store;
 mod stripe;
 mod tally;
 
 pub use counts::{Counts, Latency, NodeStats};
-pub(crate) use node::{DEFAULT_ENTRANCE, Label, OVERFLOW, Stats, Totals};
+pub(crate) use node::Label;
+pub(crate) use store::{DEFAULT_ENTRANCE, OVERFLOW, Stats, Totals};
 pub(crate) use stripe::{Home, RowKeys, Stripe};
 pub(crate) use tally::{Event, event};

@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 
 use super::{
     Event, Label, Stats,
-    node::{Axis, Joined, RowSet},
+    store::{Axis, Joined, RowSet},
     tally::Tally,
 };
 use crate::{Origin, clock::Nanos, key::Key, leap_array::Span};

@@ -102,35 +102,39 @@ impl<A> Clone for Handlers<A> {
     }
 }
 
-/// Why the Layer answers a request that no rule refused.
+/// Why a request cannot be checked.
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
     TwoOrigins,
     TooManyKeys,
     UnreadablePath,
-    TimedOut,
 }
 
 impl Fault {
     #[cold]
     pub(super) fn answer<A: From<&'static str>>(self, grpc: Option<HeaderValue>) -> Response<A> {
-        let (status, body) = match self {
-            Self::TwoOrigins => (
-                StatusCode::BAD_REQUEST,
-                r#"{"title":"Bad Request","status":400,"detail":"The header that names the caller has several values."}"#,
-            ),
-            Self::TooManyKeys => (
-                StatusCode::BAD_REQUEST,
-                r#"{"title":"Bad Request","status":400,"detail":"A header, query parameter or cookie is repeated too often."}"#,
-            ),
-            Self::UnreadablePath => (
-                StatusCode::BAD_REQUEST,
-                r#"{"title":"Bad Request","status":400,"detail":"A parameter in the path is not UTF-8."}"#,
-            ),
-            Self::TimedOut => (StatusCode::GATEWAY_TIMEOUT, r#"{"title":"Gateway Timeout","status":504}"#),
+        let body = match self {
+            Self::TwoOrigins => {
+                r#"{"title":"Bad Request","status":400,"detail":"The header that names the caller has several values."}"#
+            }
+            Self::TooManyKeys => {
+                r#"{"title":"Bad Request","status":400,"detail":"A header, query parameter or cookie is repeated too often."}"#
+            }
+            Self::UnreadablePath => {
+                r#"{"title":"Bad Request","status":400,"detail":"A parameter in the path is not UTF-8."}"#
+            }
         };
-        grpc.map_or_else(|| problem(status, body), |content_type| grpc::answer(status, content_type)).map(A::from)
+        in_protocol(problem(StatusCode::BAD_REQUEST, body), grpc)
     }
+}
+
+/// One of our own answers, or what says the same in the content type `grpc`.
+pub(super) fn in_protocol<A: From<&'static str>>(
+    answer: Response<&'static str>,
+    grpc: Option<HeaderValue>,
+) -> Response<A> {
+    let status = answer.status();
+    grpc.map_or(answer, |content_type| grpc::answer(status, content_type)).map(A::from)
 }
 
 pub(super) fn report_quota(quota: &Quota, headers: &mut HeaderMap) {

@@ -20,7 +20,7 @@ use tower_sentinel_core::{
 use super::{
     Framework, Plain, Respond,
     admit::{Notes, Shared},
-    answer::{Answer, Fault, report_quota},
+    answer::{Answer, in_protocol, report_quota},
 };
 use crate::{
     ResponseBody,
@@ -213,9 +213,9 @@ where
 
     fn poll_deadline(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.project();
-        ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
+        let timed_out = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
         let grpc = this.extras.take().and_then(|extras| extras.grpc);
-        Poll::Ready(Ok(Fault::TimedOut.answer(grpc).map(F::answer)))
+        Poll::Ready(Ok(in_protocol(timed_out.to_response(), grpc).map(F::answer)))
     }
 }
 

@@ -39,7 +39,7 @@ impl Plan {
         let unchanged = old.filter(|old| old.api_groups == rules.api_groups);
         let matcher = unchanged.map_or_else(|| Arc::new(ApiGroups::new(&rules.api_groups)), |old| old.matcher.clone());
         let (groups, methods, keys) = Default::default();
-        let mut plan = Self { version, api_groups: rules.api_groups.clone(), matcher, groups, methods, keys };
+        let mut plan = Self { version, api_groups: Vec::new(), matcher, groups, methods, keys };
         visit_names(sentinel, |name| {
             if let Some((Ok(method), route)) = name.split_once(':').map(|(method, route)| (method.parse(), route)) {
                 plan.methods.entry(route.into()).or_default().push(method);
@@ -51,7 +51,7 @@ impl Plan {
         }
         plan.groups =
             rules.api_groups.iter().map(|group| plan.name(sentinel, &group.name, ResourceType::Gateway)).collect();
-        plan
+        Self { api_groups: rules.api_groups, ..plan }
     }
 
     pub(super) fn name(&self, sentinel: &Sentinel, name: &str, resource_type: ResourceType) -> Name {

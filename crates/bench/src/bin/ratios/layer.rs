@@ -12,7 +12,7 @@ use axum::{
 };
 use futures::FutureExt;
 use sentinel_tower::ServiceRole;
-use tower::{Service, ServiceBuilder};
+use tower::{Service, ServiceBuilder, layer::util::Identity};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder, key_extractor::GlobalKeyExtractor};
 use tower_sentinel::{
     axum::{OriginSource, SentinelLayer},
@@ -35,6 +35,11 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn bare() -> Router {
     Router::new().route(ROUTE, get(|| async { "hello" }))
+}
+
+/// What axum itself spends on any layer.
+pub(crate) fn idle_layer() -> Router {
+    bare().layer(Identity::new())
 }
 
 pub(crate) fn ours(rules: impl IntoIterator<Item: Into<Rule>>) -> Router {
@@ -67,7 +72,7 @@ fn admitted(router: Router) -> Work {
     requests(router, StatusCode::OK)
 }
 
-fn governor_for_all(period: Duration, burst: u32) -> Router {
+pub(crate) fn governor_for_all(period: Duration, burst: u32) -> Router {
     let config =
         GovernorConfigBuilder::default().period(period).burst_size(burst).key_extractor(GlobalKeyExtractor).finish();
     bare().layer(GovernorLayer::new(config.expect("neither figure is zero")))
@@ -129,6 +134,7 @@ pub(crate) fn features() {
     };
     for (name, router) in [
         ("Request, no Layer", bare()),
+        ("Request, a layer that does nothing", idle_layer()),
         ("Request, QPS rule", ours([FlowRule::qps(ROUTE, PLENTY)])),
         ("Request, rule on the method", ours([FlowRule::qps(format!("GET:{ROUTE}"), PLENTY)])),
         ("Request, rule on a path parameter", ours([ParamFlowRule::new(ROUTE, 0, limit())])),

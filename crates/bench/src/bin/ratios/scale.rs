@@ -59,6 +59,13 @@ pub(crate) fn rules() {
         };
         line(&format!("{count} mixed rules on one resource"), &inbound_call(&sentinel((0..count).map(rule))));
     }
+    for count in [10, 1000] {
+        let tenants = keys(count);
+        let rules = tenants.iter().map(|tenant| FlowRule::qps(RESOURCE, PLENTY).origin(tenant));
+        let resource = sentinel(rules).resource(RESOURCE);
+        let work = Work::new(move |i| assert!(resource.call().origin(pick::<String>(&tenants, i)).try_enter().is_ok()));
+        line(&format!("{count} rules for one origin each"), &work);
+    }
     let plain = || FlowRule::qps(RESOURCE, PLENTY);
     let single: [(&str, Rule); 8] = [
         ("Warm-up", plain().warm_up(10 * SECOND).into()),

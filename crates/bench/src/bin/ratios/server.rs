@@ -16,21 +16,20 @@ use tokio::{
 use tower_sentinel::rules::FlowRule;
 
 use crate::{
-    layer::{ROUTE, bare, ours},
+    layer::{ROUTE, bare, governor_for_all, idle_layer, ours},
     peers::PLENTY,
-    table::verdict,
 };
 
 const CONNECTIONS: usize = 32;
-const ROUNDS: usize = 41;
-const ROUND: Duration = Duration::from_millis(100);
+const ROUNDS: usize = 101;
+const ROUND: Duration = Duration::from_millis(40);
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().expect("a runtime starts")
 }
 
-/// Serves both routers from one thread, until the process ends.
-fn serve(routers: [Router; 2]) -> [SocketAddr; 2] {
+/// Serves all the routers from one thread, until the process ends.
+fn serve<const N: usize>(routers: [Router; N]) -> [SocketAddr; N] {
     let runtime = runtime();
     let addresses = routers.map(|router| {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).expect("loopback has a free port");
@@ -64,22 +63,32 @@ async fn time(connections: &mut [TcpStream]) -> f64 {
 }
 
 pub(crate) fn throughput() {
-    let addresses = serve([ours([FlowRule::qps(ROUTE, PLENTY)]), bare()]);
-    let mut rounds = runtime().block_on(async {
-        let connect = async |address| {
+    let (governor, ours) = (governor_for_all(Duration::from_nanos(1), PLENTY), ours([FlowRule::qps(ROUTE, PLENTY)]));
+    let addresses = serve([bare(), ours, governor, idle_layer()]);
+    let rounds = runtime().block_on(async {
+        let mut servers = Vec::new();
+        for address in addresses {
             let connections = join_all((0..CONNECTIONS).map(|_| TcpStream::connect(address))).await;
-            connections.into_iter().collect::<Result<Vec<_>, _>>().expect("the server is up")
-        };
-        let (mut ours, mut bare) = (connect(addresses[0]).await, connect(addresses[1]).await);
-        let mut rounds = Vec::new();
-        for _ in 0..ROUNDS {
-            rounds.push((time(&mut ours).await, time(&mut bare).await));
+            servers.push(connections.into_iter().collect::<Result<Vec<_>, _>>().expect("the server is up"));
+        }
+        let mut rounds = [[0.0; 4]; ROUNDS];
+        for round in &mut rounds {
+            for (nanos, connections) in round.iter_mut().zip(&mut servers) {
+                *nanos = time(connections).await;
+            }
         }
         rounds
     });
-    rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-    let (ours, bare) = rounds[ROUNDS / 2];
-    // 98% of the throughput is 1.02 times the time.
-    let (ratio, goal) = (ours / bare, verdict(ours / bare, Some(1.02)));
-    println!("| A request over a connection | 1 | {ours:.0} ns | no Layer | {bare:.0} ns | {ratio:.3} | | {goal} |");
+    println!("\n| Over real connections | Throughput, as a share of the bare server's | Goal |\n|---|--:|---|");
+    for (index, name) in (1..).zip(["Our Layer", "tower_governor", "A layer that does nothing"]) {
+        let mut shares = rounds.map(|round| 100.0 * round[0] / round[index]);
+        shares.sort_by(f64::total_cmp);
+        let share = shares[ROUNDS / 2];
+        let goal = match index {
+            1 if share >= 98.0 => "98 met",
+            1 => "98 missed",
+            _ => "",
+        };
+        println!("| {name} | {share:.1}% | {goal} |");
+    }
 }

@@ -1,13 +1,12 @@
-//! The flow slot: which calls a flow rule applies to, and which traffic it measures them against.
+//! Turns the flow rules of one resource into steps.
 
 use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 
-use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source, cluster::ClusterLimit, per_key::PerKey};
+use super::{Callers, FlowCheck, Meter, Scope};
 use crate::{
-    BlockKind, CallInfo, Quota, Refusal,
-    clock::Nanos,
+    BlockKind,
     engine::{Engine, Loaded, Node},
     key::{Key, KeyMap, KeySet, named_keys},
     leap_array::Span,
@@ -16,158 +15,19 @@ use crate::{
         keyed_limiter,
     },
     rules::{FlowRule, Grade, LimitApp, Rule, Strategy},
+    slots::{Check, Stage, Step, chain::Source, per_key::PerKey},
     stats::Stats,
 };
-
-#[derive(Clone)]
-pub(super) struct FlowCheck {
-    meter: Meter,
-    /// `None` for the usual rule, which is about every call.
-    scope: Option<Arc<Scope>>,
-}
-
-#[derive(Clone)]
-enum Meter {
-    Shared(Limiter, Role),
-    PerOrigin(PerKey),
-    Cluster(Arc<ClusterLimit>),
-}
-
-#[derive(Default)]
-struct Scope {
-    callers: Callers,
-    /// Selects the callers that `callers` does not.
-    inverted: bool,
-    entrance: Option<Key>,
-    /// The looser rules that this one makes redundant.
-    covered: Vec<Arc<Loaded>>,
-}
-
-#[derive(Clone, Default)]
-enum Callers {
-    #[default]
-    All,
-    /// An origin as it is written and, if that is an IPv6 address, as its network.
-    One(Key, Key),
-    AllBut(Arc<KeySet>),
-}
-
-impl Scope {
-    #[inline(always)]
-    fn includes(&self, call: &CallInfo<'_>) -> bool {
-        let called = match (&self.callers, call.origin) {
-            (Callers::All, _) => true,
-            (_, None) => false,
-            (Callers::One(text, network), Some(origin)) => origin.key == *text || origin.key == *network,
-            (Callers::AllBut(named), Some(origin)) => !named.contains(&origin.key),
-        };
-        called != self.inverted && self.entrance.is_none_or(|entrance| entrance == call.entrance)
-    }
-}
-
-impl FlowCheck {
-    /// The limit, if it is one for every call.
-    #[inline(always)]
-    pub(super) fn limit_for_all(&self) -> Option<(&Limiter, Role)> {
-        if let (Meter::Shared(limiter, role), None) = (&self.meter, &self.scope) {
-            Some((limiter, *role))
-        } else {
-            None
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn applies_to(&self, call: &CallInfo<'_>) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope.includes(call))
-    }
-
-    #[inline(always)]
-    pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        if !self.applies_to(call) {
-            return Ok(Verdict::Skipped);
-        }
-        match (&self.meter, call.origin) {
-            (Meter::Shared(limiter, role), _) => seat.take(limiter, *role)?,
-            (Meter::PerOrigin(limiter), Some(origin)) => limiter.take(seat, origin.key, origin.label())?,
-            (Meter::Cluster(limit), _) => limit.take(seat, Key::NO_VALUE, "")?,
-            (Meter::PerOrigin(_), None) => return Ok(Verdict::Skipped),
-        }
-        Ok(Verdict::Admitted)
-    }
-
-    #[inline]
-    pub(super) fn give_back(&self, hold: Hold, units: u32) {
-        match &self.meter {
-            Meter::Shared(limiter, role) => limiter.give_back(units, hold.stamp, *role),
-            Meter::PerOrigin(limiter) => limiter.give_back(hold, units),
-            Meter::Cluster(limit) => limit.give_back(hold, units),
-        }
-    }
-
-    /// The call has started, or never will.
-    #[inline]
-    pub(super) fn leave_queue(&self, hold: Hold) {
-        if let Meter::Shared(limiter, _) = &self.meter {
-            limiter.leave_queue(hold.stamp);
-        }
-    }
-
-    pub(super) fn is_concurrency(&self) -> bool {
-        match &self.meter {
-            Meter::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
-            Meter::PerOrigin(limiter) => limiter.is_concurrency(),
-            Meter::Cluster(_) => false,
-        }
-    }
-
-    pub(super) fn cluster(&self) -> Option<&Arc<ClusterLimit>> {
-        if let Meter::Cluster(limit) = &self.meter { Some(limit) } else { self.per_origin()?.cluster() }
-    }
-
-    pub(super) fn per_origin(&self) -> Option<&PerKey> {
-        if let Meter::PerOrigin(limiter) = &self.meter { Some(limiter) } else { None }
-    }
-
-    pub(super) fn quota(&self, call: &CallInfo<'_>, now: Nanos) -> Option<Quota> {
-        match &self.meter {
-            _ if !self.applies_to(call) => None,
-            Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
-            Meter::PerOrigin(limiter) => limiter.local()?.quota(call.origin?.key, now),
-            _ => None,
-        }
-    }
-
-    pub(super) fn covered(&self) -> &[Arc<Loaded>] {
-        self.scope.as_ref().map_or(&[], |scope| &scope.covered)
-    }
-
-    /// The keys of the one caller that the check is about, if it is.
-    pub(super) fn sole_origin(&self) -> Option<[Key; 2]> {
-        match self.scope.as_deref()? {
-            Scope { callers: Callers::One(text, network), inverted: false, .. } => Some([*text, *network]),
-            _ => None,
-        }
-    }
-
-    /// Rules for particular callers go before those for all.
-    pub(super) fn rank(&self) -> u8 {
-        self.scope.as_ref().is_none_or(|scope| matches!(scope.callers, Callers::All)).into()
-    }
-
-    pub(super) fn owns_state(&self) -> bool {
-        !matches!(self.meter, Meter::Shared(_, Role::Peek | Role::Count))
-    }
-}
 
 fn as_flow(loaded: &Loaded) -> Option<&FlowRule> {
     if let Rule::Flow(rule) = &loaded.rule { Some(rule) } else { None }
 }
 
 /// The looser rules, by the address of the tightest one that measures the same calls.
-pub(super) type Covered = HashMap<*const Loaded, Vec<Arc<Loaded>>, RandomState>;
+pub(in crate::slots) type Covered = HashMap<*const Loaded, Vec<Arc<Loaded>>, RandomState>;
 
 /// Of the rejecting rules that differ only in their threshold, keeps the lowest, so that they share one reservation.
-pub(super) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, Covered) {
+pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, Covered) {
     fn measure(loaded: &Loaded) -> Option<(impl Eq + std::hash::Hash, f64)> {
         let rule = as_flow(loaded)?;
         let plain = !rule.shadow && rule.pace.is_none() && rule.warm_up.is_none() && rule.cluster.is_none();
@@ -196,7 +56,7 @@ pub(super) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, 
 }
 
 /// What the flow rules of one resource need to know of each other.
-pub(super) struct Flows<'a> {
+pub(in crate::slots) struct Flows<'a> {
     engine: &'a Engine,
     node: &'a Node,
     covered: &'a Covered,
@@ -206,7 +66,12 @@ pub(super) struct Flows<'a> {
 }
 
 impl<'a> Flows<'a> {
-    pub(super) fn new(engine: &'a Engine, node: &'a Node, rules: &'a [&'a Arc<Loaded>], covered: &'a Covered) -> Self {
+    pub(in crate::slots) fn new(
+        engine: &'a Engine,
+        node: &'a Node,
+        rules: &'a [&'a Arc<Loaded>],
+        covered: &'a Covered,
+    ) -> Self {
         Self { engine, node, covered, rules, named: Default::default() }
     }
 
@@ -218,7 +83,7 @@ impl<'a> Flows<'a> {
             .clone()
     }
 
-    pub(super) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
+    pub(in crate::slots) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
         let callers = match (&rule.limit_app, origin_keys(rule)) {
             (_, Some([text, network])) => Callers::One(text, network),
             (LimitApp::Other, _) => Callers::AllBut(self.named(rule.shadow)),
@@ -271,12 +136,12 @@ fn origin_keys(rule: &FlowRule) -> Option<[Key; 2]> {
 }
 
 /// Whether `rule` is a relate rule that reads the traffic of `resource`.
-pub(super) fn reads(rule: &Rule, resource: &str) -> bool {
+pub(in crate::slots) fn reads(rule: &Rule, resource: &str) -> bool {
     matches!(rule, Rule::Flow(FlowRule { strategy: Strategy::Relate(other), .. }) if other == resource)
 }
 
 /// The step that counts a resource's calls for a relate rule.
-pub(super) fn feed(loaded: &Arc<Loaded>) -> Option<Step> {
+pub(in crate::slots) fn feed(loaded: &Arc<Loaded>) -> Option<Step> {
     Some(Step { needs: 0, ..counting_step(loaded, loaded.related.as_ref()?, None) })
 }
 
