@@ -44,7 +44,7 @@ async fn an_edit_reaches_the_other_replicas_and_is_refused_while_redis_is_down()
     assert_eq!(other.rules(), site.sentinel.rules());
 
     assert_eq!(answer(site.put_rules(LOW)).await.1["saved"], true);
-    eventually(|| *other.rules() == Rules::from_json(LOW).unwrap()).await;
+    eventually(|| other.rules() == Rules::from_json(LOW).unwrap()).await;
 
     // A replica that has not heard of that edit cannot undo it.
     let deaf = Site::with(HIGH, |console| console.save_to(key.writable())).await;
