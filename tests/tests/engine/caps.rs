@@ -190,3 +190,13 @@ fn overflows_of_different_patterns_have_different_names() {
     let passed = |name| rig.find_resource(name).unwrap().stats().total.passed;
     assert_eq!((passed("__overflow__ a. .b"), passed(r"__overflow__ a.\x20.b")), (1, 2));
 }
+
+#[test]
+fn a_table_that_grows_keeps_what_its_first_keys_used_and_were_refused() {
+    let rig = Rig::new(rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(2).per(secs(60)))]);
+    let all = |keys: usize, calls| (0..keys).map(|key| rig.passes_with("r", &key.to_string(), calls)).sum::<usize>();
+    assert_eq!(all(10, 5), 20);
+    assert_eq!(all(1000, 2), 1980);
+    let hot = rig.resource("r").hot_keys().remove(0).keys;
+    assert_eq!(hot, (0..10).map(|key| (key.to_string(), 5)).collect::<Vec<_>>());
+}

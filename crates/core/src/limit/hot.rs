@@ -39,6 +39,16 @@ impl MostRefused {
         self.candidates.iter().map(|candidate| (candidate.text.clone(), candidate.seen))
     }
 
+    /// Each candidate alone, with its key.
+    pub(super) fn into_parts(self) -> impl Iterator<Item = (Key, Self)> {
+        self.candidates.into_iter().map(move |one| (one.key, Self { candidates: vec![one], minute: self.minute }))
+    }
+
+    pub(super) fn absorb(&mut self, part: Self) {
+        self.candidates.extend(part.candidates);
+        self.minute = part.minute;
+    }
+
     fn fade(&mut self, now: Nanos) {
         let minute = now / (60 * SECOND);
         if minute > self.minute {

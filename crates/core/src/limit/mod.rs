@@ -5,6 +5,7 @@
 
 mod concurrency;
 mod hot;
+mod key_table;
 mod keyed;
 mod lease;
 mod pace;
@@ -14,7 +15,8 @@ mod token_bucket;
 mod warm_up;
 
 pub(crate) use concurrency::{Concurrency, Inheriting, Running};
-pub(crate) use keyed::{Keyed, KeyedCap, KeyedLimiter, keyed_limiter};
+pub(crate) use key_table::KeyedCap;
+pub(crate) use keyed::{Keyed, KeyedLimiter, keyed_limiter};
 pub(crate) use lease::Leases;
 pub(crate) use pace::Pace;
 pub(crate) use rate::{CompactRate, Rate, Window};

@@ -3,7 +3,7 @@
 use std::{hint::black_box, time::Duration};
 
 use tower_sentinel::{
-    CallInfo, Listener, ManualClock, Refusal, Rules, Sentinel, Slot,
+    CallInfo, Listener, ManualClock, Refusal, Sentinel, Slot,
     rules::{AuthorityRule, DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, SystemRule},
 };
 
@@ -127,24 +127,30 @@ pub(crate) fn keyed() {
 
 /// The memory of a resource with one rule: after one call, and after a call in each bucket of two minutes.
 pub(crate) fn resource_memory() {
+    println!("\n| KiB for a resource with | Quiet | Goal | Under traffic | Goal |\n|---|--:|---|--:|---|");
+    memory_line("A QPS rule", |name| FlowRule::qps(name, 100).into());
+    memory_line("A concurrency rule", |name| FlowRule::concurrency(name, 100).into());
+    memory_line("A breaker", |name| DegradeRule::error_ratio(name, 0.5, SECOND).into());
+    memory_line("A param rule, and 10 values", |name| ParamFlowRule::new(name, 0, KeyedLimit::qps(100)).into());
+}
+
+fn memory_line(label: &str, rule: fn(&str) -> Rule) {
     const RESOURCES: usize = 1000;
     let (clock, names) = (ManualClock::new(), keys(RESOURCES));
     let sentinel = Sentinel::builder().clock(clock.clone()).build();
-    let call_all = || names.iter().for_each(|name| assert!(sentinel.call(name).try_enter().is_ok()));
+    let call_all =
+        |value: u32| names.iter().for_each(|name| assert!(sentinel.call(name).arg(value).try_enter().is_ok()));
     let kib = |change: &dyn Fn()| allocation_counter::measure(change).bytes_current as f64 / 1024.0 / RESOURCES as f64;
     let quiet = kib(&|| {
-        sentinel
-            .load_rules(Rules::from_iter(names.iter().map(|name| FlowRule::qps(name, 100))))
-            .expect("they are valid");
-        call_all();
+        sentinel.load_rules(names.iter().map(|name| rule(name)).collect()).expect("they are valid");
+        call_all(0);
     });
     let more = kib(&|| {
-        for _ in 0..240 {
+        for bucket in 0..240 {
             clock.advance(SECOND / 2);
-            call_all();
+            call_all(bucket % 10);
         }
     });
-    println!("\n| A resource with a rule | KiB | Goal |\n|---|--:|---|");
-    println!("| Quiet | {quiet:.2} | {} |", verdict(quiet, Some(2.0)));
-    println!("| Under traffic | {:.2} | {} |", quiet + more, verdict(quiet + more, Some(8.0)));
+    let (busy, goal) = (quiet + more, |kib, most| verdict(kib, Some(most)));
+    println!("| {label} | {quiet:.2} | {} | {busy:.2} | {} |", goal(quiet, 2.0), goal(busy, 8.0));
 }
