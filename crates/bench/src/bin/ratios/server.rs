@@ -21,7 +21,7 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 32;
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 128;
 const ROUND: Duration = Duration::from_millis(40);
 
 fn runtime() -> Runtime {
@@ -66,15 +66,19 @@ pub(crate) fn throughput() {
     let (governor, ours) = (governor_for_all(Duration::from_nanos(1), PLENTY), ours([FlowRule::qps(ROUTE, PLENTY)]));
     let addresses = serve([bare(), ours, governor, idle_layer()]);
     let rounds = runtime().block_on(async {
-        let mut servers = Vec::new();
-        for address in addresses {
-            let connections = join_all((0..CONNECTIONS).map(|_| TcpStream::connect(address))).await;
-            servers.push(connections.into_iter().collect::<Result<Vec<_>, _>>().expect("the server is up"));
-        }
         let mut rounds = [[0.0; 4]; ROUNDS];
-        for round in &mut rounds {
-            for (nanos, connections) in round.iter_mut().zip(&mut servers) {
-                *nanos = time(connections).await;
+        // Where a connection's buffers lie is worth a percent or two, so connections are renewed, in changing order.
+        for (turn, rounds) in rounds.chunks_mut(4).enumerate() {
+            let mut servers = Vec::new();
+            for index in (0..4).map(|index| (index + turn) % 4) {
+                let connections = join_all((0..CONNECTIONS).map(|_| TcpStream::connect(addresses[index]))).await;
+                servers
+                    .push((index, connections.into_iter().collect::<Result<Vec<_>, _>>().expect("the server is up")));
+            }
+            for round in rounds {
+                for (index, connections) in &mut servers {
+                    round[*index] = time(connections).await;
+                }
             }
         }
         rounds
