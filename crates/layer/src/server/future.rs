@@ -39,9 +39,9 @@ pin_project! {
         F: Framework,
     {
         #[pin]
-        state: State<S, B, F>,
-        running: Running,
-        extras: Option<Box<Extras<F>>>,
+        pub(super) state: State<S, B, F>,
+        pub(super) running: Running,
+        pub(super) extras: Option<Box<Extras<F>>>,
     }
 
     impl<S, B, F> PinnedDrop for ResponseFuture<S, B, F>
@@ -114,18 +114,6 @@ impl<F: Framework> Extras<F> {
     }
 }
 
-impl<S: Service<Request<B>>, B, F: Framework> ResponseFuture<S, B, F> {
-    #[inline(always)]
-    pub(super) fn new(state: State<S, B, F>, extras: Option<Box<Extras<F>>>) -> Self {
-        Self { state, running: Running::default(), extras }
-    }
-
-    #[inline(always)]
-    pub(super) fn started(future: S::Future, running: Running, extras: Option<Box<Extras<F>>>) -> Self {
-        Self { state: State::Running { future }, running, extras }
-    }
-}
-
 impl<S: Service<Request<B>>, B, F: Framework> State<S, B, F> {
     #[inline]
     pub(super) fn refuse(shared: &Shared<F>, head: Parts, blocked: Blocked) -> Self {
@@ -192,13 +180,12 @@ where
                 self.set(match admission {
                     Ok(entry) => {
                         let mut running = Running::new(entry, shared.settings.timeout);
-                        Self::started(
-                            running.in_scope(|| service.call(Request::from_parts(head, body))),
-                            running,
-                            extras,
-                        )
+                        let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
+                        Self { state: State::Running { future }, running, extras }
                     }
-                    Err(blocked) => Self::new(State::refuse(&shared, head, blocked), extras),
+                    Err(blocked) => {
+                        Self { state: State::refuse(&shared, head, blocked), running: Running::default(), extras }
+                    }
                 });
                 return self.poll(cx);
             }

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{Request, Response};
+use http::{Request, Response, request::Parts};
 use http_body::Body;
 use tower::Service;
 use tower_sentinel_core::{__private::Scope, Admission};
@@ -50,40 +50,52 @@ where
         self.inner.poll_ready(cx)
     }
 
-    // Inlined, it would build its large future aside and then copy it.
-    #[inline(never)]
+    #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         self.shared.mark_used();
         let (shared, mut notes) = (&*self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
         let decision = shared.decide(&mut head, &mut notes);
         let extras = Extras::new(shared, &head, notes);
-        match decision {
-            Decision::Checked(Admission::Admitted(mut entry)) => {
-                let deadline = Deadline::new(&entry, shared.settings.timeout);
-                let future = {
-                    let _scope = Scope::new(&mut entry);
-                    self.inner.call(Request::from_parts(head, body))
-                };
-                ResponseFuture::started(future, Running::until(deadline, entry), extras)
-            }
-            Decision::Checked(Admission::Blocked(blocked)) => {
-                ResponseFuture::new(State::refuse(shared, head, blocked), extras)
-            }
+        // The future is large, so it is filled in where it stays.
+        let mut future = ResponseFuture { state: State::Over, running: Running::default(), extras };
+        if let Decision::Checked(Admission::Admitted(mut entry)) = decision {
+            let (deadline, scope) = (Deadline::new(&entry, shared.settings.timeout), Scope::new(&mut entry));
+            fill(&mut future.state, State::Running { future: self.inner.call(Request::from_parts(head, body)) });
+            drop(scope);
+            fill(&mut future.running, Running::until(deadline, entry));
+        } else {
+            self.not_admitted(&mut future, decision, head, body);
+        }
+        future
+    }
+}
+
+impl<S: Clone, F: Framework> HttpService<S, F> {
+    #[inline(never)]
+    fn not_admitted<B>(&mut self, future: &mut ResponseFuture<S, B, F>, decision: Decision, head: Parts, body: B)
+    where
+        S: Service<Request<B>>,
+    {
+        future.state = match decision {
+            Decision::Checked(Admission::Blocked(blocked)) => State::refuse(&self.shared, head, blocked),
             Decision::Checked(Admission::Waiting(waiting)) => {
-                let service = take_ready(&mut self.inner);
-                let queued = Some(Box::new(Queued { waiting, service, head, body, shared: shared.clone() }));
-                ResponseFuture::new(State::Queued { queued }, extras)
-            }
-            Decision::Pass => {
-                ResponseFuture::new(State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) }, None)
+                let (service, shared) = (take_ready(&mut self.inner), Arc::clone(&self.shared));
+                State::Queued { queued: Some(Box::new(Queued { waiting, service, head, body, shared })) }
             }
             Decision::Invalid(fault) => {
-                let response = Some(fault.answer(grpc::content_type(&head.headers).cloned()));
-                ResponseFuture::new(State::Answered { response }, None)
+                State::Answered { response: Some(fault.answer(grpc::content_type(&head.headers).cloned())) }
             }
+            Decision::Checked(Admission::Admitted(_)) => unreachable!("the caller starts it"),
+            Decision::Pass => State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) },
         }
     }
+}
+
+/// Assigns to a place that owns nothing. A plain assignment would test that, and copy `value` once more meanwhile.
+#[inline(always)]
+fn fill<T>(place: &mut T, value: T) {
+    std::mem::forget(std::mem::replace(place, value));
 }
 
 impl<S: Clone, F: Framework> Clone for HttpService<S, F> {
