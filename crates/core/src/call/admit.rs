@@ -72,7 +72,7 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
                     continue;
                 }
                 Some(Err(refusal)) => refusal,
-                None => match step.glance_by_key(&ask, details.args, record.origin.as_ref()) {
+                None => match step.glance_by_key(ask, details.args, record.origin.as_ref()) {
                     Some(Ok(hold)) => {
                         record.holds.push_listed(index, hold);
                         continue;

@@ -24,18 +24,18 @@ impl Step {
     #[inline(always)]
     pub(crate) fn glance_by_key(
         &self,
-        ask: &Ask,
+        ask: Ask,
         args: &[Arg<'_>],
         origin: Option<&Origin>,
     ) -> Option<Result<Hold, Refusal>> {
         match &self.check {
             Check::ParamFlow(check) => {
                 let (limiter, text) = (check.limiter.at_once()?, check.arg(args)?.as_str()?);
-                Some(take(limiter, Key::of(text), text, ask))
+                Some(take(limiter, Key::of(text), text, &ask))
             }
             Check::Flow(check) => {
                 let (limiter, origin) = (check.limit_for_each(origin?)?.at_once()?, origin?);
-                Some(take(limiter, origin.key, origin.label(), ask))
+                Some(take(limiter, origin.key, origin.label(), &ask))
             }
             _ => None,
         }

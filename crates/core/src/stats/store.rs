@@ -71,7 +71,7 @@ pub(crate) struct Stats {
 pub(super) struct Nodes {
     entrances: Table,
     origins: Option<Box<Table>>,
-    totals: Totals,
+    totals: Option<Box<Totals>>,
 }
 
 #[derive(Debug, Default)]
@@ -126,7 +126,7 @@ impl Nodes {
     /// Moves a tally's counts into its node's windows, and says whether it stays open for the `next` bucket.
     pub(super) fn fold(&mut self, axis: Axis, key: u64, tally: &Arc<Tally>, next: Option<u64>) -> bool {
         if axis == Axis::Entrance {
-            tally.add_to(&mut self.totals);
+            tally.add_to(self.totals.get_or_insert_default());
         }
         self.table(axis).get_mut(key).is_some_and(|node| node.fold(tally, next))
     }
@@ -186,7 +186,8 @@ impl Stats {
 
     pub(crate) fn summary(&self, now: Nanos) -> Summary {
         let nodes = self.lock();
-        let mut summary = Summary { totals: nodes.totals.clone(), ..Summary::default() };
+        let mut summary =
+            Summary { totals: nodes.totals.as_deref().cloned().unwrap_or_default(), ..Summary::default() };
         for node in &nodes.entrances.nodes {
             let stats = node.read(now);
             summary.all += stats;

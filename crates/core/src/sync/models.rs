@@ -173,6 +173,16 @@ fn a_refused_call_hands_back_all_that_it_took() {
 }
 
 #[test]
+fn a_key_keeps_what_it_has_used_while_two_threads_split_its_table() {
+    model(Rules::new().with(ParamFlowRule::new("r", 0, KeyedLimit::qps(3))), |rig| {
+        let passes = |rig: &Rig, calls| (0..calls).filter(|_| rig.r.call().arg("v").try_enter().is_ok()).count();
+        assert_eq!(passes(rig, 1), 1);
+        let (here, there) = rig.race(|rig| passes(rig, 2), move |rig| passes(rig, 2));
+        assert_eq!(here + there, 2);
+    });
+}
+
+#[test]
 fn a_new_concurrency_rule_never_loses_sight_of_an_older_call() {
     model(Rules::new(), |rig| {
         let _older = rig.hold(1);

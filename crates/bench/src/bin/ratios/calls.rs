@@ -113,6 +113,18 @@ pub(crate) fn keyed() {
     }
 }
 
+/// Far more keys than the caches hold, all of which have been seen before.
+pub(crate) fn many_keys() {
+    for (sort, resource, call) in per_key(PLENTY, Duration::from_secs(3600)) {
+        let (keys, same_keys, limiter) = (keys(1_000_000), keys(1_000_000), RateLimiter::keyed(peers::plenty()));
+        assert!(keys.iter().all(|key| call(&resource, key) && limiter.check_key(key).is_ok()));
+        let ours = Work::new(move |index| assert!(call(&resource, pick::<String>(&keys, index))));
+        let governor = Work::new(move |index| assert!(limiter.check_key(pick(&same_keys, index)).is_ok()));
+        let [ours, governor] = compare(1, [&ours, &governor]);
+        row(&format!("Per key, a million {sort}"), 1, "ns", ours, ("governor", governor), Bounds(None, None));
+    }
+}
+
 pub(crate) fn keyed_memory() {
     let keys = keys(1_000_000);
     let held = |call: &dyn Fn(&String) -> bool| {

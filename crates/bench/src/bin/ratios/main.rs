@@ -28,6 +28,7 @@ const RATIOS: Parts = &[
     ("refuse", calls::refusal),
     ("stack", calls::stack),
     ("keys", calls::keyed),
+    ("many-keys", calls::many_keys),
     ("memory", calls::keyed_memory),
     ("layer", layer::admit),
     ("layer-refuse", layer::refusal),
