@@ -29,6 +29,8 @@ impl Step {
         origin: Option<&Origin>,
     ) -> Option<Result<Hold, Refusal>> {
         match &self.check {
+            // It may be given a wait for the next bucket.
+            _ if ask.prioritized => None,
             Check::ParamFlow(check) => {
                 let (limiter, text) = (check.limiter.at_once()?, check.arg(args)?.as_str()?);
                 Some(take(limiter, Key::of(text), text, &ask))
@@ -51,5 +53,6 @@ impl Step {
 #[inline(always)]
 fn take(limiter: &KeyedLimiter, key: Key, text: &str, ask: &Ask) -> Result<Hold, Refusal> {
     let grant = limiter.take(key, text, ask).map_err(|denial| Refusal::denied(denial, ask.now))?;
+    debug_assert_eq!(grant.wait, 0);
     Ok(Hold { key: Some(key), stamp: grant.stamp })
 }

@@ -39,7 +39,7 @@ impl PerKey {
         }
     }
 
-    /// The limiter, if it never makes a call wait.
+    /// The limiter, if it makes no call wait that lacks priority.
     #[inline(always)]
     pub(super) fn at_once(&self) -> Option<&KeyedLimiter> {
         self.local().filter(|limiter| !matches!(limiter, KeyedLimiter::Pace(_)))
