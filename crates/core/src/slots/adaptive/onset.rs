@@ -129,7 +129,8 @@ impl Onset {
             let certain = piling_up || timing_out;
             return Some(Finding::Queue(Congestion { window, usual, knee, capacity, certain }));
         }
-        if has_risen && !is_flat {
+        if !is_flat {
+            // At once, or one window whose rate a stall has dented would hide the queue for as long as it is the first.
             *first = this;
         } else if now.saturating_sub(first.at) as f64 > (20.0 * latency).max(2.0 * SECOND as f64) {
             (self.usual, self.suspicion) = (window, None);

@@ -111,7 +111,7 @@ fn routes_that_share_a_pool_do_not_bid_each_other_up() {
                 .zip('a'..)
                 .map(|(t, name)| t.on(name))
         };
-        check(|| Scenario::of(routes()).lasting(40_000.0), 20_000.0, keeps(0.92 * CAPACITY, 350.0));
+        check(|| Scenario::of(routes()).lasting(40_000.0), 20_000.0, keeps(0.92 * CAPACITY, 375.0));
     }
 }
 
