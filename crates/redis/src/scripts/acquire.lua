@@ -168,7 +168,9 @@ if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1
 
 local left, retry, recheck = room - granted - topped, 0, 0
 if left < least then
-  local at = owed >= max(limit, 1) and after_paying(owed - owed % max(limit, 1)) or freed(least + withheld + owed)
+  -- What a full counter could not cover takes whole intervals more.
+  local beyond = owed + least - capacity
+  local at = beyond > 0 and after_paying(ceil(beyond / max(limit, 1)) * limit) or freed(least + withheld + owed)
   retry = max(ceil(at - now), 1)
   recheck = lent > now and min(retry, lent - now) or retry
   -- Another holder may give up its reserve at any time.

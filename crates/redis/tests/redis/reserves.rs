@@ -98,6 +98,50 @@ fn a_debt_of_whole_intervals_puts_the_retry_off_by_as_many() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_debt_is_paid_without_waiting_for_a_burst_to_refill() {
+    let server = Server::start();
+    let fleet = fleet::<2>(&server, &only(hourly_per_user(KeyedLimit::qps(1).burst(99))));
+    assert_eq!(admitted(&fleet[..1], 101), 100);
+    assert!(tries(&fleet[1]));
+    eventually("it is owed", || owed(&server) == 1);
+    let retry = fleet[1].call("orders").arg("anyone").enter_blocking().unwrap_err().retry_after().unwrap();
+    assert!((HOUR * 19 / 10..HOUR * 21 / 10).contains(&retry), "{retry:?}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn credit_shrinks_as_the_fleet_grows() {
+    for rules in RULES.map(|rules| rules(30)) {
+        let server = Server::start();
+        let [first] = fleet(&server, &rules);
+        assert_eq!(admitted(std::slice::from_ref(&first), 3), 3);
+        let [second, third] = [(); 2].map(|()| replica(&open(&server), &rules, PATIENT));
+        let fleet = [first, second, third];
+        await_connected(&fleet);
+        assert_eq!(admitted(&fleet[1..], 30), 27);
+        server.pause();
+        assert_eq!((0..30).filter(|_| tries(&fleet[0])).count(), 9);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn credit_that_was_lost_with_redis_is_not_taken_again() {
+    let mut server = Server::start();
+    let fleet = fleet::<1>(&server, &RULES[1](30));
+    assert_eq!(admitted(&fleet, 1), 1);
+    server.pause();
+    assert_eq!((0..50).filter(|_| tries(&fleet[0])).count(), 29);
+    server.kill();
+    await_fallback(&fleet);
+    server.restart();
+    await_connected(&fleet);
+    server.pause();
+    assert_eq!((0..50).filter(|_| tries(&fleet[0])).count(), 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn replicas_that_know_a_counter_use_all_of_its_limit_and_no_more() {
     for (rules, limit) in RULES.into_iter().flat_map(|rules| [(rules, 6), (rules, 2000)]) {
         let server = Server::start();

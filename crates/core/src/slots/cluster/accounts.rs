@@ -1,6 +1,6 @@
 //! The accounts of a rule's values, in a table of bounded size.
 //!
-//! The counters themselves are with the token service, so forgetting an account costs a request and frees nobody.
+//! The counters themselves are with the token service, so forgetting an account costs a request, and at worst some credit.
 
 use std::sync::Arc;
 

@@ -19,20 +19,26 @@ pub(super) struct Credit {
 /// What the service last said.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Heard {
-    /// This replica's part of the room that was left.
-    pub(super) part: u64,
+    /// The room that the whole fleet had left.
+    pub(super) left: u64,
     /// There is no room before this.
     pub(super) retry_at: Nanos,
     /// By then all of the limit may have come back.
     pub(super) stale_at: Nanos,
 }
 
+impl Heard {
+    fn part(&self, replicas: u32) -> u64 {
+        self.left / u64::from(replicas)
+    }
+}
+
 impl Credit {
     /// Sets the limit for a counter of which no news is coming in. `share` is what is left of the replica's share.
-    pub(super) fn open(&mut self, now: Nanos, share: u64) {
+    pub(super) fn open(&mut self, now: Nanos, share: u64, replicas: u32) {
         self.limit = match self.heard {
             Some(heard) if now < heard.retry_at => 0,
-            Some(heard) if now < heard.stale_at => heard.part.max(1),
+            Some(heard) if now < heard.stale_at => heard.part(replicas).max(1),
             _ => share,
         };
     }
@@ -65,8 +71,8 @@ impl Credit {
     }
 
     /// While replicas contend for the limit, what is left is soon gone, so none is taken on credit.
-    pub(super) fn receive(&mut self, heard: Heard, contended: bool) {
-        (self.limit, self.reported, self.heard) = (if contended { 0 } else { heard.part }, 0, Some(heard));
+    pub(super) fn receive(&mut self, heard: Heard, contended: bool, replicas: u32) {
+        (self.limit, self.reported, self.heard) = (if contended { 0 } else { heard.part(replicas) }, 0, Some(heard));
     }
 
     /// Whether what was heard still holds credit below the share.
@@ -74,7 +80,11 @@ impl Credit {
         self.heard.is_some_and(|heard| now < heard.retry_at.max(heard.stale_at))
     }
 
+    /// Credit that was never answered may have used the room that was heard of, so that room gives no more.
     pub(super) fn forget_reports(&mut self) {
+        if let Some(heard) = self.heard.as_mut().filter(|_| self.unreported + self.reported > 0) {
+            heard.left = 0;
+        }
         (self.unreported, self.reported) = (0, 0);
     }
 
@@ -95,12 +105,12 @@ mod tests {
     #[test]
     fn no_more_than_the_share_is_ever_unanswered() {
         let mut credit = Credit::default();
-        credit.open(0, 10);
+        credit.open(0, 10, 1);
         assert!(credit.withdraw(4));
         assert_eq!(credit.report(), 4);
-        credit.open(0, 10);
+        credit.open(0, 10, 1);
         assert_eq!(drawn(&mut credit), 6);
-        credit.receive(Heard { part: 8, retry_at: 0, stale_at: 50 }, false);
+        credit.receive(Heard { left: 8, retry_at: 0, stale_at: 50 }, false, 1);
         assert_eq!(drawn(&mut credit), 2);
     }
 
@@ -108,8 +118,8 @@ mod tests {
     fn a_spent_limit_gives_no_credit_until_it_has_room_and_then_little() {
         let drawn_at = |now| {
             let mut credit = Credit::default();
-            credit.receive(Heard { part: 0, retry_at: 20, stale_at: 50 }, false);
-            credit.open(now, 10);
+            credit.receive(Heard { left: 0, retry_at: 20, stale_at: 50 }, false, 1);
+            credit.open(now, 10, 1);
             drawn(&mut credit)
         };
         assert_eq!([19, 20, 49, 50].map(drawn_at), [0, 1, 1, 10]);

@@ -262,9 +262,8 @@ impl Ledger {
         if std::mem::replace(&mut self.contended, contended) != contended && !self.reserve.is_busy(now) {
             self.reserve.report_soon();
         }
-        let part = grant.left / u64::from(request.replicas);
-        let heard = Heard { part, retry_at: after(grant.retry_after), stale_at: after(request.interval) };
-        self.credit.receive(heard, contended);
+        let heard = Heard { left: grant.left, retry_at: after(grant.retry_after), stale_at: after(request.interval) };
+        self.credit.receive(heard, contended, request.replicas);
         self.spent = (grant.left < request.least).then(|| Spent {
             least: request.least,
             replicas: request.replicas,

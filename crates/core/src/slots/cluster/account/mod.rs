@@ -120,7 +120,7 @@ impl Account {
         }
         if patience == Patience::None {
             if !state.ledger.reserve.is_reviewed(now) {
-                state.ledger.credit.open(now, self.terms.share.left(self.key, now));
+                state.ledger.credit.open(now, self.terms.share.left(self.key, now), replicas);
             }
             state.ledger.reserve.expect(now, units);
         }
