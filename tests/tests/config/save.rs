@@ -49,6 +49,32 @@ async fn of_racing_saves_from_one_version_exactly_one_wins() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn an_overwrite_keeps_out_of_a_save_that_is_under_way() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.json");
+    let sink = RuleFile::new(&path).writable();
+    sink.save(&limit(1), None).await.unwrap();
+
+    // The holder has compared the content, so its rename would undo whatever is written now.
+    let other_save = fs::File::open(&path).unwrap();
+    other_save.lock().unwrap();
+    assert_says(&sink.save(&limit(2), None).await.unwrap_err(), "another program is saving it");
+    drop(other_save);
+    sink.save(&limit(2), None).await.unwrap();
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_save_through_a_link_to_a_missing_file_makes_that_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("rules.json");
+    std::os::unix::fs::symlink("current.json", &link).unwrap();
+    RuleFile::new(&link).writable().save(&limit(2), Some(&limit(1))).await.unwrap();
+    assert_eq!(RuleFile::new(folder.path().join("current.json")).read().unwrap().rules, limit(2));
+}
+
 #[tokio::test]
 async fn a_failed_save_says_why_and_leaves_the_file() {
     let folder = tempfile::tempdir().unwrap();

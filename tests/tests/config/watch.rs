@@ -134,3 +134,16 @@ async fn a_save_reaches_whoever_watches_the_file() {
     sleep(PROMISED).await;
     assert_eq!(sentinel.rules(), rules);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_save_that_is_undone_at_once_is_undone_in_the_process_too() {
+    let (_folder, path) = file("rules.json", &limit(1).to_json());
+    let file = RuleFile::new(&path);
+    let sentinel = watching(file.clone()).await;
+    // What the console does, and then a deployment that puts the old file back between two looks.
+    file.writable().save(&limit(2), Some(&limit(1))).await.unwrap();
+    sentinel.load_rules(limit(2)).unwrap();
+    fs::write(&path, limit(1).to_json()).unwrap();
+    sleep(PROMISED).await;
+    assert_eq!(sentinel.rules(), limit(1));
+}

@@ -2,7 +2,7 @@
 
 use std::{
     fs::Metadata,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -27,7 +27,7 @@ impl RuleFile {
 
     /// The file as a source: its rules now, and again each time that it has changed and then settled.
     pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
-        let watcher = Watcher { file: Arc::new(self.clone()), seen: None };
+        let watcher = Watcher { file: Arc::new(self.clone()), seen: None, saves: self.saves.load(Relaxed) };
         stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
     }
 }
@@ -35,6 +35,7 @@ impl RuleFile {
 struct Watcher {
     file: Arc<RuleFile>,
     seen: Option<Snapshot>,
+    saves: u64,
 }
 
 impl Watcher {
@@ -52,11 +53,12 @@ impl Watcher {
         };
         while due.is_none_or(|due| Instant::now() < due) {
             sleep(POLL.min(settle).max(Duration::from_millis(1))).await;
+            let saves = self.file.saves.load(Relaxed);
             let now = self.look(Some(seen.clone())).await;
-            if now.content != seen.content {
+            if now.content != seen.content || saves != self.saves {
                 due = Some(Instant::now() + settle);
             }
-            seen = now;
+            (seen, self.saves) = (now, saves);
         }
         let (file, content) = (self.file.clone(), self.seen.insert(seen).content.clone()?);
         unblocked(move || file.codec.read(&content).map(Reading::logged)).await

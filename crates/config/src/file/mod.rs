@@ -7,6 +7,7 @@ use std::{
     fs::File,
     io::{self, Read},
     path::PathBuf,
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -34,6 +35,8 @@ pub struct RuleFile {
     path: PathBuf,
     codec: Codec,
     settle: Duration,
+    /// The saves made through any clone. A watcher reloads after one even if the old content is back before it looks.
+    saves: Arc<AtomicU64>,
 }
 
 impl RuleFile {
@@ -41,7 +44,7 @@ impl RuleFile {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         let codec = Codec::new(path.display().to_string(), Format::of_path(&path));
-        Self { path, codec, settle: Duration::from_secs(1) }
+        Self { path, codec, settle: Duration::from_secs(1), saves: Arc::default() }
     }
 
     /// States the one kind that the file holds and owns. It may then be Sentinel's bare list, or a single rule.

@@ -3,7 +3,8 @@
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering::Relaxed,
 };
 
 use futures::future::BoxFuture;
@@ -20,38 +21,37 @@ impl RuleFile {
     /// Allows edits to be saved to the file.
     ///
     /// A save replaces the file atomically, in its own format and with its permissions. It writes the canonical form,
-    /// so comments and layout are lost.
+    /// so comments, layout and unknown fields are lost.
     pub fn writable(&self) -> WritableFile {
         WritableFile(self.clone())
     }
 
     fn save(&self, rules: &Rules, expected: Option<&Rules>) -> Result<(), SaveError> {
         let unwritable = |error| self.codec.named(RuleError::new(format!("cannot write the file: {error}")));
-        // A symlink stays, and its target is replaced.
-        let path = fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path)).map_err(unwritable)?;
+        let path = target(&self.path).map_err(unwritable)?;
         let draft = draft(&path, &self.codec.write(rules)?).map_err(unwritable)?;
-        let Some(expected) = expected else {
-            draft.persist(path).map_err(|error| unwritable(error.error))?;
-            return Ok(());
-        };
-
-        let stored = self.stored()?;
-        if let Some(content) = &stored {
+        let stored = if expected.is_some() { self.stored()? } else { None };
+        if let Some((content, expected)) = stored.as_ref().zip(expected) {
             self.codec.check(content, expected)?;
         }
+
         // Other saves take this lock too. An editor does not, so the last look comes after all the slow work.
         #[cfg(unix)]
         let _lock = match fs::File::open(&path) {
             Ok(file) if matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) => {
-                return Err(self.codec.conflict());
+                return Err(SaveError::Conflict(self.codec.named(RuleError::new("another program is saving it"))));
             }
             opened => opened,
         };
-        if self.stored()? != stored {
+        if expected.is_some() && self.stored()? != stored {
             return Err(self.codec.conflict());
         }
-        match if stored.is_some() { draft.persist(path) } else { draft.persist_noclobber(path) } {
-            Ok(_) => Ok(()),
+        let must_be_new = expected.is_some() && stored.is_none();
+        match if must_be_new { draft.persist_noclobber(path) } else { draft.persist(path) } {
+            Ok(_) => {
+                self.saves.fetch_add(1, Relaxed);
+                Ok(())
+            }
             Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Err(self.codec.conflict()),
             Err(failed) => Err(unwritable(failed.error).into()),
         }
@@ -73,6 +73,12 @@ impl RuleSink for WritableFile {
         let (file, rules, expected) = (self.0.clone(), rules.clone(), expected.cloned());
         Box::pin(unblocked(move || file.save(&rules, expected.as_ref())))
     }
+}
+
+/// The file to replace. A symlink stays, even if what it points to is missing.
+fn target(path: &Path) -> io::Result<PathBuf> {
+    let linked = || fs::read_link(path).map_or_else(|_| path.into(), |target| path.with_file_name(target));
+    fs::canonicalize(path).or_else(|_| std::path::absolute::<PathBuf>(linked()))
 }
 
 /// A file beside `path` that has `text` on disk, and is ready to take its place.
