@@ -7,7 +7,10 @@ use axum::{
     response::Response,
 };
 use serde::{Deserialize, Serialize};
-use tower_sentinel_core::{BreakerState, CircuitBreaker, Resource, rules::Rule};
+use tower_sentinel_core::{
+    BreakerState, CircuitBreaker, Resource,
+    rules::{DegradeRule, Rule},
+};
 
 use super::{
     Api, Peer,
@@ -87,7 +90,12 @@ pub(super) async fn act(
     Peer(peer): Peer,
     Json(Command { resource, index, action }): Json<Command>,
 ) -> Result<Json<Row>, Problem> {
-    let resource = find(&api.sentinel, &resource)?;
+    // A breaker that a rule names can be forced before its first call, as just after a restart.
+    let is_named =
+        |rule: &DegradeRule| !rule.regex && rule.resource == resource && resource != DegradeRule::DEFAULT_RESOURCE;
+    let resource = find(&api.sentinel, &resource).or_else(|unknown| {
+        api.sentinel.rules().degrade.iter().any(is_named).then(|| api.sentinel.resource(&resource)).ok_or(unknown)
+    })?;
     let Some(breaker) = resource.breakers().into_iter().nth(index) else {
         return Err(Problem::new(StatusCode::NOT_FOUND, format!("the resource has no breaker at index {index}")));
     };

@@ -103,6 +103,16 @@ async fn a_breaker_is_forced_and_reset() {
 }
 
 #[tokio::test]
+async fn a_breaker_can_be_forced_before_its_first_call() {
+    let site = Site::new(r#"{"degrade": [{"resource": "payments", "grade": 2, "count": 5, "timeWindow": 10}]}"#).await;
+    let force =
+        |name| site.request(Method::POST, "/api/breakers").json(&json!({"resource": name, "action": "force-open"}));
+    assert_eq!((status(force("payments")).await, status(force("ghost")).await), (200, 404));
+    assert!(site.sentinel.resource("payments").try_enter().is_err());
+    assert!(site.sentinel.find_resource("ghost").is_none());
+}
+
+#[tokio::test]
 async fn the_switch_lets_everything_pass() {
     let (log, _capturing) = Log::capture();
     let site = Site::new(r#"{"flow": [{"resource": "/products/{id}", "count": 0}]}"#).await;
