@@ -1,12 +1,18 @@
 //! What `#[sentinel_resource]` adds to an entry that is written by hand.
 
-use std::hint::black_box;
+use std::{hint::black_box, time::Duration};
 
 use futures::FutureExt;
-use tower_sentinel::{Blocked, Rules, Sentinel, rules::FlowRule, sentinel_resource};
+use tower::BoxError;
+use tower_sentinel::{
+    Blocked, Rules, Sentinel,
+    rules::{FlowRule, KeyedLimit, ParamFlowRule},
+    sentinel_resource,
+};
 
 use crate::{
     peers::PLENTY,
+    scale,
     table::verdict,
     timing::{Work, compare},
 };
@@ -19,6 +25,25 @@ fn quote(id: usize) -> Result<usize, Blocked> {
 #[sentinel_resource(name = "quote")]
 async fn quote_async(id: usize) -> Result<usize, Blocked> {
     Ok(black_box(id))
+}
+
+#[sentinel_resource(name = "profile", args(user))]
+fn profile(user: usize) -> Result<usize, Blocked> {
+    Ok(black_box(user))
+}
+
+#[sentinel_resource(name = "search", timeout = Duration::from_secs(3600))]
+async fn search(id: usize) -> Result<usize, BoxError> {
+    Ok(black_box(id))
+}
+
+/// For the table of scale.
+pub(crate) fn options() {
+    let by_user = ParamFlowRule::new("profile", 0, KeyedLimit::qps(PLENTY.into()));
+    let rules = Rules::new().with(by_user).with(FlowRule::qps("search", PLENTY));
+    Sentinel::global().load_rules(rules).expect("the rules are valid");
+    scale::line("Macro, per key, 1000 integers", &Work::new(|index| assert!(profile(index % 1000).is_ok())));
+    scale::line("Macro, with a timeout", &Work::new(|id| assert!(matches!(search(id).now_or_never(), Some(Ok(_))))));
 }
 
 pub(crate) fn overhead() {

@@ -48,10 +48,14 @@ pub(crate) fn ours(rules: impl IntoIterator<Item: Into<Rule>>) -> Router {
 
 /// Requests from 1000 addresses, each with an API key, which must all get `status` after the first.
 fn requests(router: Router, status: StatusCode) -> Work {
+    requests_for(&["/users/7"], router, status)
+}
+
+fn requests_for(paths: &'static [&'static str], router: Router, status: StatusCode) -> Work {
     let router = router.with_state(());
-    let send = |router: &mut Router, api_keys: &[HeaderValue], index: usize| {
+    let send = move |router: &mut Router, api_keys: &[HeaderValue], index: usize| {
         let mut request = Request::new(Body::empty());
-        *request.uri_mut() = Uri::from_static("/users/7");
+        *request.uri_mut() = Uri::from_static(pick::<&str>(paths, index));
         request.headers_mut().insert("x-api-key", pick(api_keys, index).clone());
         let [.., high, low] = (index % 1000).to_be_bytes();
         request.extensions_mut().insert(ConnectInfo(SocketAddr::from(([198, 51, high, low], 4000))));
@@ -121,6 +125,7 @@ pub(crate) fn refusal() {
 /// Whole requests, for the table of scale.
 pub(crate) fn features() {
     let limit = || KeyedLimit::qps(PLENTY.into());
+    let limited = || SentinelLayer::new(sentinel([FlowRule::qps(ROUTE, PLENTY)]));
     let by_key = ParamItem::new(KeySource::Header("x-api-key".into()));
     let group = |number: u32| {
         let path = match number % 3 {
@@ -142,7 +147,17 @@ pub(crate) fn features() {
         ("Request, 1 API group", ours(group(0))),
         ("Request, 1000 API groups", ours((0..1000).flat_map(group))),
         ("Request, adaptive", ours([SystemRule::adaptive()])),
+        ("Request, with a timeout", bare().layer(limited().timeout(HOUR))),
+        ("Request, with `RateLimit` headers", bare().layer(limited().rate_limit_headers())),
     ] {
         scale::line(name, &admitted(router));
+    }
+
+    let routes = keys(5000).iter().map(|name| format!("/{name}/{{id}}")).collect::<Vec<_>>();
+    let paths = routes.iter().map(|route| &*route.replace("{id}", "7").leak()).collect::<Vec<_>>().leak();
+    let many = routes.iter().fold(Router::new(), |router, route| router.route(route, get(|| async { "hello" })));
+    let layer = SentinelLayer::new(sentinel(routes.iter().map(|route| FlowRule::qps(route, PLENTY))));
+    for (name, router) in [("no Layer", many.clone()), ("a QPS rule on each", many.layer(layer))] {
+        scale::line(&format!("Request, 5000 routes, {name}"), &requests_for(paths, router, StatusCode::OK));
     }
 }

@@ -41,6 +41,7 @@ const SCALE: Parts = &[
     ("rules", scale::rules),
     ("extensions", scale::extensions),
     ("keys", scale::keyed),
+    ("macro", annotated::options),
     ("layer", layer::features),
     ("memory", scale::resource_memory),
 ];

@@ -1,9 +1,12 @@
 //! How the cost of a call and the memory of a resource grow with the number of rules, resources, keys and threads.
 
-use std::{hint::black_box, time::Duration};
+use std::{convert::Infallible, future::ready, hint::black_box, time::Duration};
 
+use futures::FutureExt;
+use tower::{Layer, Service, service_fn};
 use tower_sentinel::{
     CallInfo, Listener, ManualClock, Refusal, Sentinel, Slot,
+    layer::{Guard, GuardLayer},
     rules::{AuthorityRule, DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, SystemRule},
 };
 
@@ -25,6 +28,10 @@ pub(crate) fn line(name: &str, work: &Work) {
     println!("| {name} | {one:.0} | {two:.0} | {many:.0} |");
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn inbound_call(sentinel: &Sentinel) -> Work {
     let resource = sentinel.resource(RESOURCE);
     Work::new(move |_| assert!(resource.call().inbound().try_enter().is_ok()))
@@ -36,11 +43,11 @@ pub(crate) fn resources() {
         let sentinel = sentinel(names.iter().map(|name| FlowRule::qps(name, PLENTY)));
         let handles: Vec<_> = names.iter().map(|name| sentinel.resource(name)).collect();
         line(
-            &format!("{count} resources, by handle"),
+            &format!("{}, by handle", counted(count, "resource")),
             &Work::new(move |i| assert!(pick(&handles, i).try_enter().is_ok())),
         );
         let by_name = Work::new(move |index| assert!(sentinel.call(pick::<String>(&names, index)).try_enter().is_ok()));
-        line(&format!("{count} resources, by name"), &by_name);
+        line(&format!("{}, by name", counted(count, "resource")), &by_name);
     }
     let patterns = sentinel((0..1000).map(|number| FlowRule::qps(format!("/v{number}/[a-z]+/\\d+"), PLENTY).regex()));
     let names: Vec<_> = (0..1000).map(|number| format!("/v{number}/items/7")).collect();
@@ -108,6 +115,11 @@ pub(crate) fn extensions() {
         route.call().own_entrance().origin("web").try_enter().expect("it is admitted").in_scope(inner);
     });
     line("Three nested entries with an origin", &nested);
+
+    let inner = service_fn(|number: usize| ready(Ok::<_, Infallible>(number)));
+    let guarded = GuardLayer::new(sentinel.resource("service")).layer(inner);
+    let call = |service: &mut Guard<_>, index| assert!(matches!(service.call(index).now_or_never(), Some(Ok(_))));
+    line("`GuardLayer`", &Work::with_state(move || guarded.clone(), call));
 }
 
 pub(crate) fn keyed() {
@@ -116,12 +128,12 @@ pub(crate) fn keyed() {
         let limit = KeyedLimit::qps(PLENTY.into()).per(60 * SECOND);
         let by_arg = sentinel([ParamFlowRule::new(RESOURCE, 0, limit)]).resource(RESOURCE);
         let work = Work::new(move |index| assert!(by_arg.call().arg(pick::<String>(&args, index)).try_enter().is_ok()));
-        line(&format!("Per key, {count} arguments"), &work);
+        line(&format!("Per key, {}", counted(count, "argument")), &work);
         let by_origin = sentinel([FlowRule::qps(RESOURCE, PLENTY).per(60 * SECOND).per_origin()]).resource(RESOURCE);
         let work = Work::new(move |index| {
             assert!(by_origin.call().origin(pick::<String>(&origins, index)).try_enter().is_ok())
         });
-        line(&format!("Per key, {count} origins"), &work);
+        line(&format!("Per key, {}", counted(count, "origin")), &work);
     }
 }
 
