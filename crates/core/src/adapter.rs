@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use crate::{Blocked, Call, Context, Resource, ResourceType, Sentinel, call::Record, rules::Rule};
+use crate::{Blocked, Call, Context, Entry, Resource, ResourceType, Sentinel, call::Record, rules::Rule};
 
 /// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +42,36 @@ pub fn visit_rules(call: &mut Call<'_>, mut visit: impl FnMut(usize, &Rule)) {
     call.preview(|member, step, call| step.visit_rules(call, |rule| visit(member, rule)));
 }
 
-/// Visits each name for which [`Sentinel::has_rules_for`] holds.
+/// Whether a rule in force has `name` as its resource or its `refResource`. Patterns do not count.
+pub fn has_rules_for(sentinel: &Sentinel, name: &str) -> bool {
+    sentinel.engine.book.load().mentions(name)
+}
+
+/// Visits each name for which [`has_rules_for`] holds.
 pub fn visit_names(sentinel: &Sentinel, visit: impl FnMut(&str)) {
     sentinel.engine.book.load_full().names().for_each(visit);
+}
+
+/// What a resource's rules and slots do with a call's arguments, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ArgUse {
+    /// Nothing reads them, so an adapter need not find them.
+    Unread,
+    /// Only shadow rules read them.
+    Watched,
+    /// They can get the call refused.
+    Checked,
+}
+
+/// What is done with the arguments of `resource` under the current rules.
+pub fn arg_use(resource: &Resource) -> ArgUse {
+    resource.chain().arg_use()
+}
+
+/// Whether a rule or a slot counts the call as running until `entry` is dropped, as a concurrency limit does.
+#[inline]
+pub fn holds_slot(entry: &Entry) -> bool {
+    entry.holds_slot()
 }
 
 thread_local! {
@@ -65,6 +92,15 @@ pub fn just_refused() -> bool {
 pub fn set_just_refused(refused: bool) {
     // `LocalKey::set` is not inlined, and costs a refusal 2 ns.
     JUST_REFUSED.with(|flag| flag.set(refused));
+}
+
+/// Runs a listener or a slot. A call that it makes is not the guarded code's, so no error is the answer to its refusal.
+#[inline]
+pub(crate) fn aside<R>(code: impl FnOnce() -> R) -> R {
+    let before = just_refused();
+    let result = code();
+    set_just_refused(before);
+    result
 }
 
 /// Whether `error` is a [`Blocked`], or has one among its sources.

@@ -2,11 +2,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Blocked, BreakerEvent, CallInfo, Exit};
+use crate::{Blocked, BreakerEvent, CallInfo, Exit, adapter::aside};
 
 /// Hears of what happens to calls and breakers. Add one with [`Builder::listener`](crate::Builder::listener).
 ///
-/// The methods run on the caller's thread with no lock held, so they should be quick. A panic in one is logged.
+/// The methods run on the caller's thread with no lock held, so they should be quick. They may make calls and load
+/// rules. A panic in one is logged.
 ///
 /// ```
 /// use tower_sentinel_core::{BreakerEvent, Listener, Sentinel};
@@ -63,7 +64,12 @@ impl Listeners {
 /// Runs the application's code at a point where a panic would skip the engine's bookkeeping, or abort in a `Drop`.
 #[inline(never)]
 pub(crate) fn contain(what: &'static str, code: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(code)).is_err() {
-        tracing::error!(target: "tower_sentinel", "a {what} panicked");
+    if aside(|| catch_unwind(AssertUnwindSafe(code))).is_err() {
+        log(|| tracing::error!(target: "tower_sentinel", "a {what} panicked"));
     }
+}
+
+/// Logs from inside a call. A subscriber may panic, as the usual one does on a thread that is ending.
+pub(crate) fn log(event: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(event));
 }

@@ -123,11 +123,6 @@ impl Resource {
         self.chain().circuit_breakers(&self.sentinel.engine, &node)
     }
 
-    /// Whether anything looks at a call's arguments under the current rules. An adapter need not find them otherwise.
-    pub fn reads_args(&self) -> bool {
-        self.chain().reads_args()
-    }
-
     #[inline(always)]
     pub(crate) fn record(&self) -> Pooled {
         Table::call(self.number).unwrap_or_else(|| self.record_slowly())

@@ -95,11 +95,6 @@ impl Sentinel {
         self.engine.generation.load(Ordering::Acquire)
     }
 
-    /// Whether a rule in force has `name` as its resource or its `refResource`. Patterns do not count.
-    pub fn has_rules_for(&self, name: &str) -> bool {
-        self.engine.book.load().mentions(name)
-    }
-
     /// The handle of the resource `name`.
     pub fn resource(&self, name: &str) -> Resource {
         Resource::new(self, self.engine.registry.resolve(&self.engine, name, Arc::clone), name)

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{Entry, Outcome};
+use tower_sentinel_core::{__private::holds_slot, Entry, Outcome};
 
 use crate::classify::{AtEnd, Classifier, Verdict};
 
@@ -31,7 +31,7 @@ impl Hold {
         let length = response.body().size_hint().exact();
         let at_end = match classifier.classify(response, length.is_none_or(|length| length == 0)) {
             // A body of known length is nearly always in memory. That is worth checking only if a slot is at stake.
-            Verdict::Now(outcome) if length.is_some() && !entry.holds_slot() || response.body().is_end_stream() => {
+            Verdict::Now(outcome) if length.is_some() && !holds_slot(&entry) || response.body().is_end_stream() => {
                 entry.set_outcome(outcome);
                 return None;
             }

@@ -15,6 +15,7 @@ mod priority;
 mod reloads;
 mod rig;
 mod shadow;
+mod shutdown;
 mod statistics;
 mod sums;
 mod system;

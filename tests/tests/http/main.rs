@@ -5,6 +5,7 @@ mod endings;
 mod gateway;
 mod grpc;
 mod guard;
+mod hooks;
 mod names;
 mod nested;
 mod origins;

@@ -71,6 +71,28 @@ async fn a_parameter_that_is_not_utf8_dodges_no_rule_on_another() {
 }
 
 #[tokio::test]
+async fn a_shadow_rule_refuses_no_parameter_that_is_not_utf8() {
+    let (sentinel, _) =
+        sentinel(r#"{"paramFlow": [{"resource": "/{id}", "paramIdx": 0, "count": 0, "shadow": true}]}"#);
+    let app = Router::new().route("/{id}", get("ok")).layer(layer(&sentinel));
+    assert_eq!(statuses(&app, ["/a", "/%FF"]).await, [200, 200]);
+    assert_eq!(sentinel.rule_statuses()[0].would_block, 1);
+}
+
+#[tokio::test]
+async fn while_the_switch_is_off_no_rule_makes_a_request_invalid() {
+    let (sentinel, _) = sentinel(
+        r#"{"paramFlow": [{"resource": "/{id}", "paramIdx": 0, "count": 1}],
+            "gatewayFlow": [{"resource": "/{id}", "count": 1, "paramItem": {"parseStrategy": 3, "fieldName": "k"}}]}"#,
+    );
+    let app = Router::new().route("/{id}", get("ok")).layer(layer(&sentinel));
+    let crowded = format!("/a?{}", "k=1&".repeat(17));
+    assert_eq!(statuses(&app, ["/%FF", &crowded]).await, [400, 400]);
+    sentinel.set_enabled(false);
+    assert_eq!(statuses(&app, ["/%FF", &crowded]).await, [200, 200]);
+}
+
+#[tokio::test]
 async fn a_rule_on_a_method_applies_to_that_method_only() {
     let (sentinel, _) = sentinel(
         r#"{"flow": [{"resource": "GET:/orders", "count": 1}, {"resource": "POST:/orders", "count": 2},
@@ -169,7 +191,7 @@ async fn a_rule_holds_when_there_are_more_routes_than_the_layer_keeps() {
     let (sentinel, _) = sentinel(&qps("GET:last", 1));
     let app =
         Router::new().route("/", get("ok")).layer(layer(&sentinel).route_id(|head| head.uri.query().map(Into::into)));
-    for n in 0..5000 {
+    for n in 0..17_000 {
         assert_eq!(statuses(&app, [&format!("/?{n}")]).await, [200]);
     }
     assert_eq!(statuses(&app, ["/?last"; 2]).await, [200, 429]);

@@ -76,9 +76,8 @@ impl Entry {
         Guarded::new(future, self, classify)
     }
 
-    /// Whether a rule or a slot counts this call as running until the entry is dropped, as a concurrency limit does.
     #[inline]
-    pub fn holds_slot(&self) -> bool {
+    pub(crate) fn holds_slot(&self) -> bool {
         let holds_slot = |member: &Record| {
             let mut found = member.holds.outlast_response();
             member.holds.for_each(0, |step, _| found |= member.lane().steps[step].kind != BlockKind::Degrade);

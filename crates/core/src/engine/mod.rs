@@ -1,6 +1,7 @@
 //! What is behind a [`Sentinel`](crate::Sentinel): its rules, its resources, and each thread's way into them.
 
 mod book;
+mod ending;
 mod lane;
 mod node;
 mod registry;
@@ -91,7 +92,7 @@ impl Engine {
         for node in self.registry.nodes() {
             node.chain(self, &book);
         }
-        self.registry.prune(&self.book.load());
+        ending::on_live_thread(|| self.registry.prune(&self.book.load()));
         Ok(())
     }
 }

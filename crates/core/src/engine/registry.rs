@@ -10,7 +10,11 @@ use papaya::{HashMap, ResizeMode};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{Engine, Node, RuleBook, node::Place};
+use super::{
+    Engine, Node, RuleBook,
+    ending::{is_ending, on_live_thread},
+    node::Place,
+};
 use crate::{Counts, NodeStats, clock::Nanos, stats::OVERFLOW, striped::Counter};
 
 /// A longer name gets a node only if a rule names it.
@@ -34,6 +38,7 @@ pub(crate) struct Registry {
 struct Guests {
     /// One that a look-up found just as it was removed stays here while it lives, so a name never has two nodes.
     nodes: BTreeMap<SmolStr, Guest>,
+    /// By number, those that an annotated function finds by that number.
     kept: BTreeMap<u32, Arc<Node>>,
     /// The inbound calls of the nodes that are gone, so that the total of all never falls.
     gone: Counts,
@@ -46,6 +51,13 @@ struct Guest {
 }
 
 impl Guests {
+    /// Puts `node` on the list, if it is a guest.
+    fn note(&mut self, node: &Arc<Node>) {
+        if node.is_guest() {
+            self.nodes.insert(node.name.clone(), Guest { node: Arc::downgrade(node), removed_with: None });
+        }
+    }
+
     /// Takes the removed node of `name` off the list, and returns it if it still lives.
     fn recall(&mut self, name: &str) -> Option<Arc<Node>> {
         let guest = self.nodes.remove(name)?;
@@ -70,20 +82,30 @@ impl Registry {
     /// Calls `visit` with the node of `name`, which is made if need be.
     #[inline]
     pub(crate) fn resolve<R>(&self, engine: &Engine, name: &str, visit: impl FnOnce(&Arc<Node>) -> R) -> R {
+        if is_ending() {
+            return visit(&self.resolve_on_ending_thread(engine, name));
+        }
         match self.nodes.pin().get(name) {
             Some(node) => visit(node),
             None => visit(&self.add(&engine.book.load(), name)),
         }
     }
 
+    #[cold]
+    fn resolve_on_ending_thread(&self, engine: &Engine, name: &str) -> Arc<Node> {
+        let listed = self.nodes.pin_owned().get(name).cloned();
+        listed.unwrap_or_else(|| on_live_thread(|| self.add(&engine.book.load(), name)))
+    }
+
     pub(crate) fn find(&self, name: &str) -> Option<Arc<Node>> {
-        let overflow = || self.overflow_nodes.pin().values().find(|node| node.name == name).cloned();
-        self.nodes.pin().get(name).cloned().or_else(overflow)
+        let overflow = || self.overflow_nodes.pin_owned().values().find(|node| node.name == name).cloned();
+        self.nodes.pin_owned().get(name).cloned().or_else(overflow)
     }
 
     /// Roughly in the order in which they were made, so that a walk over many reads memory in order.
     pub(crate) fn nodes(&self) -> Vec<Arc<Node>> {
-        let mut nodes: Vec<_> = self.nodes.pin().values().chain(self.overflow_nodes.pin().values()).cloned().collect();
+        let (named, overflows) = (self.nodes.pin_owned(), self.overflow_nodes.pin_owned());
+        let mut nodes: Vec<_> = named.values().chain(overflows.values()).cloned().collect();
         nodes.sort_unstable_by_key(Arc::as_ptr);
         nodes
     }
@@ -135,22 +157,17 @@ impl Registry {
             let mut guests = self.guests.lock();
             if has_room() || book.mentions(name) || nodes.contains_key(name) {
                 let make = || {
-                    let new = || {
-                        Node::new(name.into(), self.max_origins, if has_room() { Place::Listed } else { Place::Guest })
-                    };
-                    let node = guests.recall(name).unwrap_or_else(new);
-                    if node.is_guest() {
-                        guests
-                            .nodes
-                            .insert(node.name.clone(), Guest { node: Arc::downgrade(&node), removed_with: None });
-                    }
+                    let place = if has_room() { Place::Listed } else { Place::Guest };
+                    let node = guests.recall(name).unwrap_or_else(|| Node::new(name.into(), self.max_origins, place));
+                    guests.note(&node);
                     node
                 };
                 return nodes.get_or_insert_with(name.into(), make).clone();
             }
         }
         self.overflows.add(1);
-        self.overflow_node(book.matching(name).filter_map(|loaded| loaded.rule.resource()).map(Into::into).collect())
+        let patterns = book.matching(name).filter_map(|loaded| loaded.rule.resource());
+        self.overflow_node(patterns.map(Into::into).collect())
     }
 
     fn overflow_node(&self, mut patterns: Vec<SmolStr>) -> Arc<Node> {

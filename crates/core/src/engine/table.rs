@@ -27,6 +27,7 @@ pub(crate) struct Table {
     locals: Vec<Option<Local>>,
     #[expect(clippy::vec_box, reason = "a call is a pointer to its record")]
     spares: Vec<Box<Record>>,
+    /// The start of the current sweep interval, if it has started.
     swept: Option<Instant>,
 }
 
@@ -112,7 +113,7 @@ impl Table {
         let _dropped = Self::try_with(|table| Some(table.remove(|local| Arc::ptr_eq(&local.lane.engine, engine))));
     }
 
-    /// Returns what is to be dropped.
+    /// Stores `local`, and sweeps the table if that is due. Returns what is to be dropped.
     fn put(&mut self, index: usize, local: Local) -> Vec<Local> {
         if self.locals.len() <= index {
             self.locals.resize_with(index + 1, || None);
@@ -120,6 +121,8 @@ impl Table {
         let mut dropped = Vec::from_iter(self.locals[index].replace(local));
         if self.swept.get_or_insert_with(Instant::now).elapsed() >= SWEEP_INTERVAL {
             self.swept = None;
+            // A record keeps the room that its largest call needed.
+            self.spares.clear();
             dropped.extend(self.remove(|local| !std::mem::take(&mut local.used)));
         }
         dropped
@@ -127,5 +130,21 @@ impl Table {
 
     fn remove(&mut self, unwanted: impl Fn(&mut Local) -> bool) -> Vec<Local> {
         self.locals.iter_mut().filter_map(|local| local.take_if(|local| unwanted(local))).collect()
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::Sentinel;
+
+    #[test]
+    fn a_sweep_drops_the_records_that_a_burst_left() {
+        let (sentinel, spares) = (Sentinel::new(), || TABLE.with_borrow(|table| table.spares.len()));
+        drop(Vec::from_iter((0..100).map(|_| sentinel.call("burst").try_enter())));
+        assert_eq!(spares(), 100);
+        TABLE.with_borrow_mut(|table| table.swept = table.swept.and_then(|swept| swept.checked_sub(SWEEP_INTERVAL)));
+        drop(sentinel.call("later").try_enter());
+        assert!(spares() <= 1, "{} are left", spares());
     }
 }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     CircuitBreaker,
+    adapter::ArgUse,
     engine::{Engine, Loaded, Node, RuleBook, predecessors},
     rules::Rule,
 };
@@ -72,9 +73,9 @@ impl Chain {
         Arc::new(Self { steps: Steps::new(steps), sources })
     }
 
-    /// Whether any step looks at a call's arguments.
-    pub(crate) fn reads_args(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.check, Check::ParamFlow(_) | Check::Custom(_)))
+    pub(crate) fn arg_use(&self) -> ArgUse {
+        let readers = self.steps.iter().filter(|step| matches!(step.check, Check::ParamFlow(_) | Check::Custom(_)));
+        readers.map(|step| if step.shadow { ArgUse::Watched } else { ArgUse::Checked }).max().unwrap_or(ArgUse::Unread)
     }
 
     /// The rules that can refuse calls of the resource `name`, which leaves out those that only measure it.

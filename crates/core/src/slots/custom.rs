@@ -3,7 +3,7 @@
 use std::{any::Any, sync::Arc};
 
 use super::{Check, Seat, Step, Verdict, traits};
-use crate::{BlockKind, CallInfo, Exit, Refusal, listener::contain};
+use crate::{BlockKind, CallInfo, Exit, Refusal, adapter::aside, listener::contain};
 
 /// A check of the application's own, which every call of every resource goes through.
 ///
@@ -124,7 +124,7 @@ pub(super) trait AnySlot: Send + Sync {
 
 impl<S: Slot> AnySlot for S {
     fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        seat.hold_for_slot(Box::new(Slot::check(self, call)?));
+        seat.hold_for_slot(Box::new(aside(|| Slot::check(self, call))?));
         Ok(Verdict::Admitted)
     }
 

@@ -6,6 +6,7 @@ use crate::{
     Blocked, Origin,
     clock::{Nanos, SECOND},
     key::label,
+    listener::log,
 };
 
 #[derive(Debug, Default)]
@@ -31,12 +32,14 @@ impl BlockLog {
         let (resource, kind) = (blocked.resource(), blocked.kind().as_str());
         let origin = origin.and_then(Origin::named).map(|origin| tracing::field::debug(label(origin)));
         let rule = blocked.rule().map(tracing::field::display);
-        if blocked.step().shadow {
-            tracing::info!(target: "tower_sentinel", ?resource, kind, origin, rule, "a shadow rule would block calls");
-        } else {
-            let reason = blocked.reason();
-            tracing::warn!(target: "tower_sentinel", ?resource, kind, origin, rule, reason, "blocking calls");
-        }
+        log(|| {
+            if blocked.step().shadow {
+                tracing::info!(target: "tower_sentinel", ?resource, kind, origin, rule, "a shadow rule would block calls");
+            } else {
+                let reason = blocked.reason();
+                tracing::warn!(target: "tower_sentinel", ?resource, kind, origin, rule, reason, "blocking calls");
+            }
+        });
     }
 }
 

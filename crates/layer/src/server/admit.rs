@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{Response, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
-    __private::{Enclosure, enclosure},
+    __private::{ArgUse, Enclosure, enclosure},
     Admission, Arg, Call, Origin, Quota, Resource,
 };
 
@@ -23,6 +23,7 @@ use crate::{gateway::Keys, origin::Ambiguous};
 pub(super) struct Shared<F: Framework> {
     pub(super) settings: Settings,
     pub(super) handlers: Handlers<F::Answer>,
+    /// A copy of [`Settings::is_plain`].
     plain: bool,
     namer: Namer,
     routes: Routes,
@@ -117,17 +118,19 @@ impl<F: Framework> Shared<F> {
     ) -> Decision {
         let (settings, resource) = (&self.settings, &route.own.resource);
         let mut also = SmallVec::<[&Resource; 4]>::new();
-        let (mut reads_args, mut is_crowded) = (route.own.reads_args, route.own.is_crowded(head));
+        let (mut arg_use, mut is_crowded) = (route.own.arg_use, route.own.is_crowded(head));
         route.visit_further(&head.method, inbound.then_some(|| F::path(head)), |name| {
-            reads_args |= name.reads_args;
+            arg_use = arg_use.max(name.arg_use);
             is_crowded |= name.is_crowded(head);
             also.push(&name.resource);
         });
-        if is_crowded {
+        // These two faults keep a request from dodging a rule, so they stand only where a rule can refuse it.
+        if is_crowded && settings.sentinel.is_enabled() {
             return Decision::Invalid(&Fault::TooManyKeys);
         }
         let mut args = SmallVec::<[Arg<'_>; 2]>::new();
-        if reads_args && !F::params(head, |text| args.push(by_value(text))) {
+        let is_unreadable = arg_use != ArgUse::Unread && !F::params(head, |text| args.push(by_value(text)));
+        if is_unreadable && arg_use == ArgUse::Checked && settings.sentinel.is_enabled() {
             return Decision::Invalid(&Fault::UnreadablePath);
         }
 

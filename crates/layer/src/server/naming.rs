@@ -6,7 +6,7 @@ use std::{
 };
 
 use http::{Response, StatusCode, request::Parts};
-use tower_sentinel_core::{ResourceType, Sentinel};
+use tower_sentinel_core::{__private::has_rules_for, ResourceType, Sentinel};
 
 use super::{Framework, layer::Settings, once::Once};
 use crate::grpc;
@@ -86,14 +86,14 @@ impl Namer {
         if proven == Some(true) {
             return Some(name);
         }
-        let is_named = settings.sentinel.has_rules_for(name) || settings.excluded.iter().any(|route| route == name);
+        let is_named = has_rules_for(&settings.sentinel, name) || settings.excluded.iter().any(|route| route == name);
         if is_named || settings.outbound && claims_grpc() {
             self.prove(name);
             return Some(name);
         }
         *lesson = Some(Lesson::Method(name.into()));
         // The caller's word must not take a request away from the rules that it would otherwise meet.
-        if !claims_grpc() || settings.sentinel.has_rules_for(template.unwrap_or(UNMATCHED)) {
+        if !claims_grpc() || has_rules_for(&settings.sentinel, template.unwrap_or(UNMATCHED)) {
             return None;
         }
         if proven.is_none() {

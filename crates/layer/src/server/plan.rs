@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use foldhash::fast::RandomState;
 use http::{Method, request::Parts};
 use tower_sentinel_core::{
-    __private::visit_names,
+    __private::{ArgUse, arg_use, visit_names},
     Resource, ResourceType, Sentinel,
     rules::{ApiGroup, KeySource},
 };
@@ -27,7 +27,7 @@ pub(super) struct Plan {
 /// A resource that a request may enter, and what its rules read.
 pub(super) struct Name {
     pub(super) resource: Resource,
-    pub(super) reads_args: bool,
+    pub(super) arg_use: ArgUse,
     /// `None` if it has no gateway rule.
     keys: Option<Vec<KeySource>>,
 }
@@ -56,7 +56,7 @@ impl Plan {
 
     pub(super) fn name(&self, sentinel: &Sentinel, name: &str, resource_type: ResourceType) -> Name {
         let resource = sentinel.resource(name).with_type(resource_type);
-        Name { reads_args: resource.reads_args(), resource, keys: self.keys.get(name).cloned() }
+        Name { arg_use: arg_use(&resource), resource, keys: self.keys.get(name).cloned() }
     }
 
     /// The methods for which `route` has rules of its own, as `GET:/orders` is.
@@ -78,7 +78,7 @@ impl Plan {
 impl Name {
     /// Whether its rules read neither a request's parameters nor its keys.
     pub(super) fn is_plain(&self) -> bool {
-        !self.reads_args && self.keys.is_none()
+        self.arg_use == ArgUse::Unread && self.keys.is_none()
     }
 
     /// Whether the request repeats one of the keys more often than is allowed.

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use super::{Breaker, circuit::Phase};
 use crate::{
     engine::{Engine, Node},
+    listener::log,
     rules::DegradeRule,
 };
 
@@ -56,11 +57,13 @@ impl BreakerEvent<'_> {
     pub(super) fn publish(&self, engine: &Engine) {
         let (resource, from, to) = (self.resource, self.from.as_str(), self.to.as_str());
         let (forced, shadow) = (self.forced, self.rule.shadow);
-        if self.from == BreakerState::Closed && self.to == BreakerState::Open {
-            tracing::warn!(target: "tower_sentinel", ?resource, forced, shadow, "a circuit breaker opened");
-        } else {
-            tracing::info!(target: "tower_sentinel", ?resource, from, to, forced, shadow, "a circuit breaker changed");
-        }
+        log(|| {
+            if self.from == BreakerState::Closed && self.to == BreakerState::Open {
+                tracing::warn!(target: "tower_sentinel", ?resource, forced, shadow, "a circuit breaker opened");
+            } else {
+                tracing::info!(target: "tower_sentinel", ?resource, from, to, forced, shadow, "a circuit breaker changed");
+            }
+        });
         engine.listeners.notify(|listener| listener.on_breaker(self));
     }
 }
