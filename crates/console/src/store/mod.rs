@@ -100,7 +100,9 @@ impl Store {
                 })?;
                 written.push(replaced);
             }
-            Ok::<_, Problem>(self.load(difference.kinds.clone(), new.clone()).await?)
+            let was_written = |kind: &RuleKind| save != Save::Nothing && self.saves(*kind);
+            let kinds = difference.kinds.iter().map(|kind| (*kind, was_written(kind))).collect();
+            Ok::<_, Problem>(self.load(kinds, old.clone(), new.clone()).await?)
         };
         if let Err(problem) = committed.await {
             for (source, replaced) in due.iter().zip(&written) {
@@ -123,10 +125,18 @@ impl Store {
     }
 
     /// Loads only the kinds that changed, so that another source's reload in the meantime is kept.
-    async fn load(&self, kinds: Vec<RuleKind>, rules: Arc<Rules>) -> Result<(), RuleError> {
+    ///
+    /// Each comes with whether it was saved. If such a kind has been reloaded since `old`, it is left to its source,
+    /// which may already have brought a later save.
+    async fn load(&self, kinds: Vec<(RuleKind, bool)>, old: Arc<Rules>, new: Arc<Rules>) -> Result<(), RuleError> {
         let sentinel = self.sentinel.clone();
-        unblocked(move || sentinel.load_kinds(&kinds, kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect()))
-            .await
+        unblocked(move || {
+            let in_force = sentinel.rules();
+            let is_due = |&(kind, saved): &(RuleKind, bool)| !saved || in_force.of_kind(kind) == old.of_kind(kind);
+            let kinds: Vec<_> = kinds.into_iter().filter(is_due).map(|(kind, _)| kind).collect();
+            sentinel.load_kinds(&kinds, kinds.iter().flat_map(|&kind| new.of_kind(kind)).collect())
+        })
+        .await
     }
 }
 

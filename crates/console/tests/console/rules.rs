@@ -1,12 +1,20 @@
 //! Reading, replacing and saving the rule document.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
+use futures::future::BoxFuture;
 use reqwest::Method;
 use serde_json::json;
 use tempfile::TempDir;
-use tower_sentinel_config::RuleFile;
-use tower_sentinel_core::{Rules, rules::RuleKind};
+use tower_sentinel_config::{RuleFile, RuleSink, SaveError};
+use tower_sentinel_core::{
+    Rules, Sentinel,
+    rules::{FlowRule, RuleKind},
+};
 
 use crate::site::{Log, Site, answer, eventually, status};
 
@@ -211,4 +219,27 @@ async fn rules_that_no_call_has_met_are_listed() {
     let unmet = site.get("/api/rules/status?met=false").await;
     assert_eq!((&unmet["total"], &unmet["rows"][0]["rule"]["resource"]), (&json!(1), &json!("odrers")));
     assert_eq!(site.get("/api/status").await["unmetRules"], 1);
+}
+
+/// A source that someone else changes right after each save, and whose reload is quicker than the console.
+struct Overtaken(Arc<OnceLock<Sentinel>>);
+
+impl RuleSink for Overtaken {
+    fn kinds(&self) -> &[RuleKind] {
+        &[RuleKind::Flow]
+    }
+
+    fn save<'a>(&'a self, _: &'a Rules, _: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
+        let later = Rules::new().with(FlowRule::qps("later", 7));
+        Box::pin(async { Ok(self.0.get().unwrap().load_kinds(self.kinds(), later)?) })
+    }
+}
+
+#[tokio::test]
+async fn a_reload_that_overtakes_a_save_stays_in_force() {
+    let sentinel = Arc::new(OnceLock::new());
+    let site = Site::with(HIGH, |console| console.save_to(Overtaken(sentinel.clone()))).await;
+    sentinel.set(site.sentinel.clone()).unwrap();
+    assert_eq!(status(site.put_rules(&LOW.replace("5000", "9"))).await, 200);
+    site.assert_rules(r#"{"flow": [{"resource": "later", "count": 7}], "system": [{"qps": 9}]}"#);
 }
