@@ -10,10 +10,12 @@ use axum::{
         rejection::RawPathParamsRejection,
     },
     http::{Extensions, request::Parts},
-    response::IntoResponse,
 };
 use futures::FutureExt;
-use tower_sentinel_layer::{Answer, Framework, Respond, ResponseBody};
+use tower_sentinel_layer::{
+    __private::{Framework, Respond},
+    ResponseBody,
+};
 
 use crate::body::read_ahead;
 
@@ -67,27 +69,5 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Respond<
     #[inline]
     fn answer(body: Body) -> Body {
         body
-    }
-}
-
-/// What a block handler returns: anything that axum can respond with, or a future of that. `M` only tells those apart.
-#[diagnostic::on_unimplemented(
-    message = "a block handler cannot answer with `{Self}`",
-    note = "return something that is `IntoResponse`, or a `Send` future of it"
-)]
-pub trait IntoAnswer<M> {
-    /// The answer.
-    fn into_answer(self) -> Answer<Body>;
-}
-
-impl<R: IntoResponse> IntoAnswer<()> for R {
-    fn into_answer(self) -> Answer<Body> {
-        Answer::Now(self.into_response())
-    }
-}
-
-impl<R: IntoResponse + 'static, F: Future<Output = R> + Send + 'static> IntoAnswer<(R,)> for F {
-    fn into_answer(self) -> Answer<Body> {
-        Answer::Later(self.map(R::into_response).boxed())
     }
 }

@@ -1,14 +1,16 @@
 //! The axum Layer and extractor of tower-sentinel.
 
+mod answer;
 mod body;
 mod framework;
 mod layer;
 mod origin;
 
-pub use tower_sentinel_layer::{OriginSource, TrustedProxies};
+pub use tower_sentinel_layer::{InvalidProxy, OriginSource, TrustedProxies};
 
 pub use crate::{
-    framework::{Axum, IntoAnswer},
+    answer::IntoAnswer,
+    framework::Axum,
     layer::SentinelLayer,
     origin::{MissingOrigin, Origin},
 };

@@ -12,6 +12,19 @@ use crate::{
 };
 
 /// A call was refused. It is cheap to make: nothing is allocated or formatted.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel_core::{BlockKind, ManualClock, Rules, Sentinel, rules::FlowRule};
+///
+/// let sentinel = Sentinel::builder().clock(ManualClock::new()).build();
+/// sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", 1)))?;
+/// let _first = sentinel.call("orders").try_enter()?;
+///
+/// let blocked = sentinel.call("orders").try_enter().unwrap_err();
+/// assert_eq!((blocked.kind(), blocked.retry_after()), (BlockKind::Flow, Some(Duration::from_secs(1))));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Blocked(pub(crate) Pooled);
 
 /// The sort of rule that refused a call.

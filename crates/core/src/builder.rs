@@ -10,6 +10,14 @@ use crate::{
 };
 
 /// Makes a [`Sentinel`] with its own clock, slots, listeners or caps.
+///
+/// ```
+/// use tower_sentinel_core::Sentinel;
+///
+/// Sentinel::builder().max_origins(1000).max_keys(100_000).install_global()?;
+/// assert!(Sentinel::builder().install_global().is_err());
+/// # Ok::<(), tower_sentinel_core::AlreadyInstalled>(())
+/// ```
 #[must_use = "a builder does nothing until `build` or `install_global`"]
 pub struct Builder {
     pub(crate) clock: Option<Clock>,

@@ -7,6 +7,7 @@
 mod sync;
 
 mod adapter;
+mod address;
 #[cfg(feature = "http")]
 mod answer;
 mod arg;
@@ -29,6 +30,7 @@ mod slots;
 mod snapshot;
 mod stats;
 mod striped;
+mod tree;
 mod weak;
 
 pub use crate::{
@@ -44,8 +46,9 @@ pub use crate::{
     rules::Rules,
     sentinel::Sentinel,
     slots::{AdaptiveLimit, BreakerEvent, BreakerState, CircuitBreaker, GatewayRequest, Slot, Stage, SystemSample},
-    snapshot::{Health, HotKeys, ResourceSnapshot, RuleStatus, TreeNode},
+    snapshot::{Health, HotKeys, ResourceSnapshot, RuleStatus},
     stats::{Counts, Latency, NodeStats},
+    tree::TreeNode,
 };
 
 /// Limits that a fleet shares: how they are doing, and what a token service must provide.

@@ -10,7 +10,7 @@ use std::{
 
 use arrayvec::ArrayString;
 
-use crate::key::{Key, address_text};
+use crate::{address::address_text, key::Key};
 
 /// The name of a caller, which `limitApp` and authority rules match.
 ///

@@ -1,13 +1,11 @@
-//! Reading the node tree. A reading takes one resource's lock at a time, which calls need twice a second at most.
+//! Reading statistics and the state of rules. A reading takes one resource's lock at a time, which calls need twice a second at most.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     ops::Deref,
-    sync::atomic::Ordering,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
-
-use smol_str::SmolStr;
 
 use crate::{
     BlockKind, Counts, Latency, NodeStats, Resource, Sentinel,
@@ -18,6 +16,19 @@ use crate::{
 };
 
 /// All the statistics of one resource, from [`Resource::snapshot`].
+///
+/// ```
+/// use tower_sentinel_core::{BlockKind, Rules, Sentinel, rules::FlowRule};
+///
+/// let sentinel = Sentinel::new();
+/// sentinel.load_rules(Rules::new().with(FlowRule::concurrency("reports", 1)))?;
+/// let reports = sentinel.resource("reports");
+/// let (_running, _refused) = (reports.try_enter(), reports.try_enter());
+///
+/// let snapshot = reports.snapshot();
+/// assert_eq!((snapshot.stats.in_flight, snapshot.blocked_by(BlockKind::Flow)), (1, 1));
+/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ResourceSnapshot {
@@ -45,18 +56,6 @@ impl ResourceSnapshot {
     pub fn latency(&self) -> &Latency {
         &self.totals.latency
     }
-}
-
-/// A node of the call tree, from [`Sentinel::call_tree`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct TreeNode {
-    /// `machine-root` at the top, an entrance below it, and resources below that.
-    pub name: String,
-    /// A resource's calls through this entrance. For the root and an entrance, the sum of the children.
-    pub stats: NodeStats,
-    /// By name. A resource is shown under the one from which it was first entered.
-    pub children: Vec<TreeNode>,
 }
 
 /// A rule in force, and what it has seen.
@@ -121,7 +120,9 @@ impl Resource {
         self.sentinel.history_of(&[self.current_node()], false)
     }
 
-    /// The rules that apply to it: by name, by pattern, as the default breaker, and the system's. None is copied.
+    /// The rules that apply to it: by name, by pattern, as the default breaker, and the system's.
+    ///
+    /// Each is a handle to the loaded rule, so none is copied.
     pub fn rules(&self) -> Vec<impl Deref<Target = Rule> + use<>> {
         self.chain().rules(self.name()).cloned().map(InForce).collect()
     }
@@ -134,7 +135,7 @@ impl Resource {
     }
 }
 
-struct InForce(std::sync::Arc<Loaded>);
+struct InForce(Arc<Loaded>);
 
 impl Deref for InForce {
     type Target = Rule;
@@ -151,7 +152,7 @@ fn by_name(nodes: Vec<(Label, NodeStats)>) -> BTreeMap<String, NodeStats> {
 }
 
 impl Sentinel {
-    /// Every resource that has been looked up, by name.
+    /// Every resource that has been looked up, sorted by name.
     pub fn resources(&self) -> Vec<Resource> {
         let mut nodes = self.engine.registry.nodes();
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -173,25 +174,11 @@ impl Sentinel {
         self.history_of(&self.engine.registry.nodes(), true)
     }
 
-    fn history_of(&self, nodes: &[std::sync::Arc<Node>], inbound_only: bool) -> Vec<(Duration, Counts)> {
+    fn history_of(&self, nodes: &[Arc<Node>], inbound_only: bool) -> Vec<(Duration, Counts)> {
         let mut seconds = [Counts::default(); 60];
         let first = (self.clock().nanos() / SECOND).saturating_sub(59);
         nodes.iter().for_each(|node| node.stats.add_history(first, inbound_only, &mut seconds));
         (first..).map(Duration::from_secs).zip(seconds).collect()
-    }
-
-    /// The root, its entrances, and the resources that were called through each.
-    pub fn call_tree(&self) -> TreeNode {
-        let now = self.clock().nanos();
-        let mut entrances = BTreeMap::<SmolStr, Called>::new();
-        for node in self.engine.registry.nodes() {
-            for (label, stats) in node.stats.entrances(now) {
-                let called = entrances.entry(label.name).or_default();
-                called.entry(node.name.clone()).or_insert((label.parent, NodeStats::default())).1 += stats;
-            }
-        }
-        let entrances = entrances.into_iter().map(|(name, called)| TreeNode::sum(&name, nest(called)));
-        TreeNode::sum("machine-root", entrances.collect())
     }
 
     /// Every rule in force, with what it has seen.
@@ -227,41 +214,4 @@ impl Sentinel {
             key_evictions: self.engine.keyed_cap.evictions.load(Ordering::Relaxed),
         }
     }
-}
-
-/// The resources of one entrance, each with its parent.
-type Called = BTreeMap<SmolStr, (Option<SmolStr>, NodeStats)>;
-
-impl TreeNode {
-    fn sum(name: &str, children: Vec<Self>) -> Self {
-        Self { name: name.into(), stats: children.iter().map(|child| child.stats).sum(), children }
-    }
-}
-
-/// Puts each resource under its parent. One whose parent is missing, or is also its descendant, goes at the top.
-fn nest(mut called: Called) -> Vec<TreeNode> {
-    /// Anything deeper starts again at the top, so that neither this nor a reader overflows its stack.
-    const MAX_DEPTH: usize = 64;
-
-    fn take(
-        name: &SmolStr,
-        depth: usize,
-        called: &mut Called,
-        under: &HashMap<SmolStr, Vec<SmolStr>>,
-    ) -> Option<TreeNode> {
-        let (_, stats) = called.remove(name)?;
-        let children = under.get(name).into_iter().flatten().filter(|_| depth < MAX_DEPTH);
-        let children = children.filter_map(|child| take(child, depth + 1, called, under)).collect();
-        Some(TreeNode { name: name.to_string(), stats, children })
-    }
-
-    let (mut tops, mut under) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    for (name, (parent, _)) in &called {
-        match parent.as_ref().filter(|parent| called.contains_key(*parent)) {
-            Some(parent) => under.entry(parent.clone()).or_default().push(name.clone()),
-            None => tops.push(name.clone()),
-        }
-    }
-    tops.extend(called.keys().cloned());
-    tops.iter().filter_map(|name| take(name, 0, &mut called, &under)).collect()
 }

@@ -26,12 +26,11 @@ pub use crate::{
     server::{HttpLayer, HttpService, Plain, Reply, ResponseFuture, UNMATCHED},
 };
 
-// What the axum crate builds on. It may change in any release.
-#[doc(hidden)]
-pub use crate::server::{Answer, Framework, Respond};
-
-/// What `sentinel replay` needs to read a logged request as the Layer would. It may change in any release.
+/// What the axum crate builds on, and what replay needs to read a request as the Layer would. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::{gateway::key_in, server::by_value};
+    pub use crate::{
+        gateway::key_in,
+        server::{Answer, Framework, Respond, by_value},
+    };
 }

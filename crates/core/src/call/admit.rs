@@ -5,9 +5,10 @@ use std::sync::{Arc, atomic::Ordering};
 use super::{
     Admission, CallInfo, Details, Entry, Waiting,
     record::{Phase, Pooled, Record, lane_of},
+    refuse::{check_shadow, refuse, refuse_at},
 };
 use crate::{
-    Blocked, Context,
+    Context,
     clock::Nanos,
     engine::Lane,
     key::Key,
@@ -20,6 +21,7 @@ use crate::{
 pub(super) enum Whence<'a> {
     /// The call is arriving, with these details.
     Arriving(&'a Details<'a>),
+    /// The call has waited, and its label was worked out on arrival.
     Known(&'a Option<Label>),
     /// A further name of the call on this lane.
     Beside(&'a Lane, &'a Whence<'a>),
@@ -92,6 +94,7 @@ pub(super) fn decide(mut call: Pooled, details: &Details<'_>, can_wait: bool) ->
     Admission::Admitted(Entry(call))
 }
 
+/// Takes the call through its chain from `first_step` on, and through those of its further names.
 #[inline(never)]
 fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_wait: bool) -> Admission {
     let (record, whence) = (&mut *call, Whence::Arriving(details));
@@ -112,6 +115,7 @@ fn decide_from(first_step: usize, mut call: Pooled, details: &Details<'_>, can_w
 }
 
 impl Record {
+    /// Takes the entrance and origin from the context, unless the call has its own.
     #[inline(always)]
     pub(super) fn inherit(&mut self, entrance: Option<&str>) {
         self.entrance = Key::DEFAULT_ENTRANCE;
@@ -128,6 +132,7 @@ impl Record {
         }
     }
 
+    /// Moves the call to the newest chain, and starts its checks.
     #[inline(always)]
     fn arrive(&mut self, now: Nanos) {
         let lane = self.lane();
@@ -139,6 +144,8 @@ impl Record {
     }
 
     /// Runs the chain, and says whether the call passed it. If not, the refusal is in the record.
+    ///
+    /// `primary` is [`traits::PRIMARY`] for the call's own name, and zero for a further one.
     #[inline(always)]
     fn reserve(
         &mut self,
@@ -238,60 +245,4 @@ impl Record {
             self.origin.as_ref(),
         );
     }
-}
-
-/// Ends a call that a step of its own resource refused.
-#[inline(always)]
-fn refuse(mut call: Pooled, now: Nanos, whence: &Whence<'_>) -> Blocked {
-    let record = &mut *call;
-    record.hand_back();
-    record.count(now, event::Block(record.lane().steps[record.step].kind), whence);
-    let blocked = Blocked(call);
-    report(now, &blocked.0, &blocked);
-    blocked
-}
-
-/// Ends a call that was refused under any of its names. `member` is zero for its own.
-#[inline(never)]
-pub(super) fn refuse_at(mut call: Pooled, now: Nanos, member: usize, whence: &Whence<'_>) -> Blocked {
-    let Some(member) = member.checked_sub(1) else { return refuse(call, now, whence) };
-    call.hand_back();
-    let mut blocked = Blocked(call.also.swap_remove(member));
-    let event = event::Block(blocked.kind());
-    call.count(now, event, whence);
-    blocked.0.count(now, event, &Whence::Beside(call.lane(), whence));
-    report(now, &call, &blocked);
-    blocked
-}
-
-#[inline(always)]
-fn report(now: Nanos, call: &Record, blocked: &Blocked) {
-    crate::adapter::set_just_refused(true);
-    blocked.step().log.record(now, blocked, call.origin.as_ref());
-    if call.lane().has_listeners {
-        call.lane().engine.listeners.notify(|listener| listener.on_block(&call.info(), blocked));
-    }
-}
-
-/// Runs a step that may neither refuse nor delay the call.
-#[inline(never)]
-fn check_shadow(lane: &Arc<Lane>, call: &CallInfo<'_>, traits: u8, seat: &mut Seat<'_>, whence: &Whence<'_>) {
-    let (step, wait) = (&lane.steps[seat.step], seat.ask.wait);
-    let passed = step.check(call, traits, seat);
-    seat.ask.wait = wait;
-    if !passed {
-        seat.holds.take_step(seat.step, |hold| step.undo(lane, hold, call.units));
-        report_shadow(Blocked::new(lane, seat.step, *seat.refusal), call, seat.ask.now, whence);
-    }
-}
-
-/// Reports that a shadow rule would have refused a call.
-pub(super) fn report_shadow(mut blocked: Blocked, call: &CallInfo<'_>, now: Nanos, whence: &Whence<'_>) {
-    let (event, record) = (event::WouldBlock(blocked.kind()), &mut *blocked.0);
-    (record.origin, record.units) = (call.origin.cloned(), call.units);
-    record.rows = RowKeys::new(call.entrance, call.inbound, call.origin);
-    record.count(now, event, whence);
-    blocked.step().rule.iter().flat_map(|rule| &rule.would_block).for_each(|calls| calls.add(call.units.into()));
-    blocked.step().log.record(now, &blocked, call.origin);
-    blocked.0.lane().engine.listeners.notify(|listener| listener.on_would_block(call, &blocked));
 }

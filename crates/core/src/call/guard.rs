@@ -65,6 +65,19 @@ impl<F, C> fmt::Debug for Guarded<F, C> {
 }
 
 /// Why [`run`](crate::Resource::run) gave no value.
+///
+/// ```
+/// use tower_sentinel_core::{RunError, Sentinel};
+///
+/// # futures::executor::block_on(async {
+/// let price = match Sentinel::new().resource("prices").run(async { "12".parse::<u32>() }).await {
+///     Ok(price) => Some(price),
+///     Err(RunError::Blocked(_) | RunError::TimedOut(_)) => None,
+///     Err(RunError::Inner(error)) => return Err(error),
+/// };
+/// assert_eq!(price, Some(12));
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub enum RunError<E> {
     /// The call was refused, and the future never ran.

@@ -7,6 +7,7 @@ mod guard;
 mod info;
 mod quota;
 mod record;
+mod refuse;
 mod waiting;
 
 use std::{
@@ -143,6 +144,15 @@ impl<'a> Call<'a> {
     ///
     /// Only the rules that name them apply there. System rules, patterns, the default breaker, and the application's
     /// slots and listeners meet the call once, under its own name.
+    ///
+    /// ```
+    /// # use tower_sentinel_core::{Rules, Sentinel, rules::FlowRule};
+    /// # let sentinel = Sentinel::new();
+    /// sentinel.load_rules(Rules::new().with(FlowRule::qps("exports", 0)))?;
+    /// let (report, exports) = (sentinel.resource("report"), sentinel.resource("exports"));
+    /// assert_eq!(report.call().also(&[&exports]).try_enter().unwrap_err().resource(), "exports");
+    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// ```
     #[inline(always)]
     pub fn also(mut self, resources: &'a [&'a Resource]) -> Self {
         self.also = resources;

@@ -11,11 +11,25 @@ use futures::FutureExt;
 
 use super::{
     Entry, Pooled,
-    admit::{Whence, refuse_at, report_shadow},
+    admit::Whence,
+    refuse::{refuse_at, report_shadow},
 };
 use crate::{Blocked, Sleep, clock::Nanos, slots::Gate, stats::Label};
 
 /// The answer of [`Call::admit`](crate::Call::admit).
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel_core::{Admission, ManualClock, Rules, Sentinel, rules::FlowRule};
+///
+/// let sentinel = Sentinel::builder().clock(ManualClock::new()).build();
+/// sentinel.load_rules(Rules::new().with(FlowRule::qps("mail", 10).pace(Duration::from_secs(1))))?;
+///
+/// assert!(matches!(sentinel.call("mail").admit(), Admission::Admitted(_)));
+/// let Admission::Waiting(turn) = sentinel.call("mail").admit() else { panic!("the second call is paced") };
+/// assert_eq!(turn.delay(), Duration::from_millis(100));
+/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "an admitted call ends when this is dropped"]
 pub enum Admission {

@@ -97,6 +97,7 @@ impl Registry {
         listed.unwrap_or_else(|| on_live_thread(|| self.add(&engine.book.load(), name)))
     }
 
+    /// The node of `name`, if it has one. This and the other readings [work on any thread](super::ending).
     pub(crate) fn find(&self, name: &str) -> Option<Arc<Node>> {
         let overflow = || self.overflow_nodes.pin_owned().values().find(|node| node.name == name).cloned();
         self.nodes.pin_owned().get(name).cloned().or_else(overflow)

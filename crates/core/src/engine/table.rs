@@ -47,13 +47,15 @@ impl Drop for Local {
 }
 
 impl Table {
-    /// Runs a fast path, which gives up if the thread is shutting down.
+    /// Visits the thread's table, unless the thread is shutting down.
     #[inline(always)]
     fn try_with<R>(visit: impl FnOnce(&mut Self) -> Option<R>) -> Option<R> {
         TABLE.try_with(move |table| visit(&mut *table.try_borrow_mut().ok()?)).ok()?
     }
 
-    /// A new call of the node of this number, if the thread has a lane for it. The node must be alive.
+    /// A new call of the node of this number, if the thread has a lane for it.
+    ///
+    /// The caller must keep that node alive, since the number of one that is dropped goes to another.
     #[inline(always)]
     pub(crate) fn call(number: u32) -> Option<Pooled> {
         Self::try_with(|table| {

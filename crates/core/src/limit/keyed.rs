@@ -14,7 +14,7 @@ use crate::{
 
 pub(crate) struct Keyed<C: KeyedControl> {
     control: C,
-    /// The keys with a threshold of their own.
+    /// The keys with a threshold of their own, by [short key](Key::short).
     items: HashMap<u64, C, foldhash::fast::RandomState>,
     table: Arc<KeyTable<C::State>>,
 }

@@ -3,6 +3,7 @@
 //! A [`Control`] is a plain single-threaded algorithm. [`Shared`] runs one for all callers, with leases in front so
 //! that threads rarely meet. [`Keyed`] runs one for each origin or value, in a bounded table.
 
+mod compact_rate;
 mod concurrency;
 mod hot;
 mod key_table;
@@ -14,12 +15,13 @@ mod shared;
 mod token_bucket;
 mod warm_up;
 
+pub(crate) use compact_rate::CompactRate;
 pub(crate) use concurrency::{Concurrency, Inheriting, Running};
 pub(crate) use key_table::KeyedCap;
 pub(crate) use keyed::{Keyed, KeyedLimiter, keyed_limiter};
 pub(crate) use lease::Leases;
 pub(crate) use pace::Pace;
-pub(crate) use rate::{CompactRate, Rate, Window};
+pub(crate) use rate::{Rate, Window};
 pub(crate) use shared::{Limiter, Shared};
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use warm_up::WarmUp;

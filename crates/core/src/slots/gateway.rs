@@ -13,6 +13,26 @@ use crate::{
 };
 
 /// A request from which gateway rules take their keys. The Layers implement it for HTTP.
+///
+/// ```
+/// use tower_sentinel_core::{Arg, GatewayRequest, Sentinel, rules::KeySource};
+///
+/// struct Message {
+///     tenant: String,
+/// }
+///
+/// impl GatewayRequest for Message {
+///     fn value(&self, source: &KeySource) -> Arg<'_> {
+///         match source {
+///             KeySource::Header(name) if name == "tenant" => Arg::from(&self.tenant),
+///             _ => Arg::missing(),
+///         }
+///     }
+/// }
+///
+/// let message = Message { tenant: "acme".into() };
+/// assert!(Sentinel::new().call("inbox").request(&message).try_enter().is_ok());
+/// ```
 pub trait GatewayRequest: Sync {
     /// The value that `source` names, or [`Arg::missing`]. Each element of a list is limited in turn.
     fn value(&self, source: &KeySource) -> Arg<'_>;

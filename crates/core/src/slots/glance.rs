@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl Step {
-    /// The answer of a step that is the same for all calls, if it needs no lock. An admission holds the usual thing.
+    /// The answer of a step that is the same for all calls, if it needs no lock. An admission has a plain hold.
     #[inline(always)]
     pub(crate) fn glance(&self, ask: &Ask) -> Option<Result<(), Refusal>> {
         let (limiter, role) = match &self.check {
@@ -29,7 +29,7 @@ impl Step {
         origin: Option<&Origin>,
     ) -> Option<Result<Hold, Refusal>> {
         match &self.check {
-            // It may be given a wait for the next bucket.
+            // A prioritized call may be given a wait for the next bucket.
             _ if ask.prioritized => None,
             Check::ParamFlow(check) => {
                 let (limiter, text) = (check.limiter.at_once()?, check.arg(args)?.as_str()?);
@@ -43,7 +43,8 @@ impl Step {
         }
     }
 
-    /// Whether a call with these traits may take the short way, which skips and reports nothing.
+    /// Whether a call with these traits may take the short way. That way cannot skip a step, report a shadow rule's
+    /// verdict, or note that a rule has met its first call.
     #[inline(always)]
     pub(crate) fn allows_glance(&self, traits: u8) -> bool {
         !self.shadow && self.is_for(traits) && self.met.get()

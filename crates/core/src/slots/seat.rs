@@ -84,8 +84,9 @@ pub(crate) struct Gate {
 
 #[derive(Default)]
 pub(crate) struct Holds {
-    /// A bit for each of the first 64 steps that holds the usual thing: no key, and the time of arrival.
+    /// A bit for each of the first 64 steps that has a plain hold: no key, and the time of arrival.
     plain: u64,
+    /// Any other hold, with its step.
     listed: Vec<(usize, Hold)>,
     boxed: Vec<Boxed>,
 }
@@ -96,12 +97,13 @@ impl Holds {
         self.plain == 0 && self.listed.is_empty() && self.boxed.is_empty()
     }
 
+    /// Whether any boxed hold lasts while the response streams.
     #[inline]
     pub(crate) fn outlast_response(&self) -> bool {
         self.boxed.iter().any(|boxed| !matches!(boxed, Boxed::Held(held) if !held.outlasts_response()))
     }
 
-    /// The steps that can have a plain hold.
+    /// How many steps, from the first, can have a plain hold.
     pub(crate) const PLAIN_STEPS: usize = 64;
 
     #[inline(always)]
@@ -126,7 +128,8 @@ impl Holds {
         self.listed.iter().rev().for_each(|(step, hold)| visit(*step, *hold));
     }
 
-    /// Forgets the holds of the first 64 steps that are not in `mask`, and the listed holds that `keep` rejects.
+    /// Forgets the holds of those of the first 64 steps that are not in `mask`. Of the other listed holds, it keeps those
+    /// that `keep` accepts.
     #[inline(always)]
     pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize, Hold) -> bool) {
         self.plain &= mask;
@@ -181,7 +184,7 @@ pub(crate) struct Seat<'a> {
 }
 
 impl Seat<'_> {
-    /// Notes that the current step holds the usual thing.
+    /// Notes that the current step has a plain hold.
     #[inline(always)]
     pub(crate) fn hold_plain(&mut self) {
         self.hold(Hold { key: None, stamp: self.ask.now });

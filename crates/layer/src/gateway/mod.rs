@@ -4,6 +4,5 @@ mod groups;
 mod keys;
 mod spelling;
 
-pub use self::groups::ApiGroups;
 pub(crate) use self::keys::{Keys, is_crowded};
-pub use keys::key_in;
+pub use self::{groups::ApiGroups, keys::key_in};

@@ -10,8 +10,10 @@ use tower_sentinel_core::{__private::is_refusal, Call, Entry, Outcome, Resource}
 use crate::{ResponseBody, body::Hold, classify::Classifier};
 
 /// Says which call a request is. A [`Resource`] does, and so does a function from the request to a [`Call`].
-pub trait Describe<Request> {
-    /// The call that `request` is.
+///
+/// It is sealed: give such a function to [`GuardLayer::from_fn`](crate::GuardLayer::from_fn).
+pub trait Describe<Request>: sealed::Describe<Request> {
+    #[doc(hidden)]
     fn describe<'a>(&self, request: &'a Request) -> Call<'a>;
 }
 
@@ -30,11 +32,14 @@ impl<Request, F: Fn(&Request) -> Call<'_>> Describe<Request> for F {
 }
 
 /// Ends a call according to its result. A function from the result to an [`Outcome`] does.
-pub trait Judge<T> {
+///
+/// It is sealed: give such a function to [`GuardLayer::outcome`](crate::GuardLayer::outcome).
+pub trait Judge<T>: sealed::Judge<T> {
     /// What the caller gets in place of the response.
     type Response;
 
     /// Sets the outcome of `entry`, and drops it or hands it to the response.
+    #[doc(hidden)]
     fn judge(&self, result: Result<T, BoxError>, entry: Entry) -> Result<Self::Response, BoxError>;
 }
 
@@ -87,4 +92,18 @@ impl fmt::Debug for HttpFailures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpFailures").finish_non_exhaustive()
     }
+}
+
+/// Keeps other crates from implementing the traits above, so that those can change.
+mod sealed {
+    use super::{BoxError, Call, ErrorsAsFailures, HttpFailures, Outcome, Resource, Response};
+
+    pub trait Describe<Request> {}
+    impl<Request> Describe<Request> for Resource {}
+    impl<Request, F: Fn(&Request) -> Call<'_>> Describe<Request> for F {}
+
+    pub trait Judge<T> {}
+    impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {}
+    impl<T> Judge<T> for ErrorsAsFailures {}
+    impl<B> Judge<Response<B>> for HttpFailures {}
 }

@@ -52,6 +52,7 @@ impl<F: Framework> Shared<F> {
         Self { plain: settings.is_plain(), settings, handlers, namer, routes, no_peer, stacked }
     }
 
+    /// Checks the request, and gives it its origin as an extension.
     #[inline(always)]
     pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
         if !self.settings.origin.is_set() {
@@ -147,7 +148,7 @@ impl<F: Framework> Shared<F> {
         Decision::Checked(admission)
     }
 
-    /// Adds what decides which limits the call meets.
+    /// Gives the call its origin and entrance.
     #[inline(always)]
     fn describe<'a>(&self, call: Call<'a>, origin: Option<&Origin>) -> Call<'a> {
         let call = match origin {
@@ -158,6 +159,7 @@ impl<F: Framework> Shared<F> {
         if self.settings.outbound { call } else { call.own_entrance() }
     }
 
+    /// Like [`describe`](Self::describe), with what param flow and gateway rules read.
     #[inline(always)]
     fn describe_fully<'a>(
         &self,

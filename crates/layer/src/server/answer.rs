@@ -29,13 +29,13 @@ impl<A> fmt::Debug for Answer<A> {
 pub(super) type Handler<A> = Arc<dyn Fn(Parts, Blocked) -> Answer<A> + Send + Sync>;
 
 /// What a block handler of [`HttpLayer`](crate::HttpLayer) returns: a `Response` whose body converts to `Bytes`, or a
-/// future of one. `M` only tells those apart.
+/// future of one. `M` only tells those apart. The trait is not for implementing elsewhere.
 #[diagnostic::on_unimplemented(
     message = "a block handler cannot answer with `{Self}`",
     note = "return an `http::Response` whose body converts to `Bytes`, or a `Send` future of one"
 )]
 pub trait Reply<A, M> {
-    /// The answer.
+    #[doc(hidden)]
     fn into_reply(self) -> Answer<A>;
 }
 

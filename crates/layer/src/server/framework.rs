@@ -51,7 +51,8 @@ pub trait Respond<B>: Framework {
     fn answer(body: Self::Answer) -> Self::Body;
 }
 
-/// No framework: hyper, tonic, or any service of `http` requests.
+/// Marks the services that [`HttpLayer`](crate::HttpLayer) makes, which know no framework: they serve hyper, tonic, or any
+/// service of `http` requests.
 #[derive(Clone, Copy, Debug)]
 pub enum Plain {}
 

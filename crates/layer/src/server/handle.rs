@@ -12,6 +12,7 @@ thread_local! {
 pub(super) struct Handle<T: Send + Sync + 'static> {
     /// It is only taken on drop.
     shared: Option<Arc<T>>,
+    /// Whether this clone has served a request. A router's own service never has.
     used: bool,
 }
 

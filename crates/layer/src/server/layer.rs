@@ -39,6 +39,7 @@ type RouteId = dyn Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync;
 /// # });
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[must_use]
 pub struct HttpLayer<F: Framework = Plain> {
     shared: Arc<Shared<F>>,
 }
@@ -69,7 +70,6 @@ impl HttpLayer {
     /// Makes this a client's Layer, so that a tonic client gets a refusal as a `Status`.
     ///
     /// Its calls are outside system rules and API groups, and have the entrance and origin of the code that makes them.
-    #[must_use]
     pub fn outbound(self) -> Self {
         self.set(|settings| settings.outbound = true)
     }
@@ -98,37 +98,31 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Sets where the caller's name comes from. What is found becomes an `Origin` extension of the request.
-    #[must_use]
     pub fn origin(self, source: impl Into<OriginSource>) -> Self {
         self.set(|settings| settings.origin = source.into())
     }
 
     /// Takes the client's address, for origins and gateway rules, from what these proxies forward.
-    #[must_use]
     pub fn trusted_proxies(self, proxies: TrustedProxies) -> Self {
         self.set(|settings| settings.proxies = Some(proxies))
     }
 
     /// Finds the address at the other end of the connection, where the server has its own way of giving it.
-    #[must_use]
     pub fn peer_address(self, find: impl Fn(&Parts) -> Option<IpAddr> + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.peer = Some(Arc::new(find)))
     }
 
     /// Names each request's resource; `None` leaves it its usual name. Choose from a fixed set, never a caller's text.
-    #[must_use]
     pub fn route_id(self, name: impl Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.route_id = Some(Arc::new(name)))
     }
 
     /// Lets a route pass unchecked and uncounted. For a request that has no template, its exact path also serves.
-    #[must_use]
     pub fn exclude(self, route: impl Into<String>) -> Self {
         self.set(|settings| settings.excluded.push(route.into()))
     }
 
     /// Lets the requests for which `test` holds pass unchecked and uncounted.
-    #[must_use]
     pub fn exclude_if(self, test: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.set(|settings| {
             let earlier = settings.exclude_if.take();
@@ -138,20 +132,17 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Sets how much of each limit's quota a request uses. It is at least 1, which is the default.
-    #[must_use]
     pub fn cost(self, cost: impl Fn(&Parts) -> u32 + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.cost = Some(Arc::new(cost)))
     }
 
     /// Gives some requests priority: over a QPS limit they may wait for the next bucket, and they are shed last.
-    #[must_use]
     pub fn priority(self, test: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.priority = Some(Arc::new(test)))
     }
 
     /// Replaces the test of which responses are failures. By default they are 5xx, and the gRPC codes `Unknown`,
     /// `DeadlineExceeded`, `Internal`, `Unavailable` and `DataLoss`. An error of the service always is one.
-    #[must_use]
     pub fn classifier<C>(self, classifier: C) -> Self
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
@@ -160,20 +151,17 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Answers 504 and counts a failure if the response's head takes longer than this, not counting any queueing.
-    #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.timeout = Some(timeout))
     }
 
     /// Adds `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset` to responses, for the rate limit of which
     /// the request has the least left. Reading it takes that limit's lock.
-    #[must_use]
     pub fn rate_limit_headers(self) -> Self {
         self.set(|settings| settings.rate_limit_headers = true)
     }
 
     /// Answers refused requests with `answer`, a plain or async function of the request's head and the refusal.
-    #[must_use]
     pub fn block_handler<R: Reply<F::Answer, M>, M>(
         self,
         answer: impl Fn(Parts, Blocked) -> R + Send + Sync + 'static,
@@ -182,7 +170,6 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Sets the block handler for one kind of rule. It comes before the general one.
-    #[must_use]
     pub fn kind_block_handler<R: Reply<F::Answer, M>, M>(
         self,
         kind: BlockKind,
@@ -192,7 +179,6 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Sets the block handler for one route. It comes before all others.
-    #[must_use]
     pub fn route_block_handler<R: Reply<F::Answer, M>, M>(
         self,
         route: impl Into<String>,

@@ -13,6 +13,7 @@ mod routes;
 mod service;
 
 pub use self::{
+    admit::by_value,
     answer::{Answer, Reply},
     framework::{Framework, Plain, Respond},
     future::ResponseFuture,
@@ -20,4 +21,3 @@ pub use self::{
     naming::UNMATCHED,
     service::HttpService,
 };
-pub use admit::by_value;

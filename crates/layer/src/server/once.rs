@@ -1,4 +1,4 @@
-//! A flag for warnings that are given once.
+//! A flag for what is done only once, such as a warning.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -30,6 +30,7 @@ pub(super) struct Routes {
 }
 
 pub(super) struct Route {
+    /// That of the rules from which it was worked out.
     version: u64,
     /// Whether its rules need nothing of a request but its route and origin.
     pub(super) is_plain: bool,
@@ -39,6 +40,7 @@ pub(super) struct Route {
     plan: Arc<Plan>,
 }
 
+/// A route in the thread's table, or one that could not be put there.
 pub(super) enum Found<'a> {
     Kept(Ref<'a, Route>),
     Loose(Box<Route>),

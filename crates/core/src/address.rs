@@ -1,0 +1,62 @@
+//! The text of an IP address as an origin or an argument.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use smol_str::{SmolStr, format_smolstr};
+
+/// The text by which an address is limited. For IPv6 that is its /64.
+#[inline(always)]
+pub(crate) fn address_text<T: for<'a> From<&'a str>>(address: IpAddr) -> T {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            // This is on the path of every request with an address for its origin, where `Display` takes 40 ns. The text
+            // is put together in a register, since reading bytes that were just written one by one stalls the processor.
+            let (mut text, mut length) = (0_u128, 0);
+            for octet in address.octets().into_iter().rev() {
+                let digits = DOTTED[usize::from(octet)];
+                let width = 4 - digits.leading_zeros() / 8;
+                (text, length) = (text << (8 * width) | u128::from(digits), length + width as usize);
+            }
+            str::from_utf8(&text.to_le_bytes()).map_or("", |text| &text[..length - 1]).into()
+        }
+        IpAddr::V6(address) => network_text(address).as_str().into(),
+    }
+}
+
+/// The digits of each octet and then a dot, from the lowest byte up.
+static DOTTED: [u32; 256] = {
+    let (mut table, mut octet) = ([b'.' as u32; 256], 0);
+    while octet < 256 {
+        let mut rest = octet as u32;
+        loop {
+            table[octet] = table[octet] << 8 | (b'0' as u32 + rest % 10);
+            rest /= 10;
+            if rest == 0 {
+                break;
+            }
+        }
+        octet += 1;
+    }
+    table
+};
+
+fn network_text(address: Ipv6Addr) -> SmolStr {
+    if address.is_loopback() {
+        return SmolStr::new_static("::1");
+    }
+    format_smolstr!("{}/64", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv4_address_reads_as_it_displays() {
+        for octet in 0..=255 {
+            let address = IpAddr::from([octet, 255 - octet, 0, octet]);
+            assert_eq!(address_text::<String>(address), address.to_string());
+        }
+        assert_eq!(address_text::<String>("::ffff:192.0.2.1".parse().unwrap()), "192.0.2.1");
+    }
+}
