@@ -52,8 +52,12 @@ impl<'a> Arg<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn borrowed(&self) -> Option<&'a str> {
-        if let Value::Borrowed(text) = self.0 { Some(text) } else { None }
+    pub(crate) fn owns_memory(&self) -> bool {
+        match &self.0 {
+            Value::Missing | Value::Borrowed(_) => false,
+            Value::Owned(text) => text.is_heap_allocated(),
+            Value::List(_) => true,
+        }
     }
 
     /// Visits each value until `visit` fails.

@@ -40,8 +40,8 @@ use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};
 pub struct Call<'a> {
     record: Pooled,
     entrance: Option<&'a str>,
-    /// The argument of a call that has just one, and borrows it. Most do, and so need no list.
-    only_arg: Option<&'a str>,
+    /// The argument of a call that has just one, if that owns no memory. Most do, and so need no list.
+    only_arg: ManuallyDrop<Option<Arg<'a>>>,
     /// The arguments otherwise.
     args: Vec<Arg<'a>>,
     also: &'a [&'a Resource],
@@ -61,7 +61,7 @@ struct Details<'a> {
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(crate) fn new(record: Pooled) -> Self {
-        Self { record, entrance: None, only_arg: None, args: Vec::new(), also: &[], request: None }
+        Self { record, entrance: None, only_arg: ManuallyDrop::new(None), args: Vec::new(), also: &[], request: None }
     }
 
     /// Names the caller. An empty name is no origin.
@@ -99,14 +99,11 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
         let arg = arg.into();
-        match arg.borrowed() {
-            Some(text) if self.only_arg.is_none() && self.args.capacity() == 0 => {
-                mem::forget(arg);
-                self.only_arg = Some(text);
-                self
-            }
-            _ => self.args([arg]),
+        if arg.owns_memory() || self.only_arg.is_some() || self.args.capacity() > 0 {
+            return self.args([arg]);
         }
+        self.only_arg = ManuallyDrop::new(Some(arg));
+        self
     }
 
     /// Adds each of `args` as an argument.
@@ -116,10 +113,10 @@ impl<'a> Call<'a> {
         if list.capacity() == 0 {
             // An earlier call has left room.
             list = mem::take(&mut record.args);
-            list.extend(only_arg.map(Arg::from));
+            list.extend(ManuallyDrop::into_inner(only_arg));
         }
         list.extend(args.into_iter().map(Into::into));
-        Self { record, entrance, only_arg: None, args: list, also, request }
+        Self { record, entrance, only_arg: ManuallyDrop::new(None), args: list, also, request }
     }
 
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
@@ -238,7 +235,6 @@ impl<'a> Call<'a> {
             return decide_with_list(record, Details { entrance, args: &[], also, request }, args, can_wait);
         }
         mem::forget(args);
-        let only_arg = ManuallyDrop::new(only_arg.map(Arg::from));
         admit::decide(record, &Details { entrance, args: only_arg.as_slice(), also, request }, can_wait)
     }
 }

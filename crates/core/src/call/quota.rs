@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Call, CallInfo, Record};
 use crate::{
-    Arg,
     clock::Nanos,
     engine::Lane,
     slots::{Step, traits},
@@ -55,7 +54,7 @@ impl Call<'_> {
         let Self { record, entrance, only_arg, args, also, request } = self;
         record.inherit(*entrance);
         let Record { entrance, units, inbound, prioritized, .. } = **record;
-        let (origin, only_arg, request) = (record.origin.as_ref(), only_arg.map(Arg::from), *request);
+        let (origin, request) = (record.origin.as_ref(), *request);
         let args = if only_arg.is_some() { only_arg.as_slice() } else { &args[..] };
         let mut walk = |member, lane: &Lane, traits| {
             let newer = (!lane.is_current()).then(|| Lane::open(&lane.engine, &lane.node));
