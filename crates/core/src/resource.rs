@@ -138,9 +138,7 @@ impl Resource {
 
     pub(crate) fn current_node(&self) -> Arc<Node> {
         let engine = &self.sentinel.engine;
-        self.unlisted
-            .as_ref()
-            .map_or_else(|| self.node.clone(), |name| engine.registry.resolve(engine, name, Arc::clone))
+        self.unlisted.as_ref().map_or_else(|| self.node.clone(), |name| engine.registry.resolve(engine, name))
     }
 
     pub(crate) fn chain(&self) -> Arc<Chain> {

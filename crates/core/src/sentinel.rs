@@ -97,7 +97,7 @@ impl Sentinel {
 
     /// The handle of the resource `name`.
     pub fn resource(&self, name: &str) -> Resource {
-        Resource::new(self, self.engine.registry.resolve(&self.engine, name, Arc::clone), name)
+        Resource::new(self, self.engine.registry.resolve(&self.engine, name), name)
     }
 
     /// Starts describing a call of the resource `name`. A [`Resource`] that is kept saves the look-up.
@@ -137,7 +137,7 @@ impl Sentinel {
     }
 
     pub(crate) fn record(&self, name: &str) -> Pooled {
-        self.engine.registry.resolve(&self.engine, name, |node| Lane::call(&self.engine, node))
+        Lane::call_by_name(&self.engine, name)
     }
 }
 

@@ -65,17 +65,16 @@ impl Site {
 
     #[cold]
     fn resolve(&self, engine: &Arc<Engine>) -> Pooled {
-        engine.registry.resolve(engine, (self.name)(), |node| {
-            // A name beyond the cap may yet get a node of its own.
-            if !node.is_overflow() {
-                engine.registry.keep(node);
-                self.last.store(u64::from(engine.id) << 32 | u64::from(node.number), Ordering::Relaxed);
-                if let Some(resource_type) = self.resource_type {
-                    node.resource_type.store(resource_type as u8, Ordering::Relaxed);
-                }
+        let node = &engine.registry.resolve(engine, (self.name)());
+        // A name beyond the cap may yet get a node of its own.
+        if !node.is_overflow() {
+            engine.registry.keep(node);
+            self.last.store(u64::from(engine.id) << 32 | u64::from(node.number), Ordering::Relaxed);
+            if let Some(resource_type) = self.resource_type {
+                node.resource_type.store(resource_type as u8, Ordering::Relaxed);
             }
-            Lane::call(engine, node)
-        })
+        }
+        Lane::call(engine, node)
     }
 }
 

@@ -177,7 +177,7 @@ fn the_inbound_total_keeps_the_calls_of_removed_resources_and_counts_them_once()
         on_a_passing_thread(|| ["job", "batch-a"].map(|name| passes(2, || rig.call(name).inbound())));
         assert_eq!(rig.inbound_stats().total.passed, 4 * round);
         rig.load(rules![]);
-        assert!(round > 1 || rig.find_resource("job").is_none());
+        assert!(rig.find_resource("job").is_none());
         assert_eq!(rig.inbound_stats().total.passed, 4 * round);
     }
 }

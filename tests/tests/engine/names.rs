@@ -55,3 +55,12 @@ fn a_further_name_can_make_the_call_wait_and_a_dropped_waiter_leaves_them_all() 
     let _entry = rig.serve(waiting);
     assert_eq!(["route", "group"].map(|name| rig.stats(name).in_flight), [1, 1]);
 }
+
+#[test]
+fn a_name_is_never_taken_for_that_of_another_sentinel_on_the_same_thread() {
+    let (open, shut) = (Rig::new(rules![]), Rig::new(rules![FlowRule::qps("r", 0)]));
+    for _ in 0..3 {
+        assert_eq!((open.passes("r", 2), shut.passes("r", 2)), (2, 0));
+        assert_eq!(Rig::new(rules![FlowRule::qps("r", 1)]).passes("r", 2), 1);
+    }
+}

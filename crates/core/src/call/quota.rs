@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Call, CallInfo, Record};
 use crate::{
     clock::Nanos,
@@ -44,7 +46,7 @@ impl Call<'_> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn quota(mut self) -> Option<Quota> {
-        let (now, mut quotas) = (self.record.lane().clock.nanos(), Vec::new());
+        let (now, mut quotas) = (self.record.lane().clock.nanos(), SmallVec::new());
         self.preview(|_, step, call| step.read_quotas(call, now, &mut quotas));
         quotas.into_iter().min_by_key(|quota| (quota.remaining, std::cmp::Reverse(quota.reset)))
     }

@@ -35,6 +35,21 @@ impl Lane {
         Table::call(node.number).unwrap_or_else(|| Pooled::new(Self::open(engine, node)))
     }
 
+    /// The same for the node of `name`.
+    #[inline]
+    pub(crate) fn call_by_name(engine: &Arc<Engine>, name: &str) -> Pooled {
+        let hash = engine.registry.hash(name);
+        Table::number_of(engine, hash, name).and_then(Table::call).unwrap_or_else(|| {
+            let node = engine.registry.resolve(engine, name);
+            let call = Self::call(engine, &node);
+            // A name beyond the cap may yet get a node of its own.
+            if !node.is_overflow() {
+                Table::remember_name(hash, node.number);
+            }
+            call
+        })
+    }
+
     #[inline(always)]
     pub(crate) fn is_current(&self) -> bool {
         self.generation >= self.engine.generation.load(Ordering::Acquire)

@@ -1,7 +1,6 @@
 //! What is behind a [`Sentinel`](crate::Sentinel): its rules, its resources, and each thread's way into them.
 
 mod book;
-mod ending;
 mod lane;
 mod node;
 mod registry;
@@ -92,7 +91,7 @@ impl Engine {
         for node in self.registry.nodes() {
             node.chain(self, &book);
         }
-        ending::on_live_thread(|| self.registry.prune(&self.book.load()));
+        self.registry.prune(&self.book.load());
         Ok(())
     }
 }

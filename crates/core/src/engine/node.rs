@@ -1,14 +1,17 @@
 //! The cluster builder slot: the one node of a resource, whatever the entrance or origin.
 
-use std::sync::{Arc, atomic::AtomicU8};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicU8},
+};
 
 use smol_str::SmolStr;
 
 use super::{Engine, Loaded, RuleBook};
 use crate::{key::Key, slots::Chain, stats::Stats, sync::Mutex};
 
-/// The numbers of nodes that have been dropped, and the next new one.
-static NUMBERS: parking_lot::Mutex<(Vec<u32>, u32)> = parking_lot::Mutex::new((Vec::new(), 0));
+/// The numbers of nodes that have been dropped, and the next new one. The lowest goes first, to keep threads' tables short.
+static NUMBERS: parking_lot::Mutex<(BTreeSet<u32>, u32)> = parking_lot::Mutex::new((BTreeSet::new(), 0));
 
 pub(crate) struct Node {
     /// Small, and unique among the live nodes of all engines: the node's place in each thread's table of lanes.
@@ -36,7 +39,7 @@ impl Node {
     pub(super) fn new(name: SmolStr, max_origins: usize, place: Place) -> Arc<Self> {
         let (free, next) = &mut *NUMBERS.lock();
         Arc::new(Self {
-            number: free.pop().unwrap_or_else(|| std::mem::replace(next, *next + 1)),
+            number: free.pop_first().unwrap_or_else(|| std::mem::replace(next, *next + 1)),
             entrance: Key::entrance(&name),
             name,
             resource_type: AtomicU8::new(0),
@@ -85,6 +88,6 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        NUMBERS.lock().0.push(self.number);
+        NUMBERS.lock().0.insert(self.number);
     }
 }

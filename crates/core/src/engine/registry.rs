@@ -1,20 +1,19 @@
 //! The node selector slot: from a name to its node, with a cap that never switches protection off.
+//!
+//! A thread remembers the names that it calls, so it comes here only for its first call, or for a name beyond the cap.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Weak},
+    hash::BuildHasher,
+    sync::Arc,
 };
 
 use foldhash::fast::RandomState;
-use papaya::{HashMap, ResizeMode};
-use parking_lot::Mutex;
+use hashbrown::HashTable;
+use parking_lot::RwLock;
 use smol_str::SmolStr;
 
-use super::{
-    Engine, Node, RuleBook,
-    ending::{is_ending, on_live_thread},
-    node::Place,
-};
+use super::{Engine, Node, RuleBook, node::Place};
 use crate::{Counts, NodeStats, clock::Nanos, stats::OVERFLOW, striped::Counter};
 
 /// A longer name gets a node only if a rule names it.
@@ -24,167 +23,147 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_OVERFLOW_NODES: usize = 1024;
 
 pub(crate) struct Registry {
-    nodes: HashMap<SmolStr, Arc<Node>, RandomState>,
-    overflow_nodes: HashMap<Box<[SmolStr]>, Arc<Node>, RandomState>,
-    /// Held to add any node, so that the cap is exact.
-    guests: Mutex<Guests>,
+    nodes: RwLock<Nodes>,
+    hasher: RandomState,
     max_resources: usize,
     max_origins: usize,
     pub(crate) overflows: Counter,
 }
 
-/// The nodes that are beyond the cap, and were made only because a rule named them.
 #[derive(Default)]
-struct Guests {
-    /// One that a look-up found just as it was removed stays here while it lives, so a name never has two nodes.
-    nodes: BTreeMap<SmolStr, Guest>,
-    /// By number, those that an annotated function finds by that number.
+struct Nodes {
+    named: HashTable<Arc<Node>>,
+    /// By their patterns.
+    overflows: BTreeMap<Box<[SmolStr]>, Arc<Node>>,
+    /// The guests that an annotated function finds by their number.
     kept: BTreeMap<u32, Arc<Node>>,
-    /// The inbound calls of the nodes that are gone, so that the total of all never falls.
-    gone: Counts,
+    /// The inbound calls of the nodes that have been removed, so that the total of all never falls.
+    removed: Counts,
 }
 
-struct Guest {
-    node: Weak<Node>,
-    /// Its inbound calls, once it has been removed.
-    removed_with: Option<Counts>,
-}
-
-impl Guests {
-    /// Puts `node` on the list, if it is a guest.
-    fn note(&mut self, node: &Arc<Node>) {
-        if node.is_guest() {
-            self.nodes.insert(node.name.clone(), Guest { node: Arc::downgrade(node), removed_with: None });
-        }
-    }
-
-    /// Takes the removed node of `name` off the list, and returns it if it still lives.
-    fn recall(&mut self, name: &str) -> Option<Arc<Node>> {
-        let guest = self.nodes.remove(name)?;
-        let node = guest.node.upgrade();
-        self.gone += guest.removed_with.filter(|_| node.is_none()).unwrap_or_default();
-        node
-    }
-}
-
-fn inbound_total(node: &Node) -> Counts {
-    node.stats.summary(0).inbound.total
-}
-
-impl Registry {
-    pub(super) fn new(max_resources: usize, max_origins: usize) -> Self {
-        // Only inserts move an incremental resize on, so one could stay half done and slow every look-up.
-        let nodes = HashMap::builder().hasher(RandomState::default()).resize_mode(ResizeMode::Blocking).build();
-        let (overflow_nodes, guests, overflows) = Default::default();
-        Self { nodes, overflow_nodes, guests, max_resources, max_origins, overflows }
-    }
-
-    /// Calls `visit` with the node of `name`, which is made if need be.
-    #[inline]
-    pub(crate) fn resolve<R>(&self, engine: &Engine, name: &str, visit: impl FnOnce(&Arc<Node>) -> R) -> R {
-        if is_ending() {
-            return visit(&self.resolve_on_ending_thread(engine, name));
-        }
-        match self.nodes.pin().get(name) {
-            Some(node) => visit(node),
-            None => visit(&self.add(&engine.book.load(), name)),
-        }
-    }
-
-    #[cold]
-    fn resolve_on_ending_thread(&self, engine: &Engine, name: &str) -> Arc<Node> {
-        let listed = self.nodes.pin_owned().get(name).cloned();
-        listed.unwrap_or_else(|| on_live_thread(|| self.add(&engine.book.load(), name)))
-    }
-
-    /// The node of `name`, if it has one. This and the other readings [work on any thread](super::ending).
-    pub(crate) fn find(&self, name: &str) -> Option<Arc<Node>> {
-        let overflow = || self.overflow_nodes.pin_owned().values().find(|node| node.name == name).cloned();
-        self.nodes.pin_owned().get(name).cloned().or_else(overflow)
+impl Nodes {
+    fn get(&self, hash: u64, name: &str) -> Option<&Arc<Node>> {
+        self.named.find(hash, |node| node.name == name)
     }
 
     /// Roughly in the order in which they were made, so that a walk over many reads memory in order.
-    pub(crate) fn nodes(&self) -> Vec<Arc<Node>> {
-        let (named, overflows) = (self.nodes.pin_owned(), self.overflow_nodes.pin_owned());
-        let mut nodes: Vec<_> = named.values().chain(overflows.values()).cloned().collect();
+    fn list(&self) -> Vec<Arc<Node>> {
+        let mut nodes: Vec<_> = self.named.iter().chain(self.overflows.values()).cloned().collect();
         nodes.sort_unstable_by_key(Arc::as_ptr);
         nodes
     }
 
+    /// The part of `patterns` that has a node, or is to have one.
+    fn overflow_key<'a>(&self, patterns: &'a [SmolStr]) -> &'a [SmolStr] {
+        let has_room = self.overflows.len() < MAX_OVERFLOW_NODES || self.overflows.contains_key(patterns);
+        if has_room { patterns } else { &patterns[..patterns.len().min(1)] }
+    }
+}
+
+impl Registry {
+    pub(super) fn new(max_resources: usize, max_origins: usize) -> Self {
+        let (nodes, hasher, overflows) = Default::default();
+        Self { nodes, hasher, max_resources, max_origins, overflows }
+    }
+
+    #[inline]
+    pub(super) fn hash(&self, name: &str) -> u64 {
+        self.hasher.hash_one(name)
+    }
+
+    /// The node of `name`, which is made if need be.
+    pub(crate) fn resolve(&self, engine: &Engine, name: &str) -> Arc<Node> {
+        let (hash, nodes) = (self.hash(name), self.nodes.read());
+        if let Some(node) = nodes.get(hash, name) {
+            return node.clone();
+        }
+        let book = engine.book.load();
+        let is_due = self.place(&nodes, &book, name).is_some();
+        drop(nodes);
+        is_due.then(|| self.add(&book, hash, name)).flatten().unwrap_or_else(|| self.overflow_node(&book, name))
+    }
+
+    /// The node of `name`, if it has one.
+    pub(crate) fn find(&self, name: &str) -> Option<Arc<Node>> {
+        let nodes = self.nodes.read();
+        nodes.get(self.hash(name), name).or_else(|| nodes.overflows.values().find(|node| node.name == name)).cloned()
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<Arc<Node>> {
+        self.nodes.read().list()
+    }
+
     pub(crate) fn inbound_stats(&self, now: Nanos) -> NodeStats {
-        let guests = self.guests.lock();
-        let mut stats: NodeStats = self.nodes().iter().map(|node| node.stats.summary(now).inbound).sum();
-        stats.total += guests.gone;
-        guests.nodes.values().filter_map(|guest| guest.removed_with).for_each(|calls| stats.total += calls);
+        let nodes = self.nodes.read();
+        let (list, removed) = (nodes.list(), nodes.removed);
+        drop(nodes);
+        let mut stats: NodeStats = list.iter().map(|node| node.stats.summary(now).inbound).sum();
+        stats.total += removed;
         stats
     }
 
     /// Keeps `node` for good, so that its number stays its own.
     pub(crate) fn keep(&self, node: &Arc<Node>) {
         if node.is_guest() {
-            self.guests.lock().kept.insert(node.number, node.clone());
+            self.nodes.write().kept.insert(node.number, node.clone());
         }
     }
 
-    /// Removes the nodes beyond the cap that `book` gives no reason for. One that is still in use waits for a later load.
+    /// Removes the nodes beyond the cap that `book` gives no reason for. A guest still in use waits for a later load.
     pub(super) fn prune(&self, book: &RuleBook) {
-        let (nodes, Guests { nodes: guests, gone, .. }) = (self.nodes.pin(), &mut *self.guests.lock());
-        guests.retain(|name, guest| {
-            if guest.node.strong_count() == 1
-                && !book.mentions(name)
-                && let Ok(Some((_, node))) = nodes.remove_if(name, |_, listed| listed.is_guest())
-            {
-                guest.removed_with = Some(inbound_total(node));
-            }
-            let lives = guest.node.strong_count() > 0;
-            *gone += guest.removed_with.filter(|_| !lives).unwrap_or_default();
-            lives
-        });
-        if !self.overflow_nodes.is_empty() {
-            let in_force: BTreeSet<_> = book.patterns().iter().filter_map(|loaded| loaded.rule.resource()).collect();
-            let nodes = self.overflow_nodes.pin();
-            let outdated =
-                nodes.keys().filter(|patterns| patterns.iter().any(|pattern| !in_force.contains(&**pattern)));
-            outdated.filter_map(|patterns| nodes.remove(patterns)).for_each(|node| *gone += inbound_total(node));
-        }
+        let in_force: BTreeSet<_> = book.patterns().iter().filter_map(|loaded| loaded.rule.resource()).collect();
+        let is_unused =
+            |node: &mut Arc<Node>| node.is_guest() && Arc::strong_count(node) == 1 && !book.mentions(&node.name);
+        let mut nodes = self.nodes.write();
+        let mut removed: Vec<_> = nodes.named.extract_if(is_unused).collect();
+        let outdated =
+            nodes.overflows.extract_if(.., |patterns, _| !patterns.iter().all(|one| in_force.contains(&**one)));
+        removed.extend(outdated.map(|(_, node)| node));
+        removed.iter().for_each(|node| nodes.removed += node.stats.summary(0).inbound.total);
+        // The nodes are dropped outside the lock.
+        drop(nodes);
     }
 
-    #[cold]
-    fn add(&self, book: &RuleBook, name: &str) -> Arc<Node> {
-        let nodes = self.nodes.pin();
-        let has_room = || nodes.len() < self.max_resources && name.len() <= MAX_NAME_BYTES;
+    /// How a new node of `name` would stand to the cap, if it may have one.
+    fn place(&self, nodes: &Nodes, book: &RuleBook, name: &str) -> Option<Place> {
         // An overflow's name is taken: two nodes of one name would hide each other's statistics.
-        if (has_room() || book.mentions(name)) && !name.starts_with(OVERFLOW) {
-            let mut guests = self.guests.lock();
-            if has_room() || book.mentions(name) || nodes.contains_key(name) {
-                let make = || {
-                    let place = if has_room() { Place::Listed } else { Place::Guest };
-                    let node = guests.recall(name).unwrap_or_else(|| Node::new(name.into(), self.max_origins, place));
-                    guests.note(&node);
-                    node
-                };
-                return nodes.get_or_insert_with(name.into(), make).clone();
-            }
+        if name.starts_with(OVERFLOW) {
+            None
+        } else if nodes.named.len() < self.max_resources && name.len() <= MAX_NAME_BYTES {
+            Some(Place::Listed)
+        } else {
+            book.mentions(name).then_some(Place::Guest)
         }
-        self.overflows.add(1);
-        let patterns = book.matching(name).filter_map(|loaded| loaded.rule.resource());
-        self.overflow_node(patterns.map(Into::into).collect())
     }
 
-    fn overflow_node(&self, mut patterns: Vec<SmolStr>) -> Arc<Node> {
-        let nodes = self.overflow_nodes.pin();
-        if nodes.len() >= MAX_OVERFLOW_NODES && !nodes.contains_key(&*patterns) {
-            patterns.truncate(1);
+    /// Looks again, since another thread may have added the name, or taken the last place.
+    fn add(&self, book: &RuleBook, hash: u64, name: &str) -> Option<Arc<Node>> {
+        let mut nodes = self.nodes.write();
+        if let Some(node) = nodes.get(hash, name) {
+            return Some(node.clone());
         }
-        let node = nodes.get(&*patterns).unwrap_or_else(|| {
+        let node = Node::new(name.into(), self.max_origins, self.place(&nodes, book, name)?);
+        nodes.named.insert_unique(hash, node.clone(), |node| self.hash(&node.name));
+        Some(node)
+    }
+
+    fn overflow_node(&self, book: &RuleBook, name: &str) -> Arc<Node> {
+        self.overflows.add(1);
+        let patterns: Vec<_> =
+            book.matching(name).filter_map(|loaded| loaded.rule.resource()).map(Into::into).collect();
+        let nodes = self.nodes.read();
+        if let Some(node) = nodes.overflows.get(nodes.overflow_key(&patterns)) {
+            return node.clone();
+        }
+        drop(nodes);
+        let mut nodes = self.nodes.write();
+        let patterns = nodes.overflow_key(&patterns);
+        let new = || {
             // A space in a pattern is written as its escape, so that two sets never share a name.
             let add = |name: String, pattern: &SmolStr| name + " " + &pattern.replace(' ', r"\x20");
             let name = patterns.iter().fold(OVERFLOW.to_owned(), add);
-            let patterns = patterns.into_boxed_slice();
-            nodes.get_or_insert_with(patterns.clone(), || {
-                Node::new(name.into(), self.max_origins, Place::Overflow(patterns))
-            })
-        });
-        node.clone()
+            Node::new(name.into(), self.max_origins, Place::Overflow(patterns.into()))
+        };
+        nodes.overflows.entry(patterns.into()).or_insert_with(new).clone()
     }
 }

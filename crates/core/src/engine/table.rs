@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hashbrown::HashTable;
+
 use super::{Engine, Lane};
 use crate::{
     call::{Pooled, Record},
@@ -19,12 +21,14 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_SPARES: usize = 256;
 
 thread_local! {
-    static TABLE: RefCell<Table> = const { RefCell::new(Table { locals: Vec::new(), spares: Vec::new(), swept: None }) };
+    static TABLE: RefCell<Table> = const { RefCell::new(Table { locals: Vec::new(), names: HashTable::new(), spares: Vec::new(), swept: None }) };
 }
 
 pub(crate) struct Table {
     /// By node number.
     locals: Vec<Option<Local>>,
+    /// The hash of each name that has been called, with its number. It stands only while that lane has the name.
+    names: HashTable<(u64, u32)>,
     #[expect(clippy::vec_box, reason = "a call is a pointer to its record")]
     spares: Vec<Box<Record>>,
     /// The start of the current sweep interval, if it has started.
@@ -68,6 +72,23 @@ impl Table {
         })
     }
 
+    /// The number of `engine`'s node of `name`, if the thread has a lane for it and has called it by name.
+    #[inline(always)]
+    pub(super) fn number_of(engine: &Arc<Engine>, hash: u64, name: &str) -> Option<u32> {
+        Self::try_with(|table| {
+            let has_name = |local: &Local| Arc::ptr_eq(&local.lane.engine, engine) && local.lane.node.name == name;
+            let is_it = |entry: &(u64, u32)| entry.0 == hash && table.local(entry.1).is_some_and(has_name);
+            table.names.find(hash, is_it).map(|(_, number)| *number)
+        })
+    }
+
+    pub(super) fn remember_name(hash: u64, number: u32) {
+        Self::try_with(|table| {
+            table.names.entry(hash, |entry| *entry == (hash, number), |entry| entry.0).or_insert((hash, number));
+            Some(())
+        });
+    }
+
     /// Keeps the record of a call that has ended for this thread's next one.
     #[inline(always)]
     pub(crate) fn recycle(mut record: Box<Record>) {
@@ -87,7 +108,7 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn with_stripe<R>(number: u32, visit: impl FnOnce(&Stripe) -> R) -> Option<R> {
-        Self::try_with(move |table| Some(visit(&table.locals.get(number as usize)?.as_ref()?.stripe)))
+        Self::try_with(move |table| Some(visit(&table.local(number)?.stripe)))
     }
 
     /// Visits the thread's state for the node of this number, making it with `lane` if need be.
@@ -115,6 +136,11 @@ impl Table {
         let _dropped = Self::try_with(|table| Some(table.remove(|local| Arc::ptr_eq(&local.lane.engine, engine))));
     }
 
+    #[inline(always)]
+    fn local(&self, number: u32) -> Option<&Local> {
+        self.locals.get(number as usize)?.as_ref()
+    }
+
     /// Stores `local`, and sweeps the table if that is due. Returns what is to be dropped.
     fn put(&mut self, index: usize, local: Local) -> Vec<Local> {
         if self.locals.len() <= index {
@@ -131,7 +157,9 @@ impl Table {
     }
 
     fn remove(&mut self, unwanted: impl Fn(&mut Local) -> bool) -> Vec<Local> {
-        self.locals.iter_mut().filter_map(|local| local.take_if(|local| unwanted(local))).collect()
+        let removed = self.locals.iter_mut().filter_map(|local| local.take_if(|local| unwanted(local))).collect();
+        self.names.retain(|(_, number)| self.locals.get(*number as usize).is_some_and(Option::is_some));
+        removed
     }
 }
 

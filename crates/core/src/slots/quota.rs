@@ -1,5 +1,7 @@
 //! Reading how a step stands to a call, without making the call.
 
+use smallvec::SmallVec;
+
 use super::{Check, Step, Verdict, per_key::PerKey};
 use crate::{CallInfo, Quota, clock::Nanos, rules::Rule};
 
@@ -19,7 +21,7 @@ impl Step {
     }
 
     /// Adds what is left of the rate limits that the step would hold `call` to.
-    pub(crate) fn read_quotas(&self, call: &CallInfo<'_>, now: Nanos, quotas: &mut Vec<Quota>) {
+    pub(crate) fn read_quotas(&self, call: &CallInfo<'_>, now: Nanos, quotas: &mut SmallVec<[Quota; 2]>) {
         let mut read = |limiter: &PerKey, key| {
             quotas.extend(limiter.local().and_then(|limiter| limiter.quota(key, now)));
             Ok(())
