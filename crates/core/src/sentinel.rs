@@ -73,6 +73,21 @@ impl Sentinel {
         self.load(|old| old.rules().filter(|rule| !kinds.contains(&rule.kind())).cloned().fold(rules, Rules::with))
     }
 
+    /// Replaces the rules by what `change` makes of them, with no other load in between. `change` must not load any.
+    ///
+    /// ```
+    /// use tower_sentinel_core::{Sentinel, rules::FlowRule};
+    ///
+    /// let sentinel = Sentinel::new();
+    /// sentinel.update_rules(|rules| rules.with(FlowRule::qps("orders", 100)))?;
+    /// sentinel.update_rules(|rules| rules.with(FlowRule::qps("reports", 5)))?;
+    /// assert_eq!(sentinel.rules().len(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn update_rules(&self, change: impl FnOnce(Rules) -> Rules) -> Result<(), RuleError> {
+        self.load(|old| change(old.rules().cloned().collect()))
+    }
+
     fn load(&self, change: impl FnOnce(&RuleBook) -> Rules) -> Result<(), RuleError> {
         self.engine.load(change)?;
         ANY_RULES.fetch_or(self.rules_version() > 0, Ordering::Relaxed);

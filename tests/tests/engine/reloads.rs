@@ -215,3 +215,17 @@ fn a_listener_that_hears_of_a_reload_can_wait_for_another_thread_to_load_rules()
     rig.load(rules![]);
     assert_eq!((journal.take(), rig.passes("r", 1)), (vec!["Ok(Ok(()))".to_owned()], 0));
 }
+
+#[test]
+fn updates_from_several_threads_lose_no_rule() {
+    let rig = Rig::new(rules![]);
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            let rig = &rig;
+            let add =
+                move |number| rig.update_rules(|rules| rules.with(FlowRule::qps(format!("{thread}-{number}"), 1)));
+            scope.spawn(move || (0..50).try_for_each(add).unwrap());
+        }
+    });
+    assert_eq!(rig.rules().len(), 200);
+}

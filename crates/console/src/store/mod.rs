@@ -130,13 +130,15 @@ impl Store {
     /// which may already have brought a later save.
     async fn load(&self, kinds: Vec<(RuleKind, bool)>, old: Arc<Rules>, new: Arc<Rules>) -> Result<(), RuleError> {
         let sentinel = self.sentinel.clone();
-        unblocked(move || {
-            let in_force = sentinel.rules();
-            let is_due = |&(kind, saved): &(RuleKind, bool)| !saved || in_force.of_kind(kind) == old.of_kind(kind);
-            let kinds: Vec<_> = kinds.into_iter().filter(is_due).map(|(kind, _)| kind).collect();
-            sentinel.load_kinds(&kinds, kinds.iter().flat_map(|&kind| new.of_kind(kind)).collect())
-        })
-        .await
+        let merge = move |in_force: Rules| {
+            let is_due = |kind, saved: bool| !saved || in_force.of_kind(kind) == old.of_kind(kind);
+            let takes_new = |kind| kinds.iter().any(|&(changed, saved)| changed == kind && is_due(kind, saved));
+            RuleKind::ALL
+                .iter()
+                .flat_map(|&kind| if takes_new(kind) { &new } else { &in_force }.of_kind(kind))
+                .collect()
+        };
+        unblocked(move || sentinel.update_rules(merge)).await
     }
 }
 
