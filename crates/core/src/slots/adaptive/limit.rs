@@ -22,6 +22,8 @@ const TOLERANCE: f64 = 1.25;
 const CHANCE: f64 = 1.5;
 /// The least time between probes that agree, as a multiple of their length.
 const PROBE_SPACING: u64 = 32;
+/// A dependency is taken to be down if more than this share of the calls fail.
+const DOWN: f64 = 0.9;
 /// The limit is lifted once no call has met it for this long.
 const LINGER: Nanos = 2 * SECOND;
 
@@ -36,6 +38,8 @@ pub(super) struct Limit {
     cruise: Window,
     /// The latest such calls, which are too few to judge yet.
     window: Window,
+    /// The latency when it was last measured under the full limit.
+    latency: f64,
     verdict: Verdict,
     probe: Option<Probe>,
     next_probe: Nanos,
@@ -69,6 +73,7 @@ impl Limit {
             doubted: false,
             cruise: Window::new(now),
             window: Window::new(now),
+            latency: window.latency(),
             verdict: if certain { Verdict::Queue } else { Verdict::Pending },
             // A shallow dip is enough to tell, and delays calls little if there is no queue.
             probe: (!certain).then(|| Probe::new(now, 0.6 * window.concurrency(), size, window)),
@@ -84,7 +89,7 @@ impl Limit {
     pub(super) fn get(&self, now: Nanos) -> u32 {
         match &self.probe {
             Some(probe) => probe.limit(),
-            None if self.hush.lasts(now) => ((DIP * self.knee) as u32).max(1),
+            None if self.hush.lasts(now, self.latency) => ((DIP * self.knee) as u32).max(1),
             None => self.steady(),
         }
     }
@@ -139,12 +144,16 @@ impl Limit {
                 (self.probe, self.window) = (None, Window::new(now));
                 self.learn(now, &found);
             }
-        } else if since >= self.began && !self.hush.lasts(now.saturating_sub(base)) {
+        } else if since >= self.began && !self.hush.lasts(now.saturating_sub(base), self.latency) {
             self.window.add(call);
             self.watch(now, pressing);
         }
-        if let (Some(probe), Verdict::Queue) = (&self.probe, self.verdict) {
-            self.hush.extend(now + probe.latency_before());
+        // A dependency that is down is probed without a pause, which must not hold the other resources back.
+        if let (Some(probe), Verdict::Queue) = (&self.probe, self.verdict)
+            && self.cruise.failed() <= DOWN
+        {
+            // A queue that adds less than the tolerance does not mislead the probe.
+            self.hush.extend(now + probe.latency_before(), (TOLERANCE - 1.0) * self.latency);
         }
     }
 
@@ -167,7 +176,7 @@ impl Limit {
         if window.count < Window::needed(latency, spread).max(self.steady().saturating_mul(2)) {
             return;
         }
-        self.window = Window::new(now);
+        (self.window, self.latency) = (Window::new(now), latency);
         if latency > LONG_POLL {
             self.verdict = Verdict::NoQueue;
             return;
@@ -216,7 +225,7 @@ impl Limit {
             self.verdict = if found.relieved { Verdict::Queue } else { Verdict::NoQueue };
             return;
         }
-        if found.window.failed() > 0.9 {
+        if found.window.failed() > DOWN {
             // The dependency is down, and will need its limit as it was.
             return self.unsettle(now);
         }

@@ -129,8 +129,8 @@ impl Onset {
             let certain = piling_up || timing_out;
             return Some(Finding::Queue(Congestion { window, usual, knee, capacity, certain }));
         }
-        if !is_flat {
-            // At once, or one window whose rate a stall has dented would hide the queue for as long as it is the first.
+        // A stall dents a window's rate and swells its latency. Either would hide the queue while that window is the first.
+        if !is_flat || 1.5 * latency < first.latency {
             *first = this;
         } else if now.saturating_sub(first.at) as f64 > (20.0 * latency).max(2.0 * SECOND as f64) {
             (self.usual, self.suspicion) = (window, None);

@@ -8,7 +8,7 @@ use std::sync::{
 };
 
 use super::window::{Sample, Window};
-use crate::clock::{Nanos, SECOND};
+use crate::clock::{MILLISECOND, Nanos, SECOND};
 
 /// A knee that is within this factor of either end of the dip may well lie beyond that end.
 const MARGIN: f64 = 1.15;
@@ -16,17 +16,26 @@ const MARGIN: f64 = 1.15;
 /// The time until which some resource is probing.
 ///
 /// Resources may share a dependency, and none can see its base latency while another keeps it full. So while one probes,
-/// all that have a limit dip.
+/// the others that have a limit dip too, unless their calls are so quick that they cannot be in the same queue. There is
+/// a time for each doubling of the latency, from a millisecond up.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Hush(Arc<AtomicU64>);
+pub(super) struct Hush(Arc<[AtomicU64; 16]>);
 
 impl Hush {
-    pub(super) fn extend(&self, until: Nanos) {
-        self.0.fetch_max(until, Relaxed);
+    /// Asks it of the resources whose calls take about `latency` or longer.
+    pub(super) fn extend(&self, until: Nanos, latency: f64) {
+        for time in &self.0[self.rank(latency)..] {
+            time.fetch_max(until, Relaxed);
+        }
     }
 
-    pub(super) fn lasts(&self, now: Nanos) -> bool {
-        now < self.0.load(Relaxed)
+    /// Whether it is asked of a resource whose calls take `latency`.
+    pub(super) fn lasts(&self, now: Nanos, latency: f64) -> bool {
+        now < self.0[self.rank(latency)].load(Relaxed)
+    }
+
+    fn rank(&self, latency: f64) -> usize {
+        ((latency as Nanos / MILLISECOND).max(1).ilog2() as usize).min(self.0.len() - 1)
     }
 }
 

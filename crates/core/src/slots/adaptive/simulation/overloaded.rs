@@ -1,8 +1,11 @@
 //! Services that cannot keep up go on working at capacity, and quickly.
 
+use std::cell::Cell;
+
 use super::{
-    AWAIT_THEN_COMPUTE, CAPACITY, CPU, POOL, check, mixed_queries,
+    AWAIT_THEN_COMPUTE, CAPACITY, CPU, POOL, check, check_most, mixed_queries,
     report::Report,
+    server,
     workload::{Scenario, Traffic, Work, Work::*, exponential},
 };
 
@@ -47,6 +50,7 @@ fn a_full_pool_stays_full_and_quick() {
     check(|| Scenario { hangs_up: false, ..flood(10.0, POOL).into() }, SETTLED, keeps(0.9 * CAPACITY, 75.0));
     check(|| Scenario { streams: 200, ..flood(10.0, POOL).into() }, SETTLED, keeps(0.95 * CAPACITY, 75.0));
     check(|| flood(3.0, POOL).in_bursts(30), SETTLED, keeps(0.88 * CAPACITY, 110.0));
+    check_most(|| flood(3.0, POOL).in_bursts(30), SETTLED, keeps(0.88 * CAPACITY, 100.0));
 }
 
 #[test]
@@ -83,10 +87,39 @@ fn a_handler_that_awaits_and_then_computes_is_held_too() {
     check(|| flood(10.0, AWAIT_THEN_COMPUTE), SETTLED, keeps(0.9 * CAPACITY, 100.0));
     check(|| flood(3.0, &[Await(1.0), Compute(2.0)]), SETTLED, keeps(0.95 * CAPACITY, 100.0));
     check(|| flood(10.0, &[Await(5.0), Compute(2.0)]), SETTLED + 1000.0, keeps(0.9 * CAPACITY, 100.0));
+    check_most(|| flood(10.0, &[Await(5.0), Compute(2.0)]), SETTLED, keeps(0.9 * CAPACITY, 100.0));
     check(|| flood(3.0, &[Await(100.0), Compute(2.0)]), SETTLED + 1000.0, keeps(0.92 * CAPACITY, 300.0));
     check(|| flood(3.0, &[Compute(1.0), Await(10.0), Compute(1.0)]), SETTLED, keeps(0.95 * CAPACITY, 100.0));
     let two = || Scenario { workers: 2, ..flood(6.0, AWAIT_THEN_COMPUTE).into() };
     check(two, SETTLED, keeps(1.9 * CAPACITY, 100.0));
+}
+
+#[test]
+fn a_stall_as_an_overload_begins_does_not_hide_it() {
+    for seed in 0..10 {
+        // With few streams, latency rises no further than the stall took it, and the run queue stays short.
+        let stalled = Cell::new(false);
+        let time = move |now| if now > ONSET - 20.0 && !stalled.replace(true) { 150.0 } else { 2.0 };
+        let traffic = Traffic::new(10.0 * CAPACITY, move |now, _| vec![Await(20.0), Compute(time(now))]);
+        let scenario = Scenario { streams: 100, length: 4000.0, ..traffic.after(0.5 * CAPACITY, ONSET).into() };
+        let limits = server::run(scenario, seed).limits;
+        assert!(limits[3].is_some(), "seed {seed}: {limits:?}");
+    }
+}
+
+#[test]
+fn a_dependency_that_hangs_does_not_hold_back_another_routes_pool() {
+    for (time, connections, share) in [(20.0, 10, 1.0), (20.0, 10, 0.85), (200.0, 100, 1.0)] {
+        let beside_a_hang = |load: f64| {
+            let hangs = move |now, rng: &mut fastrand::Rng| now > 2000.0 && rng.f64() < share;
+            let hung = Traffic::new(300.0, move |now, rng| vec![Await(if hangs(now, rng) { 1e6 } else { 20.0 })]);
+            let pool = Traffic::new(load * CAPACITY, move |_, _| vec![Query(time)]);
+            let pool = pool.after(3.0 * CAPACITY, 8000.0).after(0.5 * CAPACITY, ONSET);
+            Scenario { connections, length: 24_000.0, ..Scenario::of([pool, hung.on("hung")]) }
+        };
+        check(|| beside_a_hang(3.0), 10_000.0, |report| report.of(0).goodput() >= 0.95 * CAPACITY);
+        check(|| beside_a_hang(0.85), 10_000.0, |report| report.of(0).lost() == 0.0);
+    }
 }
 
 #[test]
@@ -112,6 +145,7 @@ fn routes_that_share_a_pool_do_not_bid_each_other_up() {
                 .map(|(t, name)| t.on(name))
         };
         check(|| Scenario::of(routes()).lasting(40_000.0), 20_000.0, keeps(0.92 * CAPACITY, 375.0));
+        check_most(|| Scenario::of(routes()).lasting(30_000.0), 10_000.0, keeps(0.92 * CAPACITY, 300.0));
     }
 }
 
@@ -135,7 +169,7 @@ fn refusals_stop_within_a_second_of_the_overload() {
 #[test]
 fn the_limit_does_not_creep_in_ten_minutes() {
     let steady = |report: &Report| {
-        let in_bounds = |limit: &Option<u32>| limit.is_some_and(|limit| (14..=22).contains(&limit));
+        let in_bounds = |limit: &Option<u32>| limit.is_some_and(|limit| (14..=20).contains(&limit));
         let mean_of_minute =
             |from: usize| f64::from(report.limits[from..from + 60].iter().flatten().sum::<u32>()) / 60.0;
         let is_level = mean_of_minute(540) < mean_of_minute(5) + 1.0;

@@ -112,6 +112,11 @@ pub(super) fn run(scenario: impl Into<Scenario>, seed: u64) -> Report {
         server.handle(event);
         (0..server.workers.len()).for_each(|worker| server.work(worker));
     }
+    server.tasks.clear();
+    for traffic in &server.scenario.traffic {
+        let state = server.sentinel.resource(&traffic.route).adaptive_limit();
+        assert!(state.is_none_or(|state| (state.running, state.waiting) == (0, 0)), "calls have leaked: {state:?}");
+    }
     let would_block = server.sentinel.rule_statuses().iter().map(|status| status.would_block).sum();
     Report {
         calls: server.calls,
