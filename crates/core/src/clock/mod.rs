@@ -38,12 +38,25 @@ struct Anchor {
     ticks: quanta::Clock,
     first_tick: u64,
     epoch: Nanos,
+    /// The nanoseconds in 2<sup>`SCALE`</sup> ticks.
+    rate: u64,
+}
+
+/// quanta's own scaling shifts by a number that varies, which takes twice the instructions.
+const SCALE: u32 = 48;
+
+impl Anchor {
+    #[inline(always)]
+    fn nanos(&self) -> Nanos {
+        let ticks = self.ticks.raw().saturating_sub(self.first_tick);
+        self.epoch + ((u128::from(ticks) * u128::from(self.rate)) >> SCALE) as Nanos
+    }
 }
 
 static ANCHOR: LazyLock<Anchor> = LazyLock::new(|| {
     let ticks = quanta::Clock::new();
     let epoch = nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    Anchor { first_tick: ticks.raw(), ticks, epoch }
+    Anchor { first_tick: ticks.raw(), rate: ticks.delta_as_nanos(0, 1 << SCALE), ticks, epoch }
 });
 
 impl Clock {
@@ -70,7 +83,7 @@ impl Clock {
     #[inline]
     pub(crate) fn nanos(&self) -> Nanos {
         match &self.0 {
-            Source::Real(anchor) => anchor.epoch + anchor.ticks.delta_as_nanos(anchor.first_tick, anchor.ticks.raw()),
+            Source::Real(anchor) => anchor.nanos(),
             Source::Manual(clock) => clock.nanos(),
         }
     }
