@@ -205,7 +205,9 @@ impl Record {
     #[inline(always)]
     pub(super) fn start(&mut self, now: Nanos, whence: &Whence<'_>) {
         self.start_one(now, whence);
+        self.is_plain = self.holds.is_empty();
         if !self.also.is_empty() || self.lane().has_listeners {
+            self.is_plain = false;
             self.start_rest(now, whence);
         }
     }
@@ -222,7 +224,7 @@ impl Record {
         self.count(now, event::Pass, whence);
         (self.phase, self.since) = (Phase::Running, now);
         let lane = lane_of(&self.lane);
-        self.holds.keep(lane.steps.exit_mask, |step, hold| lane.steps[step].start(lane, hold));
+        self.holds.keep(lane.steps.exit_mask, move |step, hold| lane.steps[step].start(lane, hold));
     }
 
     /// Counts an event in the statistics.

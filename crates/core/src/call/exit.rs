@@ -12,6 +12,20 @@ impl Record {
     #[inline(always)]
     pub(super) fn finish(&mut self) {
         match self.phase {
+            Phase::Running if self.is_plain && !std::thread::panicking() => {
+                let now = self.lane().clock.nanos();
+                let rt = now.saturating_sub(self.since);
+                self.phase = Phase::Over;
+                self.count(now, event::Complete { outcome: self.outcome, rt, released: true }, &Whence::Gone);
+            }
+            Phase::Over if self.also.is_empty() => {}
+            _ => self.finish_fully(),
+        }
+    }
+
+    #[inline(never)]
+    fn finish_fully(&mut self) {
+        match self.phase {
             Phase::Over => {}
             Phase::Reserving => self.hand_back(),
             Phase::Running | Phase::Responded | Phase::Completed => {
@@ -21,6 +35,7 @@ impl Record {
                 self.end(true);
             }
         }
+        self.also.clear();
     }
 
     /// Returns all that was reserved for a call that will not run.
@@ -91,7 +106,7 @@ impl Record {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn end_holds(&mut self, now: Nanos, completes: bool, release: bool) {
         let (lane, exit) = (self.lane(), Exit { outcome: self.outcome, rt: self.since });
         self.holds.for_each(now, |step, hold| {

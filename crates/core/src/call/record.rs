@@ -38,6 +38,8 @@ pub(crate) struct Record {
     pub(crate) refusal: Refusal,
     pub(super) units: u32,
     pub(super) phase: Phase,
+    /// Whether the call, once started, holds nothing, and only the statistics need to hear of its end.
+    pub(super) is_plain: bool,
     pub(super) outcome: Outcome,
     /// Whether `origin` stands, even if it is `None`, in place of the context's.
     pub(super) own_origin: bool,
@@ -77,6 +79,7 @@ impl Record {
             refusal: Refusal::default(),
             units: 1,
             phase: Phase::Over,
+            is_plain: false,
             outcome: Outcome::Success,
             own_origin: false,
             own_entrance: false,
@@ -170,9 +173,6 @@ impl Drop for Pooled {
 
 fn recycle(mut record: Box<Record>) {
     record.finish();
-    if !record.also.is_empty() {
-        record.also.clear();
-    }
     if record.origin.is_some() {
         record.origin = None;
     }

@@ -133,12 +133,16 @@ impl Holds {
     #[inline(always)]
     pub(crate) fn keep(&mut self, mask: u64, mut keep: impl FnMut(usize, Hold) -> bool) {
         self.plain &= mask;
-        let is_masked = |step| step < Self::PLAIN_STEPS && mask >> step & 1 == 0;
         match self.listed[..] {
             [] => {}
-            [(step, _)] if is_masked(step) => self.listed.clear(),
-            _ => self.listed.retain(|&(step, hold)| !is_masked(step) && keep(step, hold)),
+            [(step, _)] if Self::is_masked(mask, step) => self.listed.clear(),
+            _ => self.listed.retain(move |&(step, hold)| !Self::is_masked(mask, step) && keep(step, hold)),
         }
+    }
+
+    #[inline(always)]
+    fn is_masked(mask: u64, step: usize) -> bool {
+        step < Self::PLAIN_STEPS && mask >> step & 1 == 0
     }
 
     /// Removes the listed holds of the step that ran last.
