@@ -72,6 +72,16 @@ impl Onset {
         self.window.add(call);
     }
 
+    /// Whether the few calls that are taken to be usual were held up, as by a slow start: far more are `running` now,
+    /// and yet those of `window` were quicker.
+    fn began_in_a_queue(&self, window: &Window, running: u32) -> bool {
+        let (usual, latency) = (&self.usual, window.latency());
+        // Merely beating the mean shows nothing, since a few uneven calls often do.
+        let beats_all = latency + HARMLESS / 10.0 < usual.fastest.min(usual.latency());
+        let far_below = 2.0 * latency + HARMLESS < usual.latency() && window.spread() < latency / 2.0;
+        usual.count < 4 * Window::PLENTY && f64::from(running) > 4.0 * usual.concurrency() && (beats_all || far_below)
+    }
+
     /// Judges the window and starts the next, if it is complete.
     pub(super) fn judge(&mut self, now: Nanos, running: u32) -> Option<Finding> {
         let (window, age) = (self.window, self.window.age(now));
@@ -81,6 +91,11 @@ impl Onset {
         }
         if self.usual.count == 0 {
             self.usual = window;
+        } else if self.began_in_a_queue(&window, running) {
+            // This window may have the last of the calls that were held up, so the next is held to the same mark.
+            let fastest = self.usual.fastest;
+            self.usual = window;
+            self.usual.fastest = fastest;
         }
         let (latency, count, base) = (window.latency(), f64::from(window.count), self.usual.latency());
         // A few slow calls may be all there is to a high mean.
