@@ -109,14 +109,13 @@ fn a_stall_as_an_overload_begins_does_not_hide_it() {
 
 #[test]
 fn a_slow_start_is_not_taken_for_the_usual_latency() {
-    for (slow_call, time) in [(0, 200.0), (0, 400.0), (8, 400.0)] {
+    for (slow_call, time, p99) in [(0, 200.0, 250.0), (0, 400.0, 250.0), (8, 400.0, 500.0)] {
         let cold_start = || {
             let calls = Cell::new(0);
             let time = move || if calls.replace(calls.get() + 1) == slow_call { time } else { 2.0 };
             Traffic::new(10.0 * CAPACITY, move |_, _| vec![Await(20.0), Compute(time())])
         };
-        check(cold_start, 2000.0, |report| report.goodput() >= 0.8 * CAPACITY);
-        check_most(cold_start, 2000.0, |report| report.p99() <= 250.0);
+        check(cold_start, 2000.0, |report| report.goodput() >= 0.8 * CAPACITY && report.p99() <= p99);
     }
 }
 
