@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures::{Stream, StreamExt, future};
 use tokio::task::AbortHandle;
 use tower_sentinel_core::{
-    __private::WeakSentinel,
+    __private::{WeakSentinel, count_rules},
     Sentinel,
     rules::{RuleError, RuleKind, Rules},
 };
@@ -43,10 +43,10 @@ pub async fn watch(
     let mut source = Box::pin(source);
     let first =
         source.next().await.ok_or_else(|| RuleError::new("the rule source ended before it gave any rules"))??;
-    let before = sentinel.rules();
+    let has_rules = |kind: &&RuleKind| count_rules(sentinel, &[**kind]) > 0;
+    let had_rules: Vec<_> = kinds.iter().filter(has_rules).collect();
     load(sentinel, kinds, first).await?;
-    let after = sentinel.rules();
-    if let Some(kind) = kinds.iter().find(|&&kind| before.count(kind) > 0 && after.count(kind) == 0) {
+    if let Some(kind) = had_rules.into_iter().find(|kind| !has_rules(kind)) {
         tracing::warn!(
             target: "tower_sentinel",
             %kind,
@@ -69,7 +69,9 @@ async fn reload(
         let Some(sentinel) = sentinel.upgrade() else { return };
         let failure = async { load(&sentinel, &kinds, item?).await }.await.err();
         match &failure {
-            None => tracing::info!(target: "tower_sentinel", rules = sentinel.rules().len(), "reloaded the rules"),
+            None => {
+                tracing::info!(target: "tower_sentinel", rules = count_rules(&sentinel, RuleKind::ALL), "reloaded the rules");
+            }
             Some(error) if failure != last_failure => {
                 tracing::error!(target: "tower_sentinel", %error, "cannot reload the rules, so the old ones stay");
                 sentinel.report_reload_failure();

@@ -7,7 +7,11 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use crate::{Blocked, Call, Context, Entry, Resource, ResourceType, Sentinel, call::Record, rules::Rule};
+use crate::{
+    Blocked, Call, Context, Entry, Resource, ResourceType, Rules, Sentinel,
+    call::Record,
+    rules::{Rule, RuleKind},
+};
 
 /// Whether another Layer of the same `Sentinel` has already admitted the request in hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +44,16 @@ pub fn enclosure(route: &Resource) -> Enclosure {
 /// Each comes with the place of the name that it is on: zero for the call's own, then those of [`Call::also`].
 pub fn visit_rules(call: &mut Call<'_>, mut visit: impl FnMut(usize, &Rule)) {
     call.preview(|member, step, call| step.visit_rules(call, |rule| visit(member, rule)));
+}
+
+/// A copy of the rules in force of these `kinds` alone, where [`Sentinel::rules`] copies them all.
+pub fn rules_of(sentinel: &Sentinel, kinds: &[RuleKind]) -> Rules {
+    sentinel.engine.book.load_full().rules().filter(|rule| kinds.contains(&rule.kind())).cloned().collect()
+}
+
+/// The number of rules in force of these `kinds`. None is copied.
+pub fn count_rules(sentinel: &Sentinel, kinds: &[RuleKind]) -> usize {
+    sentinel.engine.book.load_full().rules().filter(|rule| kinds.contains(&rule.kind())).count()
 }
 
 /// Whether a rule in force has `name` as its resource or its `refResource`. Patterns do not count.

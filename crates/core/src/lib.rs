@@ -63,8 +63,8 @@ pub mod cluster {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::adapter::{
-        ArgUse, Enclosure, arg_use, enclosure, has_rules_for, holds_slot, is_refusal, just_refused, set_just_refused,
-        visit_names, visit_rules,
+        ArgUse, Enclosure, arg_use, count_rules, enclosure, has_rules_for, holds_slot, is_refusal, just_refused,
+        rules_of, set_just_refused, visit_names, visit_rules,
     };
     #[cfg(feature = "http")]
     pub use crate::answer::{number, problem, whole_seconds};

@@ -6,7 +6,11 @@ use std::{
 };
 
 use http::{Response, StatusCode, request::Parts};
-use tower_sentinel_core::{__private::has_rules_for, ResourceType, Sentinel};
+use tower_sentinel_core::{
+    __private::{count_rules, has_rules_for},
+    ResourceType, Sentinel,
+    rules::RuleKind,
+};
 
 use super::{Framework, layer::Settings, once::Once};
 use crate::grpc;
@@ -125,7 +129,7 @@ impl Namer {
             }
         } else if response.status() != StatusCode::NOT_FOUND
             && self.routed.spend()
-            && sentinel.rules().api_groups.is_empty()
+            && count_rules(sentinel, &[RuleKind::ApiGroup]) == 0
         {
             let advice = F::ROUTE_ADVICE;
             tracing::warn!(target: "tower_sentinel", "no request has had a route, so all count as {UNMATCHED}: {advice}");

@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use foldhash::fast::RandomState;
 use http::{Method, request::Parts};
 use tower_sentinel_core::{
-    __private::{ArgUse, arg_use, visit_names},
+    __private::{ArgUse, arg_use, rules_of, visit_names},
     Resource, ResourceType, Sentinel,
-    rules::{ApiGroup, KeySource},
+    rules::{ApiGroup, KeySource, RuleKind},
 };
 
 use crate::{ApiGroups, gateway};
@@ -34,7 +34,7 @@ pub(super) struct Name {
 
 impl Plan {
     pub(super) fn new(sentinel: &Sentinel, version: u64, old: Option<&Self>) -> Self {
-        let rules = sentinel.rules();
+        let rules = rules_of(sentinel, &[RuleKind::GatewayFlow, RuleKind::ApiGroup]);
         // Compiling the groups holds up a request, so it is not done again for other changes.
         let unchanged = old.filter(|old| old.api_groups == rules.api_groups);
         let matcher = unchanged.map_or_else(|| Arc::new(ApiGroups::new(&rules.api_groups)), |old| old.matcher.clone());
