@@ -11,7 +11,7 @@ use std::{
 use siphasher::sip::SipHasher13;
 use smol_str::SmolStr;
 
-use crate::address::address_text;
+use crate::{address::address_text, rules::KeyedLimit};
 
 /// A keyed hash of a text. The secret is random for each process, so a caller cannot make two texts collide, and among
 /// a million texts the odds that any two do by chance are below one in a million.
@@ -65,6 +65,11 @@ impl Key {
 pub(crate) fn named_keys(text: &str) -> impl Iterator<Item = Key> {
     let network = text.parse::<Ipv6Addr>().ok().map(|address| Key::of(&address_text::<SmolStr>(address.into())));
     std::iter::once(Key::of(text)).chain(network)
+}
+
+/// The keys of the values that have a threshold of their own under `limit`, each with that threshold.
+pub(crate) fn item_keys(limit: &KeyedLimit) -> impl Iterator<Item = (Key, u64)> {
+    limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)))
 }
 
 /// As much of a caller's text as is kept for display.

@@ -4,7 +4,7 @@ use super::{Check, Seat, Stage, Step, Verdict, chain::Source, per_key::PerKey};
 use crate::{
     Arg, BlockKind, CallInfo, Refusal,
     engine::Engine,
-    key::{Key, KeyMap, named_keys},
+    key::{Key, KeyMap, item_keys},
     limit::{Concurrency, KeyedLimiter, Pace, TokenBucket, keyed_limiter},
     rules::{Grade, KeyedLimit, ParamFlowRule},
 };
@@ -30,8 +30,7 @@ pub(super) fn limiter(engine: &Engine, limit: &KeyedLimit, source: Source<'_>, p
 
 fn local_limiter(engine: &Engine, limit: &KeyedLimit, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
     fn items<C>(limit: &KeyedLimit, control: impl Fn(u64) -> C) -> KeyMap<C> {
-        let keys = limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)));
-        keys.map(|(key, count)| (key, control(count))).collect()
+        item_keys(limit).map(|(key, count)| (key, control(count))).collect()
     }
     let cap = &engine.keyed_cap;
     match (limit.grade, limit.pace) {

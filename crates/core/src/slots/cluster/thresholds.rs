@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Algorithm;
 use crate::{
-    key::{Key, KeyMap, named_keys},
+    key::{Key, KeyMap, item_keys},
     rules::{ClusterConfig, KeySource, KeyedLimit, LimitApp, Rule, ThresholdType, ValueMatch},
 };
 
@@ -24,8 +24,12 @@ impl Thresholds {
     pub(super) fn of(rule: &Rule) -> Option<Self> {
         let config = rule.cluster()?.clone();
         let keyed = |limit: &KeyedLimit| {
-            let items = limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)));
-            (Algorithm::TokenBucket { burst: limit.burst }, limit.interval, limit.count as f64, items.collect())
+            (
+                Algorithm::TokenBucket { burst: limit.burst },
+                limit.interval,
+                limit.count as f64,
+                item_keys(limit).collect(),
+            )
         };
         let (algorithm, interval, count, items) = match rule {
             Rule::Flow(rule) => {
