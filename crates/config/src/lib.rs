@@ -21,8 +21,7 @@ pub use sink::{RuleSink, SaveError};
 pub use url::RuleUrl;
 pub use watch::{Watching, watch};
 
-/// What the Redis and console crates share with this one. It may change in any release.
-#[doc(hidden)]
-pub mod __private {
+/// For writing a rule source or a [`RuleSink`] of your own. The Redis source is built on this.
+pub mod adapter {
     pub use crate::codec::{Codec, unblocked};
 }

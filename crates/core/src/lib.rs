@@ -23,7 +23,6 @@ mod limit;
 mod listener;
 mod origin;
 mod resource;
-pub mod rules;
 mod sentinel;
 mod site;
 mod slots;
@@ -32,6 +31,9 @@ mod stats;
 mod striped;
 mod tree;
 mod weak;
+
+#[doc(inline)]
+pub use tower_sentinel_rules as rules;
 
 pub use crate::{
     arg::{Arg, ToArg},

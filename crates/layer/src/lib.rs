@@ -15,11 +15,12 @@ mod reqwest;
 mod running;
 mod server;
 
+pub use tower_sentinel_core::rules::ApiGroups;
+
 #[cfg(feature = "reqwest")]
 pub use crate::reqwest::ReqwestGuard;
 pub use crate::{
     body::ResponseBody,
-    gateway::ApiGroups,
     guard::{Describe, ErrorsAsFailures, Guard, GuardFuture, GuardLayer, HttpFailures, Judge},
     origin::OriginSource,
     proxies::{InvalidProxy, TrustedProxies},

@@ -6,8 +6,9 @@ use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use redis::aio::PubSub;
 use tokio::time::{sleep, timeout};
 use tower_sentinel_config::{
-    __private::{Codec, unblocked},
-    Format, RuleSink, SaveError, Watching, watch,
+    Format, RuleSink, SaveError, Watching,
+    adapter::{Codec, unblocked},
+    watch,
 };
 use tower_sentinel_core::{
     Sentinel,

@@ -105,7 +105,6 @@ impl Limits {
         match grade {
             Grade::Qps => tighten(&mut self.per_second, Some(count / interval.as_secs_f64())),
             Grade::Concurrency => tighten(&mut self.concurrency, Some(count)),
-            _ => {}
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use axum::http::StatusCode;
 use serde::Serialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
-use tower_sentinel_config::{__private::unblocked, RuleSink};
+use tower_sentinel_config::{RuleSink, adapter::unblocked};
 use tower_sentinel_core::{
     Rules, Sentinel,
     rules::{RuleError, RuleKind},

@@ -13,10 +13,10 @@ use regex::{RegexSet, RegexSetBuilder};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{Engine, predecessors};
+use super::Engine;
 use crate::{
     limit::Limiter,
-    rules::{FlowRule, Rule, RuleError, Strategy, anchored},
+    rules::{FlowRule, Rule, RuleError, Strategy, anchored, predecessors},
     slots::{self, Step},
     striped::Counter,
 };
@@ -62,7 +62,8 @@ impl RuleBook {
         book.all.reserve_exact(listed.len());
         book.named.reserve(listed.len());
 
-        let predecessors = predecessors(old.all.iter().map(|loaded| (&loaded.rule, loaded)), listed.iter());
+        let predecessors: Vec<_> =
+            predecessors(old.all.iter().map(|loaded| (&loaded.rule, loaded)), listed.iter()).collect();
         for (rule, predecessor) in listed.into_iter().zip(predecessors) {
             book.add(match predecessor {
                 Some((unchanged, true)) => unchanged.clone(),

@@ -4,7 +4,6 @@ mod book;
 mod lane;
 mod node;
 mod registry;
-mod succession;
 mod table;
 
 use std::sync::{
@@ -18,7 +17,6 @@ pub(crate) use book::{Loaded, RuleBook};
 pub(crate) use lane::Lane;
 pub(crate) use node::Node;
 pub(crate) use registry::Registry;
-pub(crate) use succession::predecessors;
 pub(crate) use table::Table;
 
 use crate::{

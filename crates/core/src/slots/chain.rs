@@ -10,8 +10,8 @@ use super::{
 use crate::{
     CircuitBreaker,
     adapter::ArgUse,
-    engine::{Engine, Loaded, Node, RuleBook, predecessors},
-    rules::Rule,
+    engine::{Engine, Loaded, Node, RuleBook},
+    rules::{Rule, predecessors},
 };
 
 pub(crate) struct Chain {

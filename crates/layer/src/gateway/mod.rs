@@ -1,8 +1,6 @@
 //! What gateway rules need from a request: its API groups, and its keys.
 
-mod groups;
 mod keys;
-mod spelling;
 
+pub use self::keys::key_in;
 pub(crate) use self::keys::{Keys, is_crowded};
-pub use self::{groups::ApiGroups, keys::key_in};

@@ -14,8 +14,6 @@ mod onset;
 mod probe;
 mod scheduler;
 mod shadow;
-#[cfg(test)]
-mod simulation;
 mod window;
 
 use std::{sync::Arc, time::Duration};

@@ -10,7 +10,7 @@ use jsonc_parser::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Document, Lines, Reading, Step, check_size, syntax_error, write};
-use crate::rules::{Rule, RuleError, RuleKind, Rules};
+use crate::{Rule, RuleError, RuleKind, Rules};
 
 /// Reads JSON as [`Rules::from_json`] does, but returns the warnings instead of logging them.
 pub fn read_json(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
@@ -48,12 +48,12 @@ impl Rules {
     /// `paramFlow`, `gatewayFlow` and `apiGroups`, in Sentinel's fields. Warnings are logged.
     ///
     /// ```
-    /// use tower_sentinel_core::rules::{FlowRule, Rules};
+    /// use tower_sentinel_rules::{FlowRule, Rules};
     ///
     /// let rules = Rules::from_json(r#"{"flow": [{"resource": "orders", "count": 100}]}"#)?;
     /// assert_eq!(rules, Rules::new().with(FlowRule::qps("orders", 100)));
     /// assert_eq!(Rules::from_json(&rules.to_json())?, rules);
-    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// # Ok::<(), tower_sentinel_rules::RuleError>(())
     /// ```
     pub fn from_json(text: &str) -> Result<Self, RuleError> {
         read_json(text, None).map(Reading::logged)
@@ -62,11 +62,11 @@ impl Rules {
     /// Reads and validates rules of one kind: Sentinel's bare list, a single rule, or a document with only that kind.
     ///
     /// ```
-    /// use tower_sentinel_core::rules::{RuleKind, Rules};
+    /// use tower_sentinel_rules::{RuleKind, Rules};
     ///
     /// let rules = Rules::from_json_kind(RuleKind::System, r#"[{"qps": 5000, "avgRt": -1}]"#)?;
     /// assert_eq!(rules.system[0].qps, Some(5000.0));
-    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// # Ok::<(), tower_sentinel_rules::RuleError>(())
     /// ```
     pub fn from_json_kind(kind: RuleKind, text: &str) -> Result<Self, RuleError> {
         read_json(text, Some(kind)).map(Reading::logged)

@@ -6,7 +6,7 @@ use super::{
     fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
     value::{Member, Value},
 };
-use crate::rules::{
+use crate::{
     Access, ClusterConfig, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, ParamItem, PathMatch,
     ResourceMode, Rule, RuleKind, Rules, Strategy, SystemRule, ThresholdType, Trip, ValueMatch,
 };

@@ -1,13 +1,15 @@
 //! Finding the API groups of a path.
 
+mod spelling;
+
 use std::collections::HashMap;
 
 use regex::{Regex, RegexBuilder};
 use regex_syntax::hir::literal::Extractor;
 use smallvec::SmallVec;
-use tower_sentinel_core::rules::{ApiGroup, PathMatch, anchored};
 
-use super::spelling::spellings;
+use self::spelling::spellings;
+use crate::{ApiGroup, PathMatch, anchored};
 
 /// API groups, compiled for matching paths.
 ///
@@ -15,8 +17,7 @@ use super::spelling::spellings;
 /// merged, dot segments resolved, or `;` parameters and a final slash dropped.
 ///
 /// ```
-/// use tower_sentinel_core::rules::{ApiGroup, PathMatch};
-/// use tower_sentinel_layer::ApiGroups;
+/// use tower_sentinel_rules::{ApiGroup, ApiGroups, PathMatch};
 ///
 /// let groups = ApiGroups::new(&[ApiGroup::new("admin", [PathMatch::Ant("/admin/**".into())])]);
 /// assert!(groups.matching("/shop/..//%61dmin/users").eq(["admin"]));
@@ -58,8 +59,8 @@ impl ApiGroups {
         self.positions(path).into_iter().map(|position| self.names[position].as_str())
     }
 
-    #[inline]
-    pub(crate) fn positions(&self, path: &str) -> SmallVec<[usize; 4]> {
+    /// The positions of those groups, in the order in which they were given.
+    pub fn positions(&self, path: &str) -> SmallVec<[usize; 4]> {
         let mut found = SmallVec::new();
         self.find(path, &mut found);
         spellings(path).iter().for_each(|other| self.find(other, &mut found));
@@ -94,7 +95,6 @@ impl Matcher {
                 _ => Self::regex(&ant_to_regex(pattern)),
             },
             PathMatch::Regex(pattern) => Self::regex(pattern),
-            _ => None,
         }
     }
 

@@ -7,7 +7,7 @@ use super::RuleKind;
 /// Why a rule set was refused. Warnings have the same shape.
 ///
 /// ```
-/// use tower_sentinel_core::rules::{RuleKind, Rules};
+/// use tower_sentinel_rules::{RuleKind, Rules};
 ///
 /// let error = Rules::from_json(r#"{"flow": [{"resource": "orders", "cuont": 5}]}"#).unwrap_err();
 /// assert_eq!((error.kind(), error.index(), error.field()), (Some(RuleKind::Flow), Some(0), Some("cuont")));

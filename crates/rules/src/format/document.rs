@@ -7,10 +7,10 @@ use super::{
     fields::{letters, same_name, table},
     object::{NESTED_RULE, Object, Read},
     read,
-    strays::{is_rule_field, nearest},
+    unknown_fields::{is_rule_field, nearest},
     value::{Member, Value},
 };
-use crate::rules::{RuleError, RuleKind, Rules, lint::lint};
+use crate::{RuleError, RuleKind, Rules, lint::lint};
 
 /// A document in any syntax that serde can read, before its fields are interpreted.
 #[derive(Clone, Debug)]
@@ -69,7 +69,6 @@ impl Document {
     }
 
     /// Whether any value in it is null.
-    #[doc(hidden)]
     pub fn has_null(&self) -> bool {
         fn within(value: &Value) -> bool {
             match value {

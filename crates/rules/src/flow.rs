@@ -8,7 +8,7 @@ use super::ClusterConfig;
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_sentinel_core::rules::{FlowRule, Rules};
+/// use tower_sentinel_rules::{FlowRule, Rules};
 ///
 /// let rules = Rules::new()
 ///     .with(FlowRule::qps("orders", 100))
@@ -49,7 +49,6 @@ pub struct FlowRule {
 
 /// What a threshold limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Grade {
     /// Calls running at once.
     Concurrency,
@@ -59,7 +58,6 @@ pub enum Grade {
 
 /// The callers that a flow rule applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum LimitApp {
     /// All callers, together.
     Default,
@@ -183,7 +181,7 @@ impl FlowRule {
     }
 
     /// The number of buckets in the window, with the default filled in.
-    pub(crate) fn buckets(&self) -> u32 {
+    pub fn buckets(&self) -> u32 {
         self.sample_count.unwrap_or(match self.interval.as_millis() {
             0..=1 => 1,
             2..=1000 => 2,

@@ -8,7 +8,7 @@ use super::{ClusterConfig, Grade};
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_sentinel_core::rules::{KeyedLimit, ParamFlowRule};
+/// use tower_sentinel_rules::{KeyedLimit, ParamFlowRule};
 ///
 /// let per_user = KeyedLimit::qps(100).per(Duration::from_secs(60)).item("gold", 1000);
 /// let rule = ParamFlowRule::new("search", 0, per_user);

@@ -7,7 +7,7 @@ use super::{
     object::{Object, Read},
     value::Value,
 };
-use crate::rules::{
+use crate::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, ResourceMode, Rule, RuleError, RuleKind, Strategy,
     SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path, validate,

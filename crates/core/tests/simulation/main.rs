@@ -1,6 +1,6 @@
-//! The control law under seeded load, through the real engine on the manual clock.
+//! The control law of overload protection under seeded load, through the real engine on the manual clock.
 //!
-//! `SEEDS=40 cargo test -p tower-sentinel-core simulation -- --nocapture` tries more seeds, and prints each result.
+//! `SEEDS=40 cargo test -p tower-sentinel-core --test simulation -- --nocapture` tries more seeds, and prints each result.
 //! The tests pass with those forty, which a change to the control law should be run with.
 
 mod healthy;

@@ -6,10 +6,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     fields::{Absent, DASHBOARD, Shape, Table, same_name},
-    strays::refuse_meaningful,
+    unknown_fields::refuse_meaningful,
     value::{Member, Value},
 };
-use crate::rules::RuleError;
+use crate::RuleError;
 
 pub(super) type Read<T> = Result<T, RuleError>;
 
@@ -34,11 +34,11 @@ impl<'a> Object<'a> {
             return Err(RuleError::new(format!("must be an object, not {value}")));
         };
         let mut object = Self { table, values: smallvec![None; table.fields.len()], warnings: RefCell::default() };
-        let mut strays = Vec::new();
-        object.take(members, &mut strays)?;
-        if !strays.is_empty() {
-            refuse_meaningful(&strays, table, |name| object.written(name).filter(|value| !value.is_unset()))?;
-            for (key, value) in strays.iter().take(super::MAX_WARNINGS) {
+        let mut unknown = Vec::new();
+        object.take(members, &mut unknown)?;
+        if !unknown.is_empty() {
+            refuse_meaningful(&unknown, table, |name| object.written(name).filter(|value| !value.is_unset()))?;
+            for (key, value) in unknown.iter().take(super::MAX_WARNINGS) {
                 let hint =
                     if *value == Value::Null { "; if it is part of the value before it, quote that" } else { "" };
                 object.warn(key, format!("unknown field, ignored{hint}"));
@@ -47,7 +47,7 @@ impl<'a> Object<'a> {
         Ok((read(&object)?, object.warnings.into_inner()))
     }
 
-    fn take(&mut self, members: &'a [Member], strays: &mut Vec<&'a Member>) -> Read<()> {
+    fn take(&mut self, members: &'a [Member], unknown: &mut Vec<&'a Member>) -> Read<()> {
         let ignored = || DASHBOARD.iter().chain(self.table.ignored);
         for member @ (key, value) in members {
             if DASHBOARD[1..].contains(&key.as_str()) {
@@ -64,11 +64,11 @@ impl<'a> Object<'a> {
                 },
                 None if same_name(key, NESTED_RULE) && matches!(value, Value::Object(_)) => {}
                 None if ignored().any(|name| same_name(name, key)) => {}
-                None => strays.push(member),
+                None => unknown.push(member),
             }
         }
         let mut nested = members.iter().filter(|(key, _)| same_name(key, NESTED_RULE));
-        nested.try_for_each(|(_, rule)| self.take(rule.members(), strays))
+        nested.try_for_each(|(_, rule)| self.take(rule.members(), unknown))
     }
 
     pub(super) fn warn(&self, field: &str, message: impl Into<String>) {

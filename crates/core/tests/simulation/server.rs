@@ -18,7 +18,7 @@ use super::{
     report::{Answer, Report, Sent},
     workload::{Scenario, Work},
 };
-use crate::{Admission, Entry, ManualClock, Outcome, Rules, Sentinel, Waiting, rules::SystemRule};
+use tower_sentinel_core::{Admission, Entry, ManualClock, Outcome, Rules, Sentinel, Waiting, rules::SystemRule};
 
 /// The milliseconds of CPU that it takes to read a request or write a response, and to poll a task.
 const IO_COST: f64 = 0.008;
@@ -136,7 +136,7 @@ impl Server {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Protect => {
-                let rule = SystemRule { shadow: self.scenario.shadow, ..SystemRule::adaptive() };
+                let rule = if self.scenario.shadow { SystemRule::adaptive().shadow() } else { SystemRule::adaptive() };
                 self.sentinel.load_rules(Rules::new().with(rule)).unwrap();
             }
             Event::Arrival(traffic) if self.now < self.scenario.length => self.arrive(traffic),

@@ -13,7 +13,7 @@ use super::{
         MAX_WARNINGS,
         fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
         look_alike,
-        strays::nearest,
+        unknown_fields::nearest,
     },
 };
 

@@ -6,7 +6,7 @@ use super::KeyedLimit;
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_sentinel_core::rules::{GatewayFlowRule, KeySource, KeyedLimit, ParamItem};
+/// use tower_sentinel_rules::{GatewayFlowRule, KeySource, KeyedLimit, ParamItem};
 ///
 /// let tiers = KeyedLimit::qps(100).per(Duration::from_secs(60)).item("partner-key", 1000);
 /// let api_key = ParamItem::new(KeySource::Header("x-api-key".into())).required();
@@ -96,7 +96,6 @@ impl ParamItem {
 
 /// Where in a request a gateway rule finds its key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum KeySource {
     /// The client's address.
     ClientIp,
@@ -112,7 +111,6 @@ pub enum KeySource {
 
 /// A case-sensitive test of a gateway key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ValueMatch {
     /// The value is this text.
     Exact(String),
@@ -134,7 +132,7 @@ impl ValueMatch {
 /// A named set of paths that gateway rules can limit together.
 ///
 /// ```
-/// use tower_sentinel_core::rules::{ApiGroup, GatewayFlowRule, KeyedLimit, PathMatch, Rules};
+/// use tower_sentinel_rules::{ApiGroup, GatewayFlowRule, KeyedLimit, PathMatch, Rules};
 ///
 /// let rules = Rules::new()
 ///     .with(ApiGroup::new("admin", [PathMatch::Ant("/admin/**".into())]))

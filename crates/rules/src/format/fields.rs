@@ -1,7 +1,7 @@
 //! The fields of the rule format. The reader, its spelling suggestions and the JSON Schema all work from these tables.
 
 use super::value::Value;
-use crate::rules::RuleKind;
+use crate::RuleKind;
 
 pub(super) struct Field {
     pub(super) name: &'static str,
@@ -37,15 +37,15 @@ pub(super) struct Table {
 }
 
 /// The fields that param flow and gateway rules spell differently.
-pub(in crate::rules) struct LimitFields {
-    pub(in crate::rules) interval: &'static str,
-    pub(in crate::rules) burst: &'static str,
-    pub(in crate::rules) max_wait: &'static str,
+pub(crate) struct LimitFields {
+    pub(crate) interval: &'static str,
+    pub(crate) burst: &'static str,
+    pub(crate) max_wait: &'static str,
 }
 
-pub(in crate::rules) const PARAM_LIMIT: LimitFields =
+pub(crate) const PARAM_LIMIT: LimitFields =
     LimitFields { interval: "durationInSec", burst: "burstCount", max_wait: "maxQueueingTimeMs" };
-pub(in crate::rules) const GATEWAY_LIMIT: LimitFields =
+pub(crate) const GATEWAY_LIMIT: LimitFields =
     LimitFields { interval: "intervalSec", burst: "burst", max_wait: "maxQueueingTimeoutMs" };
 
 /// What the dashboard adds to a stored rule of any kind.
@@ -64,7 +64,7 @@ pub(super) fn table(kind: RuleKind) -> &'static Table {
 }
 
 /// Whether two names differ only in case and in how their words are separated.
-pub(in crate::rules) fn same_name(one: &str, other: &str) -> bool {
+pub(crate) fn same_name(one: &str, other: &str) -> bool {
     letters(one).eq(letters(other))
 }
 

@@ -3,13 +3,10 @@
 /// An allow list or a deny list of origins. Every list of a resource must admit a call.
 ///
 /// ```
-/// use tower_sentinel_core::{Rules, Sentinel, rules::AuthorityRule};
+/// use tower_sentinel_rules::{AuthorityRule, Rules};
 ///
-/// let sentinel = Sentinel::new();
-/// sentinel.load_rules(Rules::new().with(AuthorityRule::allow("refunds", ["billing"])))?;
-/// assert!(sentinel.call("refunds").origin("billing").try_enter().is_ok());
-/// assert!(sentinel.call("refunds").try_enter().is_err());
-/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// let rules = Rules::new().with(AuthorityRule::allow("refunds", ["billing"]));
+/// assert_eq!(rules.authority[0].origins, ["billing"]);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

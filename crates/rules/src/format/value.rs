@@ -9,7 +9,7 @@ use serde::{
 use smol_str::SmolStr;
 
 use super::{MAX_DEPTH, MAX_VALUES, fields::same_name};
-use crate::rules::error::Quoted;
+use crate::error::Quoted;
 
 /// Unlike `serde_json::Value`, it keeps the order of keys and any repeated ones.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Limits on all inbound calls together. Over several rules, the smallest value of each field wins.
 ///
 /// ```
-/// use tower_sentinel_core::rules::SystemRule;
+/// use tower_sentinel_rules::SystemRule;
 ///
 /// let rule = SystemRule::new().qps(5000).cpu(0.9);
 /// assert_eq!(rule.qps, Some(5000.0));

@@ -4,7 +4,7 @@ use super::{
     fields::{Absent, Field, Shape, Table, letters, same_name, table},
     value::{Member, Value},
 };
-use crate::rules::{RuleError, RuleKind};
+use crate::{RuleError, RuleKind};
 
 /// Fields of the Go and Rust ports, with what to write here. Their codes differ too, so nothing is translated.
 const PORTS: &[(&str, &str)] = &[
@@ -53,23 +53,23 @@ pub(super) fn is_rule_field(key: &str) -> bool {
         || PORTS.iter().any(|(name, _)| same_name(key, name))
 }
 
-/// Refuses the strays that matter. `given` finds the value that the object has for a field of `own`.
+/// Refuses the unknown fields that matter. `given` finds the value that the object has for a field of `own`.
 pub(super) fn refuse_meaningful<'a>(
-    strays: &[&Member],
+    unknown: &[&Member],
     own: &Table,
     given: impl Fn(&str) -> Option<&'a Value>,
 ) -> Result<(), RuleError> {
-    refuse_ports(strays)?;
+    refuse_ports(unknown)?;
     let refusal = |(key, value): &&Member| {
         let message = misplaced(key, value, own).or_else(|| objection(key, value, own, &given))?;
         Some(RuleError::at_field(key.as_str(), message))
     };
-    strays.iter().find_map(refusal).map_or(Ok(()), Err)
+    unknown.iter().find_map(refusal).map_or(Ok(()), Err)
 }
 
-fn refuse_ports(strays: &[&Member]) -> Result<(), RuleError> {
+fn refuse_ports(unknown: &[&Member]) -> Result<(), RuleError> {
     let found = PORTS.iter().filter_map(|(name, ours)| {
-        let (key, _) = strays.iter().find(|(key, value)| same_name(key, name) && !value.is_unset())?;
+        let (key, _) = unknown.iter().find(|(key, value)| same_name(key, name) && !value.is_unset())?;
         Some((key, format!("for `{name}` write {ours}")))
     });
     let (keys, advice): (Vec<_>, Vec<_>) = found.unzip();
@@ -145,7 +145,7 @@ fn is_default(field: &Field, value: &Value) -> bool {
 }
 
 /// The name that `key` is likely a misspelling of, and the number of edits between them.
-pub(in crate::rules) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
+pub(crate) fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, usize)> {
     let key: String = letters(key).take(64).collect();
     let near = names.filter_map(|name| {
         let full: String = letters(name).collect();

@@ -4,11 +4,11 @@
 //! want the warnings, and for readers of other syntaxes: deserialize a [`Document`], then [`read`](Document::read) it.
 //!
 //! ```
-//! use tower_sentinel_core::rules::format::read_json;
+//! use tower_sentinel_rules::format::read_json;
 //!
 //! let reading = read_json(r#"{"flow": [{"resource": "/users/:id", "count": 5}]}"#, None)?;
 //! assert_eq!(reading.warnings[0].message(), r#"a route's parameter is written "{id}""#);
-//! # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+//! # Ok::<(), tower_sentinel_rules::RuleError>(())
 //! ```
 
 mod document;
@@ -17,7 +17,7 @@ mod json;
 mod object;
 mod read;
 mod schema;
-pub(super) mod strays;
+pub(super) mod unknown_fields;
 mod value;
 mod write;
 
@@ -38,7 +38,6 @@ pub const MAX_VALUES: usize = 8_000_000;
 pub(super) const MAX_WARNINGS: usize = 100;
 
 /// Refuses a document of more than [`MAX_BYTES`].
-#[doc(hidden)]
 pub fn check_size(bytes: u64) -> Result<(), RuleError> {
     if bytes > MAX_BYTES {
         return Err(RuleError::new(format!("the rules are larger than the limit of {} MiB", MAX_BYTES >> 20)));
@@ -47,7 +46,6 @@ pub fn check_size(bytes: u64) -> Result<(), RuleError> {
 }
 
 /// The error for a fault in the syntax of `text`. It names a character on the line that only looks like ASCII.
-#[doc(hidden)]
 pub fn syntax_error(text: &str, line: Option<usize>, cause: impl Display) -> RuleError {
     let found = line.and_then(|line| look_alike(text.lines().nth(line.checked_sub(1)?)?));
     let hint = found.map(|found| format!("; the line has {found}")).unwrap_or_default();
@@ -62,7 +60,6 @@ pub(super) fn look_alike(text: &str) -> Option<String> {
 }
 
 /// Finds the lines of byte offsets in a text.
-#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Lines(Vec<usize>);
 

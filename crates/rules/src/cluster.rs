@@ -3,7 +3,7 @@
 /// How a rule in cluster mode shares its limit.
 ///
 /// ```
-/// use tower_sentinel_core::rules::{ClusterConfig, FlowRule, Rule};
+/// use tower_sentinel_rules::{ClusterConfig, FlowRule, Rule};
 ///
 /// let rule = Rule::from(FlowRule::qps("orders", 1000).cluster(ClusterConfig::total()));
 /// assert!(rule.cluster().is_some_and(|config| config.fallback_to_local));

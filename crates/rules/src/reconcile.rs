@@ -9,19 +9,19 @@ use std::{
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
-use crate::rules::{KeyedLimit, Rule};
+use crate::{KeyedLimit, Rule};
 
 /// Most resources have few rules, and a reload pairs those of each resource.
 type Few<T> = SmallVec<[T; 4]>;
 
-/// Finds the state of each of `new`'s predecessors among `old`, and says whether the rule is unchanged.
+/// For each rule of `new`: the state of its predecessor among `old`, if it has one, and whether the rule is unchanged.
 ///
 /// Unchanged rules choose first. A changed rule follows one that counted the same calls in the same way, so that
 /// a new threshold meets what has already been used.
-pub(crate) fn predecessors<'a, T>(
+pub fn predecessors<'a, T>(
     old: impl IntoIterator<Item = (&'a Rule, T)>,
     new: impl Iterator<Item = &'a Rule>,
-) -> Few<Option<(T, bool)>> {
+) -> impl Iterator<Item = Option<(T, bool)>> {
     let (old, mut states): (Few<_>, Few<_>) = old.into_iter().map(|(rule, state)| (rule, Some(state))).unzip();
     let new: Few<_> = new.collect();
     let mut pairs: Few<_> = new.iter().map(|_| None).collect();
@@ -43,7 +43,7 @@ pub(crate) fn predecessors<'a, T>(
             }
         }
     }
-    pairs
+    pairs.into_iter()
 }
 
 /// The keys and positions of the `wanted` rules, sorted. Rules with one key stay in their order.

@@ -6,7 +6,7 @@ use std::time::Duration;
 ///
 /// ```
 /// use std::time::Duration;
-/// use tower_sentinel_core::rules::DegradeRule;
+/// use tower_sentinel_rules::DegradeRule;
 ///
 /// let rule = DegradeRule::error_ratio("payments", 0.5, Duration::from_secs(10)).min_calls(20).probes(3);
 /// assert_eq!(rule.probes, 3);
@@ -36,7 +36,6 @@ pub struct DegradeRule {
 
 /// What opens a breaker.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Trip {
     /// More than `ratio` of the calls, or all of them, took longer than `max_rt`.
     SlowRatio {
@@ -98,7 +97,8 @@ impl DegradeRule {
         self
     }
 
-    pub(crate) fn is_default(&self) -> bool {
+    /// Whether it is the default breaker, which each resource without one of its own gets.
+    pub fn is_default(&self) -> bool {
         !self.regex && self.resource == Self::DEFAULT_RESOURCE
     }
 }

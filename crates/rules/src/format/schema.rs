@@ -7,7 +7,7 @@ use super::{
     json::pretty,
     object::usual_names,
 };
-use crate::rules::RuleKind;
+use crate::RuleKind;
 
 /// A JSON Schema of a whole document, or of the bare list of one `kind`.
 ///

@@ -29,6 +29,7 @@ macro_rules! common_builders {
     };
 }
 
+mod api_groups;
 mod authority;
 mod cluster;
 mod degrade;
@@ -40,10 +41,12 @@ pub mod format;
 mod gateway;
 mod lint;
 mod param_flow;
+mod reconcile;
 mod set;
 mod system;
 mod validate;
 
+pub use api_groups::ApiGroups;
 pub use authority::{Access, AuthorityRule};
 pub use cluster::{ClusterConfig, ThresholdType};
 pub use degrade::{DegradeRule, Trip};
@@ -51,11 +54,11 @@ pub use error::RuleError;
 pub use flow::{FlowRule, Grade, LimitApp, Strategy};
 pub use gateway::{ApiGroup, GatewayFlowRule, KeySource, ParamItem, PathMatch, ResourceMode, ValueMatch};
 pub use param_flow::{KeyedLimit, ParamFlowRule};
+pub use reconcile::predecessors;
 pub use set::{Rule, RuleKind, Rules};
 pub use system::SystemRule;
 
 /// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does.
-#[doc(hidden)]
 pub fn anchored(pattern: &str) -> String {
     format!("^(?:{pattern})$")
 }

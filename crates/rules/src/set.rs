@@ -13,7 +13,7 @@ macro_rules! kinds {
         /// A set of rules, which is validated whole and loaded atomically.
         ///
         /// ```
-        /// use tower_sentinel_core::rules::{FlowRule, RuleKind, Rules, SystemRule};
+        /// use tower_sentinel_rules::{FlowRule, RuleKind, Rules, SystemRule};
         ///
         /// let mut rules = Rules::new().with(SystemRule::adaptive());
         /// rules.extend(["orders", "search"].map(|resource| FlowRule::qps(resource, 100)));
@@ -27,7 +27,6 @@ macro_rules! kinds {
 
         /// One rule of any kind.
         #[derive(Clone, Debug, PartialEq)]
-        #[non_exhaustive]
         pub enum Rule {
             $($(#[$doc])* $variant($rule),)*
         }
@@ -63,7 +62,8 @@ macro_rules! kinds {
                 std::iter::empty()$(.chain(self.$field.iter().cloned().map(Rule::$variant)))*
             }
 
-            pub(crate) fn into_list(self) -> Vec<Rule> {
+            /// The rules, kind by kind.
+            pub fn into_list(self) -> Vec<Rule> {
                 std::iter::empty()$(.chain(self.$field.into_iter().map(Rule::$variant)))*.collect()
             }
 
