@@ -7,7 +7,10 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 
-use crate::{BlockKind, Blocked, TimedOut};
+use crate::{
+    Blocked,
+    base::{BlockKind, TimedOut},
+};
 
 impl Blocked {
     /// The HTTP status of the default answer: 503 for breakers and system rules, 403 for authority rules, else 429.

@@ -3,10 +3,9 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use crate::{
+    base::{BlockKind, Refusal},
     call::Pooled,
-    clock::{Nanos, nanos},
     engine::Lane,
-    limit::Denial,
     rules::Rule,
     slots::Step,
 };
@@ -26,84 +25,6 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Blocked(pub(crate) Pooled);
-
-/// The sort of rule that refused a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum BlockKind {
-    /// A flow rule.
-    Flow,
-    /// An open circuit breaker.
-    Degrade,
-    /// An allow or deny list.
-    Authority,
-    /// A system rule, or adaptive overload protection.
-    System,
-    /// A param flow rule.
-    ParamFlow,
-    /// A gateway rule.
-    Gateway,
-    /// A [`Slot`](crate::Slot) of the application's own.
-    Custom,
-}
-
-impl BlockKind {
-    /// Every kind.
-    pub const ALL: &[Self] =
-        &[Self::Flow, Self::Degrade, Self::Authority, Self::System, Self::ParamFlow, Self::Gateway, Self::Custom];
-    pub(crate) const COUNT: usize = Self::ALL.len();
-
-    /// The kind's name, spelled as that of its rules.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Flow => "flow",
-            Self::Degrade => "degrade",
-            Self::Authority => "authority",
-            Self::System => "system",
-            Self::ParamFlow => "param-flow",
-            Self::Gateway => "gw-flow",
-            Self::Custom => "custom",
-        }
-    }
-}
-
-impl fmt::Display for BlockKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-/// A [`Slot`](crate::Slot)'s answer to a call that it will not admit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Refusal {
-    reason: Option<&'static str>,
-    /// Zero if unknown.
-    retry_after: Nanos,
-}
-
-impl Refusal {
-    /// A refusal whose [`Blocked::reason`] is `reason`.
-    pub fn new(reason: &'static str) -> Self {
-        Self { reason: Some(reason), retry_after: 0 }
-    }
-
-    /// Tells the caller when to try again.
-    #[must_use]
-    pub fn retry_after(mut self, delay: Duration) -> Self {
-        self.retry_after = nanos(delay);
-        self
-    }
-
-    #[inline]
-    pub(crate) fn until(retry_at: Option<Nanos>, now: Nanos) -> Self {
-        Self { reason: None, retry_after: retry_at.map_or(0, |retry_at| retry_at.saturating_sub(now).max(1)) }
-    }
-
-    #[inline]
-    pub(crate) fn denied(denial: Denial, now: Nanos) -> Self {
-        Self::until(denial.retry_at, now)
-    }
-}
 
 impl Blocked {
     #[inline]

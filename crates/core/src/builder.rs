@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Clock, Listener, Sentinel, Slot, Stage, SystemSample,
+    Listener, Sentinel, Slot, Stage, SystemSample,
+    base::Clock,
     engine::Engine,
     listener::Listeners,
     slots::{Layout, Sampler},

@@ -13,7 +13,13 @@ use std::{
 use pin_project_lite::pin_project;
 use smol_str::SmolStr;
 
-use crate::{Origin, Sentinel, call::Record, engine::Engine, key::Key, stats::Label};
+use crate::{
+    Sentinel,
+    base::{DEFAULT_ENTRANCE, Key, Origin},
+    call::Record,
+    engine::Engine,
+    stats::Label,
+};
 
 thread_local! {
     static CURRENT: RefCell<Context> = const { RefCell::new(Context(None)) };
@@ -116,7 +122,7 @@ impl Context {
                 Some(Label { name: lane.node.stats.entrance_name(*entrance)?, parent })
             }
             Some(Record { root: Some(root), .. }) => Some(Label::new(&root.entrance, None)),
-            _ => Some(Label::new(crate::stats::DEFAULT_ENTRANCE, None)),
+            _ => Some(Label::new(DEFAULT_ENTRANCE, None)),
         }
     }
 

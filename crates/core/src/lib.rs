@@ -4,31 +4,27 @@
 
 // First, since under loom it replaces a macro.
 #[macro_use]
-mod sync;
+mod base;
+
+#[cfg(all(test, loom))]
+mod models;
 
 mod adapter;
-mod address;
 #[cfg(feature = "http")]
 mod answer;
-mod arg;
 mod blocked;
 mod builder;
 mod call;
-mod clock;
 mod context;
 mod engine;
-mod key;
-mod leap_array;
 mod limit;
 mod listener;
-mod origin;
 mod resource;
 mod sentinel;
 mod site;
 mod slots;
 mod snapshot;
 mod stats;
-mod striped;
 mod tree;
 mod weak;
 
@@ -36,14 +32,14 @@ mod weak;
 pub use tower_sentinel_rules as rules;
 
 pub use crate::{
-    arg::{Arg, ToArg},
-    blocked::{BlockKind, Blocked, Refusal},
+    base::{
+        Arg, BlockKind, Clock, Exit, ManualClock, Origin, Outcome, Quota, Refusal, Sleep, TimedOut, Timeout, ToArg,
+    },
+    blocked::Blocked,
     builder::{AlreadyInstalled, Builder},
-    call::{Admission, Call, CallInfo, Entry, Exit, Guarded, Outcome, Quota, RunError, Waiting},
-    clock::{Clock, ManualClock, Sleep, TimedOut, Timeout},
+    call::{Admission, Call, CallInfo, Entry, Guarded, RunError, Waiting},
     context::{Context, Scoped},
     listener::Listener,
-    origin::Origin,
     resource::{Resource, ResourceType},
     rules::Rules,
     sentinel::Sentinel,

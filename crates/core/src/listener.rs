@@ -1,8 +1,10 @@
 //! Callbacks for what happens to calls and breakers.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use crate::{Blocked, BreakerEvent, CallInfo, Exit, adapter::aside};
+use crate::{
+    Blocked, BreakerEvent, CallInfo,
+    adapter::aside,
+    base::{Exit, contain},
+};
 
 /// Hears of what happens to calls and breakers. Add one with [`Builder::listener`](crate::Builder::listener).
 ///
@@ -56,20 +58,7 @@ impl Listeners {
     #[inline]
     pub(crate) fn notify(&self, tell: impl Fn(&dyn Listener)) {
         for listener in &self.0 {
-            contain("listener", || tell(&**listener));
+            aside(|| contain("listener", || tell(&**listener)));
         }
     }
-}
-
-/// Runs the application's code at a point where a panic would skip the engine's bookkeeping, or abort in a `Drop`.
-#[inline(never)]
-pub(crate) fn contain(what: &'static str, code: impl FnOnce()) {
-    if aside(|| catch_unwind(AssertUnwindSafe(code))).is_err() {
-        log(|| tracing::error!(target: "tower_sentinel", "a {what} panicked"));
-    }
-}
-
-/// Logs from inside a call. A subscriber may panic, as the usual one does on a thread that is ending.
-pub(crate) fn log(event: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(event));
 }

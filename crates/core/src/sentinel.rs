@@ -9,7 +9,8 @@ use std::{
 };
 
 use crate::{
-    Builder, Call, Clock, Context, Resource, Rules,
+    Builder, Call, Context, Resource, Rules,
+    base::Clock,
     call::Pooled,
     engine::{Engine, Lane, RuleBook, Table},
     rules::{RuleError, RuleKind},

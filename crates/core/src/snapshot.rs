@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::{
-    BlockKind, Counts, Latency, NodeStats, Resource, Sentinel,
-    clock::SECOND,
+    Counts, Latency, NodeStats, Resource, Sentinel,
+    base::{BlockKind, SECOND},
     engine::{Loaded, Node},
     rules::Rule,
     stats::{Label, Totals},

@@ -9,9 +9,8 @@ use super::{
 };
 use crate::{
     Context,
-    clock::Nanos,
+    base::{Key, Nanos},
     engine::Lane,
-    key::Key,
     limit::Ask,
     slots::{Gate, Holds, Seat, traits},
     stats::{Event, Label, RowKeys, event},

@@ -3,10 +3,13 @@
 use std::fmt;
 
 use super::{
-    Guarded, Outcome,
+    Guarded,
     record::{Phase, Pooled, Record},
 };
-use crate::{BlockKind, Clock, Context, Origin};
+use crate::{
+    Context,
+    base::{BlockKind, Clock, Origin, Outcome},
+};
 
 /// An admitted call. Dropping it ends the call, on any thread and in any order.
 ///

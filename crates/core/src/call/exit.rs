@@ -1,11 +1,13 @@
 //! The ways in which a call ends: handed back, or completed and released.
 
 use super::{
-    Exit, Outcome,
     admit::Whence,
     record::{Phase, Record, lane_of},
 };
-use crate::{clock::Nanos, stats::event};
+use crate::{
+    base::{Exit, Nanos, Outcome},
+    stats::event,
+};
 
 impl Record {
     /// Ends the call, whatever its phase.

@@ -8,8 +8,11 @@ use std::{
 
 use pin_project_lite::pin_project;
 
-use super::{Entry, Outcome};
-use crate::{Blocked, TimedOut};
+use super::Entry;
+use crate::{
+    Blocked,
+    base::{Outcome, TimedOut},
+};
 
 pin_project! {
     /// The future of [`Entry::guard`].

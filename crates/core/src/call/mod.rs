@@ -20,11 +20,13 @@ pub(crate) use self::record::{Pooled, Record};
 pub use self::{
     entry::{Entry, Scope},
     guard::{Guarded, RunError},
-    info::{CallInfo, Exit, Outcome},
-    quota::Quota,
+    info::CallInfo,
     waiting::{Admission, Waiting},
 };
-use crate::{Arg, Blocked, GatewayRequest, Origin, Resource};
+use crate::{
+    Blocked, GatewayRequest, Resource,
+    base::{Arg, Origin, Outcome},
+};
 
 /// The description of one call of a resource. Start it with [`Resource::call`].
 ///

@@ -1,34 +1,13 @@
 //! Reading how much of its rate limits a call has left, without using any.
 
-use std::time::Duration;
-
 use smallvec::SmallVec;
 
 use super::{Call, CallInfo, Record};
 use crate::{
-    clock::Nanos,
+    base::Quota,
     engine::Lane,
     slots::{Step, traits},
 };
-
-/// The state of one rate limit, as `RateLimit` response headers report it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Quota {
-    /// How many calls the limit allows when none of it is used.
-    pub limit: u64,
-    /// How many it allows now.
-    pub remaining: u64,
-    /// How long until it next allows more. It is zero if none is used.
-    pub reset: Duration,
-}
-
-impl Quota {
-    pub(crate) fn new(limit: u64, used: u64, reset_in: Nanos) -> Self {
-        let reset = Duration::from_nanos(if used == 0 { 0 } else { reset_in });
-        Self { limit, remaining: limit.saturating_sub(used), reset }
-    }
-}
 
 impl Call<'_> {
     /// Of the rate limits that this call would meet, the one with the least left. The call is not made.

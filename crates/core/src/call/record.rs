@@ -7,13 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{CallInfo, Outcome};
+use super::CallInfo;
 use crate::{
-    Arg, Origin, Refusal,
-    clock::Nanos,
+    base::{Arg, Key, Nanos, Origin, Outcome, Refusal},
     context::Root,
     engine::{Lane, Table},
-    key::Key,
     slots::Holds,
     stats::RowKeys,
 };

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Blocked,
     adapter::set_just_refused,
-    clock::Nanos,
+    base::Nanos,
     engine::Lane,
     slots::Seat,
     stats::{RowKeys, event},

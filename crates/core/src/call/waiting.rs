@@ -14,7 +14,12 @@ use super::{
     admit::Whence,
     refuse::{refuse_at, report_shadow},
 };
-use crate::{Blocked, Sleep, clock::Nanos, slots::Gate, stats::Label};
+use crate::{
+    Blocked,
+    base::{Nanos, Sleep},
+    slots::Gate,
+    stats::Label,
+};
 
 /// The answer of [`Call::admit`](crate::Call::admit).
 ///

@@ -15,10 +15,10 @@ use smol_str::SmolStr;
 
 use super::Engine;
 use crate::{
+    base::Counter,
     limit::Limiter,
     rules::{FlowRule, Rule, RuleError, Strategy, anchored, predecessors},
     slots::{self, Step},
-    striped::Counter,
 };
 
 /// One rule in force. It stays the same value for as long as reloads leave the rule unchanged.

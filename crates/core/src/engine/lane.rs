@@ -7,9 +7,8 @@ use std::sync::{Arc, atomic::Ordering};
 
 use super::{Engine, Node, table::Table};
 use crate::{
-    Clock, Origin,
+    base::{Clock, Nanos, Origin},
     call::Pooled,
-    clock::Nanos,
     slots::Steps,
     stats::{Event, Home, Label, RowKeys},
 };

@@ -20,12 +20,12 @@ pub(crate) use registry::Registry;
 pub(crate) use table::Table;
 
 use crate::{
-    Builder, Clock, Rules,
+    Builder, Rules,
+    base::{AtomicU64, Clock, Mutex},
     limit::KeyedCap,
     listener::Listeners,
     rules::RuleError,
     slots::{Layout, Sampler, cluster::Link},
-    sync::{AtomicU64, Mutex},
     weak::Dependents,
 };
 

@@ -8,7 +8,11 @@ use std::{
 use smol_str::SmolStr;
 
 use super::{Engine, Loaded, RuleBook};
-use crate::{key::Key, slots::Chain, stats::Stats, sync::Mutex};
+use crate::{
+    base::{Key, Mutex},
+    slots::Chain,
+    stats::Stats,
+};
 
 /// The numbers of nodes that have been dropped, and the next new one. The lowest goes first, to keep threads' tables short.
 static NUMBERS: parking_lot::Mutex<(BTreeSet<u32>, u32)> = parking_lot::Mutex::new((BTreeSet::new(), 0));

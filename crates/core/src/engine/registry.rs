@@ -14,7 +14,10 @@ use parking_lot::RwLock;
 use smol_str::SmolStr;
 
 use super::{Engine, Node, RuleBook, node::Place};
-use crate::{Counts, NodeStats, clock::Nanos, stats::OVERFLOW, striped::Counter};
+use crate::{
+    Counts, NodeStats,
+    base::{Counter, Nanos, OVERFLOW},
+};
 
 /// A longer name gets a node only if a rule names it.
 const MAX_NAME_BYTES: usize = 1024;

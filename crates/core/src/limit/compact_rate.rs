@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Rate, Role, Standing, WarmUp, Window};
-use crate::{Quota, clock::Nanos};
+use crate::base::{Nanos, Quota};
 
 /// A [`Rate`] whose state is two words for a key that was seen in two adjacent buckets at most, as nearly all are.
 #[derive(Clone, Copy, Debug)]
@@ -127,7 +127,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{clock::MILLISECOND, leap_array::Span};
+    use crate::base::{MILLISECOND, Span};
 
     #[test]
     fn a_compact_window_decides_as_a_full_one_does() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Leases, Loan, Role, Standing};
 use crate::{
-    clock::{Nanos, SECOND},
+    base::{Nanos, SECOND},
     stats::Stats,
 };
 

@@ -1,9 +1,6 @@
 //! The values that a keyed limit refuses most, in constant space: the Space-Saving algorithm, halved each minute.
 
-use crate::{
-    clock::{Nanos, SECOND},
-    key::{Key, label},
-};
+use crate::base::{Key, Nanos, SECOND, shortened};
 
 #[derive(Debug, Default)]
 pub(super) struct MostRefused {
@@ -27,10 +24,10 @@ impl MostRefused {
         if let Some(candidate) = self.candidates.iter_mut().find(|candidate| candidate.key == key) {
             candidate.seen += 1;
         } else if self.candidates.len() < room {
-            self.candidates.push(Candidate { key, text: label(text).into(), seen: 1, inherited: 0 });
+            self.candidates.push(Candidate { key, text: shortened(text).into(), seen: 1, inherited: 0 });
         } else if let Some(least) = self.candidates.iter_mut().min_by_key(|least| least.seen + least.inherited) {
             (least.key, least.inherited, least.seen) = (key, least.seen + least.inherited, 1);
-            label(text).clone_into(&mut least.text);
+            shortened(text).clone_into(&mut least.text);
         }
     }
 

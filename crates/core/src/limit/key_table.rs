@@ -12,11 +12,7 @@ use std::sync::{
 use hashbrown::HashTable;
 
 use super::{Standing, hot::MostRefused};
-use crate::{
-    clock::Nanos,
-    key::Key,
-    sync::{Mutex, MutexGuard, OnceLock},
-};
+use crate::base::{Key, Mutex, MutexGuard, Nanos, OnceLock};
 
 /// With this many, a million keys fill their shards' tables well.
 const MAX_SHARDS: usize = 40;

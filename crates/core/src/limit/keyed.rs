@@ -6,11 +6,7 @@ use super::{
     Ask, CompactRate, Concurrency, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket,
     key_table::{KeyTable, KeyedCap, Shard, Slot},
 };
-use crate::{
-    Quota,
-    clock::{Nanos, SECOND},
-    key::{Key, KeyMap},
-};
+use crate::base::{Key, KeyMap, Nanos, Quota, SECOND};
 
 pub(crate) struct Keyed<C: KeyedControl> {
     control: C,

@@ -2,11 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::{
-    clock::{MILLISECOND, Nanos},
-    striped::Striped,
-    sync::AtomicU64,
-};
+use crate::base::{AtomicU64, MILLISECOND, Nanos, Striped};
 
 const BALANCE_BITS: u32 = 20;
 const MAX_BALANCE: u64 = (1 << BALANCE_BITS) - 1;

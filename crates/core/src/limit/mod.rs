@@ -26,7 +26,7 @@ pub(crate) use shared::{Limiter, Shared};
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use warm_up::WarmUp;
 
-use crate::{Quota, clock::Nanos};
+use crate::base::{Nanos, Quota, Refusal};
 
 /// What a call wants of a limit.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +73,13 @@ pub(crate) struct Denial {
     pub(crate) retry_at: Option<Nanos>,
     /// Until then the same call is sure to be refused, unless something is handed back.
     pub(crate) until: Nanos,
+}
+
+impl Denial {
+    #[inline]
+    pub(crate) fn at(self, now: Nanos) -> Refusal {
+        Refusal::until(self.retry_at, now)
+    }
 }
 
 /// Quota that is set aside for one stripe.

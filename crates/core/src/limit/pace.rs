@@ -6,7 +6,7 @@ use super::{
     Ask, Control, Denial, Grant, KeyedControl, Role, Standing,
     warm_up::{WarmUp, Warmth},
 };
-use crate::clock::{MILLISECOND, Nanos, SECOND, nanos};
+use crate::base::{MILLISECOND, Nanos, SECOND, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {

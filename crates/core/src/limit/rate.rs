@@ -4,11 +4,7 @@ use super::{
     Ask, Control, Denial, Grant, Loan, Role,
     warm_up::{WarmUp, Warmth},
 };
-use crate::{
-    Quota,
-    clock::{MILLISECOND, Nanos, SECOND},
-    leap_array::{LeapArray, Span},
-};
+use crate::base::{LeapArray, MILLISECOND, Nanos, Quota, SECOND, Span};
 
 /// A prioritized call waits less than this for the next bucket.
 const MAX_OCCUPY_WAIT: Nanos = 500 * MILLISECOND;

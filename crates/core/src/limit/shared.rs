@@ -6,11 +6,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
-use crate::{
-    Quota,
-    clock::Nanos,
-    sync::{AtomicU64, Mutex},
-};
+use crate::base::{AtomicU64, Mutex, Nanos, Quota};
 
 /// Enough to make the lock's cost vanish.
 const MAX_LOAN: u64 = 4096;

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Role, Standing};
-use crate::{
-    Quota,
-    clock::{MILLISECOND, Nanos, nanos},
-};
+use crate::base::{MILLISECOND, Nanos, Quota, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TokenBucket {

@@ -6,10 +6,7 @@
 use std::time::Duration;
 
 use super::{Role, Standing};
-use crate::{
-    clock::{Nanos, SECOND},
-    leap_array::LeapArray,
-};
+use crate::base::{LeapArray, Nanos, SECOND};
 
 const COLD_FACTOR: u64 = 3;
 

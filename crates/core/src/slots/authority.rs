@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Check, Stage, Step, Verdict, chain::Source};
 use crate::{
-    BlockKind, CallInfo, Refusal,
-    key::{KeySet, named_keys},
+    CallInfo,
+    base::{BlockKind, KeySet, Refusal, named_keys},
     rules::{Access, AuthorityRule},
 };
 

@@ -3,7 +3,11 @@
 use std::{any::Any, sync::Arc};
 
 use super::{Check, Seat, Step, Verdict, traits};
-use crate::{BlockKind, CallInfo, Exit, Refusal, adapter::aside, listener::contain};
+use crate::{
+    CallInfo,
+    adapter::aside,
+    base::{BlockKind, Exit, Refusal, contain},
+};
 
 /// A check of the application's own, which every call of every resource goes through.
 ///

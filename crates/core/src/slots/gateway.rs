@@ -6,9 +6,9 @@ use regex::Regex;
 
 use super::{Check, Seat, Stage, Step, Verdict, chain::Source, param_flow, per_key::PerKey};
 use crate::{
-    Arg, BlockKind, CallInfo, Refusal,
+    CallInfo,
+    base::{Arg, BlockKind, Key, Refusal},
     engine::Engine,
-    key::Key,
     rules::{GatewayFlowRule, KeySource, ParamItem, ValueMatch, anchored},
 };
 

@@ -2,8 +2,7 @@
 
 use super::{Check, Hold, Step, system::SystemCheck};
 use crate::{
-    Arg, Origin, Refusal,
-    key::Key,
+    base::{Arg, Key, Origin, Refusal},
     limit::{Ask, KeyedLimiter, Role},
 };
 
@@ -17,7 +16,7 @@ impl Step {
             Check::Degrade(breaker) => return breaker.glance(ask.now),
             _ => return None,
         };
-        Some(limiter.glance(ask, role)?.map_err(|denial| Refusal::denied(denial, ask.now)))
+        Some(limiter.glance(ask, role)?.map_err(|denial| denial.at(ask.now)))
     }
 
     /// The answer of a step that limits the call by one key, on this replica.
@@ -53,7 +52,7 @@ impl Step {
 
 #[inline(always)]
 fn take(limiter: &KeyedLimiter, key: Key, text: &str, ask: &Ask) -> Result<Hold, Refusal> {
-    let grant = limiter.take(key, text, ask).map_err(|denial| Refusal::denied(denial, ask.now))?;
+    let grant = limiter.take(key, text, ask).map_err(|denial| denial.at(ask.now))?;
     debug_assert_eq!(grant.wait, 0);
     Ok(Hold { key: Some(key), stamp: grant.stamp })
 }

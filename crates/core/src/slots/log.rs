@@ -3,10 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{
-    Blocked, Origin,
-    clock::{Nanos, SECOND},
-    key::label,
-    listener::log,
+    Blocked,
+    base::{Nanos, Origin, SECOND, log, shortened},
 };
 
 #[derive(Debug, Default)]
@@ -30,7 +28,7 @@ impl BlockLog {
         }
         // Callers choose these texts, so they are logged escaped.
         let (resource, kind) = (blocked.resource(), blocked.kind().as_str());
-        let origin = origin.and_then(Origin::named).map(|origin| tracing::field::debug(label(origin)));
+        let origin = origin.and_then(Origin::named).map(|origin| tracing::field::debug(shortened(origin)));
         let rule = blocked.rule().map(tracing::field::display);
         log(|| {
             if blocked.step().shadow {

@@ -40,8 +40,8 @@ pub use system::SystemSample;
 pub(crate) use system::{Sampler, system_steps};
 
 use crate::{
-    BlockKind, CallInfo, Exit, Refusal,
-    clock::Nanos,
+    CallInfo,
+    base::{BlockKind, Exit, Nanos, Refusal},
     engine::{Lane, Loaded},
 };
 

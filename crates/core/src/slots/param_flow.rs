@@ -2,9 +2,9 @@
 
 use super::{Check, Seat, Stage, Step, Verdict, chain::Source, per_key::PerKey};
 use crate::{
-    Arg, BlockKind, CallInfo, Refusal,
+    CallInfo,
+    base::{Arg, BlockKind, Key, KeyMap, Refusal, item_keys},
     engine::Engine,
-    key::{Key, KeyMap, item_keys},
     limit::{Concurrency, KeyedLimiter, Pace, TokenBucket, keyed_limiter},
     rules::{Grade, KeyedLimit, ParamFlowRule},
 };

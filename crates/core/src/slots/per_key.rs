@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{Hold, Seat, cluster::ClusterLimit};
-use crate::{Refusal, clock::Nanos, key::Key, limit::KeyedLimiter};
+use crate::{
+    base::{Key, Nanos, Refusal},
+    limit::KeyedLimiter,
+};
 
 #[derive(Clone)]
 pub(super) enum PerKey {

@@ -3,7 +3,11 @@
 use smallvec::SmallVec;
 
 use super::{Check, Step, Verdict, per_key::PerKey};
-use crate::{CallInfo, Quota, clock::Nanos, rules::Rule};
+use crate::{
+    CallInfo,
+    base::{Nanos, Quota},
+    rules::Rule,
+};
 
 impl Step {
     /// Visits the step's rule, and those that it makes redundant, if they are about `call`.

@@ -7,9 +7,8 @@ use super::{
     custom::{AnyHold, AnySlot},
 };
 use crate::{
-    CallInfo, Exit, Outcome, Refusal,
-    clock::Nanos,
-    key::Key,
+    CallInfo,
+    base::{Exit, Key, Nanos, Outcome, Refusal},
     limit::{Ask, Denial, Grant, KeyedLimiter, Limiter, Role},
 };
 
@@ -232,7 +231,7 @@ impl Seat<'_> {
 
     #[inline(always)]
     fn accept(&mut self, key: Option<Key>, result: Result<Grant, Denial>) -> Result<(), Refusal> {
-        let grant = result.map_err(|denial| Refusal::denied(denial, self.ask.now))?;
+        let grant = result.map_err(|denial| denial.at(self.ask.now))?;
         self.ask.wait = grant.wait;
         self.hold(Hold { key, stamp: grant.stamp });
         Ok(())

@@ -5,10 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{Check, Holds, Step};
-use crate::{
-    Origin,
-    key::{Key, KeyMap},
-};
+use crate::base::{Key, KeyMap, Origin};
 
 /// With no more rules than this for one origin each, trying them all is quicker than a look-up.
 const FEW: usize = 4;

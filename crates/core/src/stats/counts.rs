@@ -2,7 +2,7 @@
 
 use std::{iter::Sum, ops::AddAssign, time::Duration};
 
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::{MILLISECOND, Nanos};
 
 /// What happened to calls in some period. A batch counts as its size.
 ///

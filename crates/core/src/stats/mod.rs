@@ -13,6 +13,6 @@ mod tally;
 
 pub use counts::{Counts, Latency, NodeStats};
 pub(crate) use node::Label;
-pub(crate) use store::{DEFAULT_ENTRANCE, OVERFLOW, Stats, Totals};
+pub(crate) use store::{Stats, Totals};
 pub(crate) use stripe::{Home, RowKeys, Stripe};
 pub(crate) use tally::{Event, event};

@@ -6,11 +6,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::{Counts, NodeStats, tally::Tally};
-use crate::{
-    clock::Nanos,
-    key::label,
-    leap_array::{LeapArray, Span},
-};
+use crate::base::{LeapArray, Nanos, Span, shortened};
 
 /// How a node is shown.
 #[derive(Clone, Debug)]
@@ -23,7 +19,7 @@ pub(crate) struct Label {
 
 impl Label {
     pub(crate) fn new(name: &str, parent: Option<SmolStr>) -> Self {
-        Self { name: label(name).into(), parent }
+        Self { name: shortened(name).into(), parent }
     }
 }
 

@@ -6,18 +6,7 @@ use hashbrown::HashTable;
 use smol_str::SmolStr;
 
 use super::{Counts, Label, Latency, NodeStats, node::StatNode, tally::Tally};
-use crate::{
-    BlockKind,
-    clock::Nanos,
-    key::Key,
-    leap_array::LeapArray,
-    sync::{Mutex, MutexGuard},
-};
-
-/// The entrance of a call that is made outside any context.
-pub(crate) const DEFAULT_ENTRANCE: &str = "sentinel_default_context";
-/// The name of whatever is beyond a cap.
-pub(crate) const OVERFLOW: &str = "__overflow__";
+use crate::base::{BlockKind, Key, LeapArray, Mutex, MutexGuard, Nanos, OVERFLOW};
 
 const MAX_ENTRANCES: usize = 1000;
 

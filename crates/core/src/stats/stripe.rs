@@ -9,7 +9,7 @@ use super::{
     store::{Axis, Joined, RowSet},
     tally::Tally,
 };
-use crate::{Origin, clock::Nanos, key::Key, leap_array::Span};
+use crate::base::{Key, Nanos, Origin, Span};
 
 /// The nodes that a call counts on.
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Counts, Latency, Totals};
-use crate::{
-    BlockKind, Outcome,
-    clock::Nanos,
-    sync::{AtomicU64, OnceLock},
-};
+use crate::base::{AtomicU64, BlockKind, Nanos, OnceLock, Outcome};
 
 /// Something that happened to a call. Each is its own type, so that recording it compiles to its few stores.
 pub(crate) trait Event: Copy {

@@ -3,7 +3,7 @@
 //! The shortest wait says nothing here, as it does in CoDel: a runtime serves its tasks in rounds, and the first of each
 //! round has hardly waited. So this measures the share of the time that long waits cover.
 
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::{MILLISECOND, Nanos};
 
 /// Time without a long wait counts this many times over, so a queue stands only if it is there most of the time.
 const RELIEF: u64 = 3;

@@ -13,10 +13,7 @@ use super::{
     shadow::Forecast,
     window::Sample,
 };
-use crate::{
-    Outcome,
-    clock::{MILLISECOND, Nanos},
-};
+use crate::base::{MILLISECOND, Nanos, Outcome};
 
 /// Refusing a call costs about as much as running one that is quicker than this.
 const TRIVIAL: f64 = 10_000.0;

@@ -16,8 +16,8 @@ use super::{
     scheduler::{Scheduler, requeue},
 };
 use crate::{
-    CallInfo, Clock, Exit, Outcome, Refusal,
-    clock::{MILLISECOND, Nanos, SECOND},
+    CallInfo,
+    base::{Clock, Exit, MILLISECOND, Nanos, Outcome, Refusal, SECOND},
     slots::{Held, Seat},
 };
 

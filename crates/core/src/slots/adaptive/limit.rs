@@ -10,7 +10,7 @@ use super::{
     probe::{Hush, Measurement, Probe},
     window::{Sample, Window},
 };
-use crate::clock::{Nanos, SECOND};
+use crate::base::{Nanos, SECOND};
 
 /// The limit as a multiple of the knee, and so the mean latency as a multiple of the base.
 const HEADROOM: f64 = 1.6;

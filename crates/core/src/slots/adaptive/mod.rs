@@ -21,7 +21,8 @@ use std::{sync::Arc, time::Duration};
 use self::{guard::Guard, probe::Hush, scheduler::Scheduler};
 use super::{Check, Seat, Stage, Step, Verdict, traits};
 use crate::{
-    BlockKind, Refusal, Resource, Sentinel,
+    Resource, Sentinel,
+    base::{BlockKind, Refusal},
     engine::{Engine, Loaded},
     rules::Rule,
 };

@@ -4,7 +4,7 @@
 //! a queue latency goes on rising while throughput does not, until it reaches a timeout and calls fail.
 
 use super::window::{Sample, Window};
-use crate::clock::{MILLISECOND, Nanos, SECOND};
+use crate::base::{MILLISECOND, Nanos, SECOND};
 
 /// A queue that adds less than this is not worth a limit.
 const HARMLESS: f64 = (50 * MILLISECOND) as f64;

@@ -8,7 +8,7 @@ use std::sync::{
 };
 
 use super::window::{Sample, Window};
-use crate::clock::{MILLISECOND, Nanos, SECOND};
+use crate::base::{MILLISECOND, Nanos, SECOND};
 
 /// A knee that is within this factor of either end of the dip may well lie beyond that end.
 const MARGIN: f64 = 1.15;

@@ -11,7 +11,7 @@ use super::{
     backlog::{Backlog, Patience},
     shadow::Excess,
 };
-use crate::clock::{MILLISECOND, Nanos, SECOND};
+use crate::base::{MILLISECOND, Nanos, SECOND};
 
 /// After a delay shorter than this, calls do not yield for as long again.
 const CALM: Nanos = 5 * MILLISECOND;

@@ -8,7 +8,7 @@ use super::{
     limit,
     onset::Finding,
 };
-use crate::clock::{Nanos, SECOND};
+use crate::base::{Nanos, SECOND};
 
 /// Runs a resource's calls through an imagined queue, served at the capacity seen at the onset.
 #[derive(Debug, Default)]

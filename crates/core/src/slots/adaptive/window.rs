@@ -1,6 +1,6 @@
 //! The calls that ended in a stretch of time. Times are `f64` nanoseconds, and rates are per nanosecond.
 
-use crate::clock::Nanos;
+use crate::base::Nanos;
 
 /// A call that has ended.
 #[derive(Clone, Copy, Debug)]

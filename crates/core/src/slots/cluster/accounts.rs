@@ -8,10 +8,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use super::account::{Account, Worth};
-use crate::{
-    clock::Nanos,
-    key::{Key, KeyMap},
-};
+use crate::base::{Key, KeyMap, Nanos};
 
 const SHARDS: usize = 16;
 /// An account is some hundreds of bytes.

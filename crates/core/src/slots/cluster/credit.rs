@@ -4,7 +4,7 @@
 //! limit. It takes that risk for no more than its share, reports at once, and takes no more once it hears that the
 //! limit is spent. The service keeps what did not fit as a debt, and pays that before it grants anything.
 
-use crate::clock::Nanos;
+use crate::base::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct Credit {

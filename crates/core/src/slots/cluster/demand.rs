@@ -1,6 +1,6 @@
 //! How much a replica has lately asked of a counter, which is how much it leases ahead.
 
-use crate::clock::{MILLISECOND, Nanos};
+use crate::base::{MILLISECOND, Nanos};
 
 /// A lease is sized to last this long, so a steady replica makes five or six requests a second at any rate.
 pub(super) const HORIZON: Nanos = 200 * MILLISECOND;

@@ -15,7 +15,11 @@ use super::{
     ledger::MAX_LEASE,
     link::{Attachment, Link},
 };
-use crate::{Clock, Sentinel, clock::nanos, engine::Engine};
+use crate::{
+    Sentinel,
+    base::{Clock, nanos},
+    engine::Engine,
+};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// A replica counts as live for this long after a heartbeat.

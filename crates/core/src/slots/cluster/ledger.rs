@@ -12,7 +12,7 @@ use super::{
     reserve::Reserve,
 };
 use crate::{
-    clock::{Nanos, nanos},
+    base::{Nanos, nanos},
     limit::Denial,
 };
 

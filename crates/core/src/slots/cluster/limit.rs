@@ -15,10 +15,9 @@ use super::{
     thresholds::Thresholds,
 };
 use crate::{
-    CallInfo, Exit, Refusal,
-    clock::Nanos,
+    CallInfo,
+    base::{Exit, Key, Nanos, Refusal, shortened},
     engine::Engine,
-    key::{Key, label},
     limit::{Ask, Denial},
     rules::Rule,
     slots::{Held, Hold, Seat},
@@ -91,7 +90,7 @@ impl ClusterLimit {
                 };
                 match account.take(&ask) {
                     Decision::Missed => {
-                        seat.defer(self.clone().wait(account.clone(), key, label(text).into(), ask).boxed());
+                        seat.defer(self.clone().wait(account.clone(), key, shortened(text).into(), ask).boxed());
                         None
                     }
                     decision => self.conclude(decision, key, text, &ask)?,
@@ -159,7 +158,7 @@ impl ClusterLimit {
         if key != Key::NO_VALUE {
             self.terms.share.with(|limiter| limiter.note_refusal(key, text, now));
         }
-        Refusal::denied(denial, now)
+        denial.at(now)
     }
 
     fn take_alone(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<u64>, Refusal> {
@@ -172,7 +171,7 @@ impl ClusterLimit {
 
     fn take_share(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<u64>, Refusal> {
         let taken = self.terms.share.with(|limiter| limiter.take(key, text, &Ask { prioritized: false, ..*ask }));
-        taken.map(|grant| Some(grant.stamp | FROM_SHARE)).map_err(|denial| Refusal::denied(denial, ask.now))
+        taken.map(|grant| Some(grant.stamp | FROM_SHARE)).map_err(|denial| denial.at(ask.now))
     }
 
     pub(crate) fn give_back(&self, hold: Hold, units: u32) {

@@ -14,7 +14,7 @@ use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::{ClusterState, ClusterStatus, account::Account};
-use crate::striped::Counter;
+use crate::base::Counter;
 
 /// The counters that may wait for the service at once. A call for one more is decided on this replica.
 const MAX_PENDING: usize = 65_536;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::ReserveRequest;
-use crate::clock::{MILLISECOND, Nanos, nanos};
+use crate::base::{MILLISECOND, Nanos, nanos};
 
 /// A replica that dies keeps its reserve from the fleet for this long.
 const LIFETIME: Duration = Duration::from_secs(2);

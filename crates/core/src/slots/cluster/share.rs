@@ -6,10 +6,8 @@ use arc_swap::ArcSwap;
 
 use super::{Algorithm, Link, thresholds::Thresholds};
 use crate::{
-    clock::Nanos,
+    base::{Key, KeyMap, Nanos, Span},
     engine::Engine,
-    key::{Key, KeyMap},
-    leap_array::Span,
     limit::{CompactRate, KeyedCap, KeyedLimiter, Rate, TokenBucket, keyed_limiter},
 };
 

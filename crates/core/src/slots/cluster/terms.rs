@@ -10,10 +10,8 @@ use std::{
 
 use super::{Algorithm, Link, TokenRequest, ledger::MAX_LEASE, share::Share, thresholds::Thresholds};
 use crate::{
-    Clock,
-    clock::{Nanos, nanos},
+    base::{Clock, Key, Nanos, nanos},
     engine::Engine,
-    key::Key,
 };
 
 /// How long a value keeps its reserve after its last call that could not wait.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Algorithm;
 use crate::{
-    key::{Key, KeyMap, item_keys},
+    base::{Key, KeyMap, item_keys},
     rules::{ClusterConfig, KeySource, KeyedLimit, LimitApp, Rule, ThresholdType, ValueMatch},
 };
 

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 
 use super::BreakerState;
 use crate::{
-    Exit, Outcome,
-    clock::{MILLISECOND, Nanos, SECOND, nanos},
+    base::{Exit, MILLISECOND, Nanos, Outcome, SECOND, nanos},
     rules::{DegradeRule, Trip},
 };
 

@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use super::{Breaker, circuit::Phase};
 use crate::{
+    base::log,
     engine::{Engine, Node},
-    listener::log,
     rules::DegradeRule,
 };
 

@@ -12,13 +12,10 @@ use self::circuit::{Circuit, Door, Phase, Sample, Settings};
 pub use self::handle::{BreakerEvent, BreakerState, CircuitBreaker};
 use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source, traits};
 use crate::{
-    BlockKind, Exit, Refusal,
-    clock::Nanos,
+    base::{AtomicU64, BlockKind, Exit, Key, Mutex, Nanos, Refusal},
     engine::{Engine, Lane, Node},
-    key::Key,
     limit::Leases,
     rules::DegradeRule,
-    sync::{AtomicU64, Mutex},
 };
 
 pub(super) struct Breaker {

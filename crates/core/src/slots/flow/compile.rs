@@ -6,10 +6,8 @@ use foldhash::fast::RandomState;
 
 use super::{Callers, FlowCheck, Meter, Scope};
 use crate::{
-    BlockKind,
+    base::{BlockKind, Key, KeyMap, KeySet, Span, named_keys},
     engine::{Engine, Loaded, Node},
-    key::{Key, KeyMap, KeySet, named_keys},
-    leap_array::Span,
     limit::{
         CompactRate, Concurrency, Inheriting, KeyedLimiter, Limiter, Pace, Rate, Role, Running, Shared, WarmUp, Window,
         keyed_limiter,

@@ -9,10 +9,9 @@ pub(super) use compile::{Flows, drop_covered, feed, reads};
 
 use super::{Hold, Seat, Verdict, cluster::ClusterLimit, per_key::PerKey};
 use crate::{
-    CallInfo, Origin, Quota, Refusal,
-    clock::Nanos,
+    CallInfo,
+    base::{Key, KeySet, Nanos, Origin, Quota, Refusal},
     engine::Loaded,
-    key::{Key, KeySet},
     limit::{Limiter, Role},
 };
 

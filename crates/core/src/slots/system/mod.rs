@@ -12,10 +12,8 @@ pub use sampler::SystemSample;
 use self::traffic::Traffic;
 use super::{Check, Hold, Seat, Stage, Step, Verdict, traits};
 use crate::{
-    BlockKind, Exit, Refusal,
-    clock::{Nanos, SECOND, nanos},
+    base::{BlockKind, Exit, Nanos, Refusal, SECOND, Span, nanos},
     engine::{Engine, Loaded},
-    leap_array::Span,
     limit::{Concurrency, Inheriting, Limiter, Rate, Role, Shared},
     rules::{Rule, SystemRule},
 };

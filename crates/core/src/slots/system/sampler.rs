@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::host::Host;
-use crate::clock::{Nanos, SECOND};
+use crate::base::{Nanos, SECOND};
 
 /// How busy the machine is. A figure that is not known refuses nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -4,12 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::{
-    Exit, Outcome,
-    clock::{MILLISECOND, Nanos, SECOND},
-    leap_array::{LeapArray, Span},
-    striped::{Counter, Striped},
-};
+use crate::base::{Counter, Exit, LeapArray, MILLISECOND, Nanos, Outcome, SECOND, Span, Striped};
 
 /// The least response time is taken to be within these.
 const MIN_RT_RANGE: (Nanos, Nanos) = (MILLISECOND, 5 * SECOND);

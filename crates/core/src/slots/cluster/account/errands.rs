@@ -4,8 +4,8 @@ use std::sync::{Arc, atomic::Ordering};
 
 use super::{Account, Claim, Waiter};
 use crate::{
-    clock::Nanos,
-    slots::cluster::{TokenGrant, TokenRequest},
+    base::Nanos,
+    slots::{cluster::TokenGrant, cluster::TokenRequest},
 };
 
 /// What the driver should do next for an account.

@@ -16,8 +16,7 @@ use super::{
     terms::Terms,
 };
 use crate::{
-    clock::{MILLISECOND, Nanos, nanos},
-    key::Key,
+    base::{Key, MILLISECOND, Nanos, nanos},
     limit::{Ask, Denial, Leases},
 };
 

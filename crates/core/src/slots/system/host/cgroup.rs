@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::clock::Nanos;
+use crate::base::Nanos;
 
 #[derive(Debug)]
 pub(super) enum Group {

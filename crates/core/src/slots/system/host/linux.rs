@@ -5,7 +5,7 @@ use std::{fs, ops::RangeInclusive, path::PathBuf};
 use super::cgroup::Group;
 use crate::{
     SystemSample,
-    clock::{MILLISECOND, Nanos},
+    base::{MILLISECOND, Nanos},
 };
 
 /// The unit of the times in `/proc`.

@@ -2,7 +2,7 @@
 
 use sysinfo::System;
 
-use crate::{SystemSample, clock::Nanos};
+use crate::{SystemSample, base::Nanos};
 
 #[derive(Debug, Default)]
 pub(in crate::slots::system) struct Host(Option<System>);

@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use super::Host;
 use crate::{
     SystemSample,
-    clock::{Nanos, SECOND},
+    base::{Nanos, SECOND},
 };
 
 const V2_MOUNT: &str = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";

@@ -8,7 +8,7 @@ use std::{
 
 use smol_str::{SmolStr, ToSmolStr};
 
-use crate::{Origin, address::address_text};
+use super::{Origin, address::address_text};
 
 /// One argument of a call. Values match by their text, so `7_u32`, `7_i64` and `"7"` are one value.
 ///

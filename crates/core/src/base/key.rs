@@ -11,7 +11,13 @@ use std::{
 use siphasher::sip::SipHasher13;
 use smol_str::SmolStr;
 
-use crate::{address::address_text, rules::KeyedLimit};
+use super::address::address_text;
+use crate::rules::KeyedLimit;
+
+/// The entrance of a call that is made outside any context.
+pub(crate) const DEFAULT_ENTRANCE: &str = "sentinel_default_context";
+/// The name of whatever is beyond a cap.
+pub(crate) const OVERFLOW: &str = "__overflow__";
 
 /// A keyed hash of a text. The secret is random for each process, so a caller cannot make two texts collide, and among
 /// a million texts the odds that any two do by chance are below one in a million.
@@ -44,7 +50,7 @@ impl Key {
     }
 
     pub(crate) fn entrance(name: &str) -> Self {
-        if name == crate::stats::DEFAULT_ENTRANCE { Self::DEFAULT_ENTRANCE } else { Self::of(name) }
+        if name == DEFAULT_ENTRANCE { Self::DEFAULT_ENTRANCE } else { Self::of(name) }
     }
 
     /// The key with one byte cleared, for a table that keeps something else there.
@@ -73,6 +79,6 @@ pub(crate) fn item_keys(limit: &KeyedLimit) -> impl Iterator<Item = (Key, u64)> 
 }
 
 /// As much of a caller's text as is kept for display.
-pub(crate) fn label(text: &str) -> &str {
+pub(crate) fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }

@@ -26,7 +26,7 @@ struct Rig {
 
 /// The states that breakers have gone to.
 #[derive(Clone, Default)]
-struct Heard(Arc<super::Mutex<Vec<BreakerState>>>);
+struct Heard(Arc<crate::base::Mutex<Vec<BreakerState>>>);
 
 impl Listener for Heard {
     fn on_breaker(&self, event: &BreakerEvent<'_>) {

@@ -10,7 +10,7 @@ use std::{
 
 use arrayvec::ArrayString;
 
-use crate::{address::address_text, key::Key};
+use super::{Key, address::address_text};
 
 /// The name of a caller, which `limitApp` and authority rules match.
 ///

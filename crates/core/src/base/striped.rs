@@ -10,7 +10,7 @@ use std::{
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicU64, OnceLock};
+use crate::base::{AtomicU64, OnceLock};
 
 static WIDTH: LazyLock<usize> =
     LazyLock::new(|| (2 * std::thread::available_parallelism().map_or(1, usize::from)).next_power_of_two().min(64));

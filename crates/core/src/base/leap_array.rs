@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use smallvec::SmallVec;
 
-use crate::clock::{MILLISECOND, Nanos, nanos};
+use crate::base::{MILLISECOND, Nanos, nanos};
 
 /// The shape of a window. Buckets are numbered from the epoch, and start on whole milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

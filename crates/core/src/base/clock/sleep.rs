@@ -36,16 +36,31 @@ impl Sleep {
 
 impl Timer {
     fn start(clock: &Clock, deadline: Nanos) -> Self {
-        if let Source::Manual(clock) = &clock.0 {
-            return Self::Manual(clock.alarm(deadline));
+        let left = || Duration::from_nanos(deadline.saturating_sub(clock.nanos()));
+        match &clock.0 {
+            Source::Manual(clock) => Self::Manual(clock.alarm(deadline)),
+            #[cfg(feature = "tokio")]
+            _ if let Some(sleep) = tokio_sleep(left()) => Self::Tokio(Box::pin(sleep)),
+            _ => Self::Thread(futures_timer::Delay::new(left())),
         }
-        let left = Duration::from_nanos(deadline.saturating_sub(clock.nanos()));
-        #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() {
-            return Self::Tokio(Box::pin(tokio::time::sleep(left)));
-        }
-        Self::Thread(futures_timer::Delay::new(left))
     }
+}
+
+/// A sleep on the current runtime, if there is one and it has a timer.
+///
+/// Tokio tells of a missing timer only by panicking, so a thread tries each runtime once.
+#[cfg(feature = "tokio")]
+fn tokio_sleep(duration: Duration) -> Option<tokio::time::Sleep> {
+    use std::cell::Cell;
+
+    use tokio::runtime::{Handle, Id};
+
+    thread_local!(static WITHOUT_TIMER: Cell<Option<Id>> = const { Cell::new(None) });
+    let runtime = Some(Handle::try_current().ok()?.id());
+    if WITHOUT_TIMER.get() == runtime {
+        return None;
+    }
+    std::panic::catch_unwind(|| tokio::time::sleep(duration)).inspect_err(|_| WITHOUT_TIMER.set(runtime)).ok()
 }
 
 impl Future for Sleep {

@@ -3,8 +3,6 @@
 #[cfg(all(test, loom))]
 #[macro_use]
 mod stand_ins;
-#[cfg(all(test, loom))]
-mod models;
 
 #[cfg(all(test, loom))]
 pub(crate) use {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{Nanos, nanos};
-use crate::sync::{AtomicU64, Mutex};
+use crate::base::{AtomicU64, Mutex};
 
 /// A clock that moves only when told to, for tests and replays. Clones share one time.
 ///

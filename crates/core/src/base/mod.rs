@@ -1,0 +1,34 @@
+//! The values that every other module uses: time, keys, origins, arguments, windows and the results of a call.
+
+// First, since under loom it replaces a macro.
+#[macro_use]
+mod sync;
+
+mod address;
+mod arg;
+mod clock;
+mod key;
+mod leap_array;
+mod origin;
+mod outcome;
+mod quota;
+mod refusal;
+mod striped;
+mod unwind;
+
+pub use self::{
+    arg::{Arg, ToArg},
+    clock::{Clock, ManualClock, Sleep, TimedOut, Timeout},
+    origin::Origin,
+    outcome::{Exit, Outcome},
+    quota::Quota,
+    refusal::{BlockKind, Refusal},
+};
+pub(crate) use self::{
+    clock::{MILLISECOND, Nanos, SECOND, nanos},
+    key::{DEFAULT_ENTRANCE, Key, KeyMap, KeySet, OVERFLOW, item_keys, named_keys, shortened},
+    leap_array::{LeapArray, Span},
+    striped::{Counter, Striped},
+    sync::{AtomicU64, Mutex, MutexGuard, OnceLock},
+    unwind::{contain, log},
+};
