@@ -1,10 +1,19 @@
 //! What calls allocate. This is a program of its own, since it replaces the allocator.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::Range,
+    sync::{Arc, Barrier, mpsc},
+    thread,
+    time::Duration,
+};
 
 use allocation_counter::measure;
+use axum::{Router, body::Body, extract::Request, routing::get};
+use futures::FutureExt;
+use tower::ServiceExt;
 use tower_sentinel::{
-    Call, ManualClock, Resource, Rules, Sentinel,
+    Call, CallInfo, Listener, ManualClock, Refusal, Resource, Rules, Sentinel, Slot,
+    axum::SentinelLayer,
     rules::{AuthorityRule, DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, SystemRule},
 };
 
@@ -80,4 +89,63 @@ fn memory_stays_flat_in_a_flood_of_keys_and_names() {
     let (filled, later) = (flood(0..5 * CAP), flood(5 * CAP..30 * CAP));
     assert!(later < filled / 20, "{filled} bytes to fill the tables, and {later} more for five times the keys");
     assert!(sentinel.health().key_evictions > u64::from(50 * CAP));
+}
+
+/// A listener and a slot, whose clones can be counted.
+#[derive(Clone, Default)]
+struct Witness(Arc<()>);
+
+impl Listener for Witness {}
+
+impl Slot for Witness {
+    type Hold = ();
+
+    fn check(&self, _: &CallInfo<'_>) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_sentinel_that_is_dropped_is_freed_though_its_workers_are_idle() {
+    const WORKERS: usize = 64;
+    const ROUTES: usize = 2000;
+    let (witness, mut app) = (Witness::default(), None);
+    let made = measure(|| {
+        let sentinel =
+            Sentinel::builder().clock(ManualClock::new()).listener(witness.clone()).slot(0, witness.clone()).build();
+        let by_id = ParamFlowRule::new("/.*", 0, KeyedLimit::qps(1).per(HOUR)).regex();
+        sentinel.load_rules(Rules::new().with(by_id)).unwrap();
+        let routes = (0..ROUTES).fold(Router::new(), |routes, n| routes.route(&format!("/{n}/{{id}}"), get("ok")));
+        app = Some(routes.layer(SentinelLayer::new(sentinel)));
+    });
+
+    let (done, (report, reports)) = (Barrier::new(WORKERS + 1), mpsc::channel());
+    let (in_use, freed) = thread::scope(|scope| {
+        for worker in 0..WORKERS {
+            let (app, report, done) = (app.clone().unwrap(), report.clone(), &done);
+            scope.spawn(move || {
+                let request = move |n| Request::get(format!("/{n}/{worker}")).body(Body::empty()).unwrap();
+                let serve = move || (0..ROUTES).for_each(|n| _ = app.clone().oneshot(request(n)).now_or_never());
+                report.send(measure(serve).bytes_current).unwrap();
+                done.wait();
+            });
+        }
+        let in_use = made.bytes_current + reports.iter().take(WORKERS).sum::<i64>();
+        let freed = -measure(|| drop(app.take())).bytes_current;
+        let witnesses = Arc::strong_count(&witness.0);
+        done.wait();
+        assert_eq!(witnesses, 1, "the listener and the slot are dropped");
+        (in_use, freed)
+    });
+    let each_worker = (in_use - freed) / WORKERS as i64;
+    assert!(each_worker < 100 << 10, "of {in_use} bytes, {each_worker} are left for each worker");
+}
+
+#[test]
+fn the_last_call_frees_a_sentinel_that_was_dropped_while_it_ran() {
+    let witness = Witness::default();
+    let entry = Sentinel::builder().listener(witness.clone()).build().call("r").try_enter().unwrap();
+    assert_eq!(Arc::strong_count(&witness.0), 2);
+    thread::spawn(|| drop(entry)).join().unwrap();
+    assert_eq!(Arc::strong_count(&witness.0), 1);
 }

@@ -2,7 +2,7 @@
 
 use axum::{body::Body, response::IntoResponse};
 use futures::FutureExt;
-use tower_sentinel_layer::__private::Answer;
+use tower_sentinel_layer::adapter::Answer;
 
 /// What a block handler returns: anything that axum can respond with, or a future of that. `M` only tells those apart.
 ///
@@ -12,7 +12,7 @@ use tower_sentinel_layer::__private::Answer;
     note = "return something that is `IntoResponse`, or a `Send` future of it"
 )]
 pub trait IntoAnswer<M> {
-    #[doc(hidden)]
+    /// Makes it the Layer's answer.
     fn into_answer(self) -> Answer<Body>;
 }
 

@@ -6,15 +6,15 @@ use axum::{
     BoxError,
     body::{Body, Bytes, HttpBody},
     extract::{
-        ConnectInfo, FromRequestParts, MatchedPath, OriginalUri, RawPathParams, connect_info::MockConnectInfo,
-        rejection::RawPathParamsRejection,
+        ConnectInfo, FromRequestParts, MatchedPath, NestedPath, OriginalUri, RawPathParams,
+        connect_info::MockConnectInfo, rejection::RawPathParamsRejection,
     },
     http::{Extensions, request::Parts},
 };
 use futures::FutureExt;
 use tower_sentinel_layer::{
-    __private::{Framework, Respond},
     ResponseBody,
+    adapter::{Framework, Respond},
 };
 
 use crate::body::read_ahead;
@@ -26,6 +26,7 @@ pub enum Axum {}
 impl Framework for Axum {
     type Answer = Body;
 
+    const IS_ROUTER: bool = true;
     const ROUTE_ADVICE: &str = "add the Layer with `Router::layer`, after the routes, and not around the router";
     const PEER_ADVICE: &str = "serve the router with `into_make_service_with_connect_info::<SocketAddr>()`";
 
@@ -34,8 +35,17 @@ impl Framework for Axum {
         extensions.get().map(MatchedPath::as_str)
     }
 
-    fn path(head: &Parts) -> &str {
-        head.extensions.get().map_or(&head.uri, |OriginalUri(uri)| uri).path()
+    fn path(head: &Parts) -> Option<&str> {
+        let (whole, path) = (head.extensions.get().map_or(&head.uri, |OriginalUri(uri)| uri).path(), head.uri.path());
+        let below_prefix = || {
+            let segments = Self::prefix(&head.extensions).matches('/').count();
+            whole.match_indices('/').nth(segments).map_or("/", |(start, _)| &whole[start..])
+        };
+        (whole == path || below_prefix() == path).then_some(whole)
+    }
+
+    fn prefix(extensions: &Extensions) -> &str {
+        extensions.get().map_or("", NestedPath::as_str).trim_end_matches('/')
     }
 
     fn params(head: &mut Parts, mut visit: impl FnMut(&str)) -> bool {

@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
-use tower_sentinel_core::__private::problem;
+use tower_sentinel_core::adapter::problem;
 
 /// Extracts the caller's name, as [`SentinelLayer::origin`](crate::SentinelLayer::origin) found it.
 ///

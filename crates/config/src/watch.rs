@@ -5,8 +5,8 @@ use std::pin::pin;
 use futures::{Stream, StreamExt, future};
 use tokio::task::AbortHandle;
 use tower_sentinel_core::{
-    __private::{WeakSentinel, count_rules},
     Sentinel,
+    adapter::WeakSentinel,
     rules::{RuleError, RuleKind, Rules},
 };
 
@@ -43,7 +43,7 @@ pub async fn watch(
     let mut source = Box::pin(source);
     let first =
         source.next().await.ok_or_else(|| RuleError::new("the rule source ended before it gave any rules"))??;
-    let has_rules = |kind: &&RuleKind| count_rules(sentinel, &[**kind]) > 0;
+    let has_rules = |kind: &&RuleKind| sentinel.rule_count(&[**kind]) > 0;
     let had_rules: Vec<_> = kinds.iter().filter(has_rules).collect();
     load(sentinel, kinds, first).await?;
     if let Some(kind) = had_rules.into_iter().find(|kind| !has_rules(kind)) {
@@ -70,7 +70,7 @@ async fn reload(
         let failure = async { load(&sentinel, &kinds, item?).await }.await.err();
         match &failure {
             None => {
-                tracing::info!(target: "tower_sentinel", rules = count_rules(&sentinel, RuleKind::ALL), "reloaded the rules");
+                tracing::info!(target: "tower_sentinel", rules = sentinel.rule_count(RuleKind::ALL), "reloaded the rules");
             }
             Some(error) if failure != last_failure => {
                 tracing::error!(target: "tower_sentinel", %error, "cannot reload the rules, so the old ones stay");

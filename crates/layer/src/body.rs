@@ -10,17 +10,17 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{__private::holds_slot, Entry, Outcome};
+use tower_sentinel_core::{Entry, Outcome};
 
-use crate::classify::{AtEnd, Classifier, Verdict};
+use crate::classify::{AtEnd, Classified, Classifier};
 
 /// A call whose response has started, and whose body has not ended.
-pub(crate) struct Hold {
+pub(crate) struct OpenCall {
     entry: Entry,
     at_end: Option<AtEnd>,
 }
 
-impl Hold {
+impl OpenCall {
     /// Records what the head of `response` says of the call. Returns what to keep, unless the call is over.
     #[inline]
     pub(crate) fn new<B: Body>(
@@ -31,19 +31,19 @@ impl Hold {
         let length = response.body().size_hint().exact();
         let at_end = match classifier.classify(response, length.is_none_or(|length| length == 0)) {
             // A body of known length is nearly always in memory. That is worth checking only if a slot is at stake.
-            Verdict::Now(outcome) if length.is_some() && !holds_slot(&entry) || response.body().is_end_stream() => {
+            Classified::Now(outcome) if length.is_some() && !entry.holds_place() || response.body().is_end_stream() => {
                 entry.set_outcome(outcome);
                 return None;
             }
-            Verdict::Now(outcome) => {
+            Classified::Now(outcome) => {
                 entry.complete(outcome);
                 None
             }
-            Verdict::AtEnd(at_end) if response.body().is_end_stream() => {
+            Classified::AtEnd(at_end) if response.body().is_end_stream() => {
                 entry.set_outcome(at_end(None));
                 return None;
             }
-            Verdict::AtEnd(at_end) => {
+            Classified::AtEnd(at_end) => {
                 entry.stop_clock();
                 Some(at_end)
             }
@@ -66,18 +66,18 @@ pin_project! {
         inner: Option<B>,
         // The answer of the Layer itself, where there is no inner body.
         ready: Bytes,
-        hold: Option<Box<Hold>>,
+        call: Option<Box<OpenCall>>,
     }
 }
 
 impl<B> ResponseBody<B> {
     #[inline]
-    pub(crate) fn new(inner: B, hold: Option<Box<Hold>>) -> Self {
-        Self { inner: Some(inner), ready: Bytes::new(), hold }
+    pub(crate) fn new(inner: B, call: Option<Box<OpenCall>>) -> Self {
+        Self { inner: Some(inner), ready: Bytes::new(), call }
     }
 
     pub(crate) fn answer(ready: Bytes) -> Self {
-        Self { inner: None, ready, hold: None }
+        Self { inner: None, ready, call: None }
     }
 }
 
@@ -97,14 +97,14 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.ready)))));
         }
         let Some(mut inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
-        let Some(hold) = this.hold else { return inner.poll_frame(cx) };
-        let frame = ready!(hold.entry.in_scope(|| inner.as_mut().poll_frame(cx)));
+        let Some(call) = this.call else { return inner.poll_frame(cx) };
+        let frame = ready!(call.entry.in_scope(|| inner.as_mut().poll_frame(cx)));
         // A server need not poll again after the last frame, so each way of ending is seen here.
         match &frame {
             Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => {}
-            Some(Ok(frame)) => this.hold.take().into_iter().for_each(|hold| hold.end(frame.trailers_ref())),
-            None => this.hold.take().into_iter().for_each(|hold| hold.end(None)),
-            Some(Err(_)) => this.hold.take().into_iter().for_each(|mut hold| hold.entry.set_outcome(Outcome::Failure)),
+            Some(Ok(frame)) => this.call.take().into_iter().for_each(|call| call.end(frame.trailers_ref())),
+            None => this.call.take().into_iter().for_each(|call| call.end(None)),
+            Some(Err(_)) => this.call.take().into_iter().for_each(|mut call| call.entry.set_outcome(Outcome::Failure)),
         }
         Poll::Ready(frame)
     }
@@ -124,7 +124,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
 impl<B> fmt::Debug for ResponseBody<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseBody")
-            .field("entry", &self.hold.as_ref().map(|hold| &hold.entry))
+            .field("entry", &self.call.as_ref().map(|call| &call.entry))
             .finish_non_exhaustive()
     }
 }

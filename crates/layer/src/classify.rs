@@ -1,12 +1,14 @@
 //! Deciding whether a response is a failure, through tower-http's classifiers.
 
-use std::sync::Arc;
+use std::{any::Any, error::Error, io, sync::Arc};
 
 use http::{HeaderMap, Response};
-use tower_http::classify::{
-    ClassifiedResponse, ClassifyEos, ClassifyResponse, GrpcCode, GrpcErrorsAsFailures, ServerErrorsAsFailures,
+use tower::BoxError;
+use tower_http::classify::{ClassifiedResponse, ClassifyEos, ClassifyResponse, GrpcCode, GrpcErrorsAsFailures};
+use tower_sentinel_core::{
+    Blocked, Outcome,
+    adapter::{outcome_of_error, outcome_of_response},
 };
-use tower_sentinel_core::{Blocked, Outcome};
 
 use crate::grpc;
 
@@ -26,13 +28,17 @@ const CALLERS_FAULT: [GrpcCode; 11] = [
 ];
 
 pub(crate) type AtEnd = Box<dyn FnOnce(Option<&HeaderMap>) -> Outcome + Send + Sync>;
-type Classify = dyn Fn(&Response<()>) -> Verdict + Send + Sync;
+type Classify = dyn Fn(&Response<()>) -> Classified + Send + Sync;
 
-pub(crate) enum Verdict {
+pub(crate) enum Classified {
     Now(Outcome),
     /// The trailers decide.
     AtEnd(AtEnd),
 }
+
+/// The extension by which a Layer with a classifier of its own tells those further out what it made of a response.
+#[derive(Clone, Copy)]
+struct Judged(Outcome);
 
 /// A classifier with its type erased. The default one has no reference count to change.
 #[derive(Clone)]
@@ -45,7 +51,7 @@ impl Classifier {
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
     {
-        Self(Some(Arc::new(move |response| verdict(classifier.clone(), response))))
+        Self(Some(Arc::new(move |response| classify_with(classifier.clone(), response))))
     }
 
     #[inline]
@@ -55,40 +61,54 @@ impl Classifier {
 
     /// `maybe_grpc` is false for a body that cannot be gRPC's, which saves looking at the headers.
     #[inline]
-    pub(crate) fn classify<B>(&self, response: &mut Response<B>, maybe_grpc: bool) -> Verdict {
-        if response.extensions().get::<Blocked>().is_some() {
-            // A nested call was refused, which says nothing of this one's health.
-            return Verdict::Now(Outcome::Cancelled);
-        }
+    pub(crate) fn classify<B>(&self, response: &mut Response<B>, maybe_grpc: bool) -> Classified {
+        let outcome = outcome_of_response(response);
         match &self.0 {
+            _ if outcome == Outcome::Cancelled => Classified::Now(outcome),
+            _ if let Some(Judged(outcome)) = response.extensions().get() => Classified::Now(*outcome),
             Some(classify) => with_head(response, &**classify),
             None if maybe_grpc
                 && response.status().is_success()
                 && grpc::content_type(response.headers()).is_some() =>
             {
                 let classifier = GrpcErrorsAsFailures::new();
-                verdict(CALLERS_FAULT.into_iter().fold(classifier, GrpcErrorsAsFailures::with_success), response)
+                classify_with(CALLERS_FAULT.into_iter().fold(classifier, GrpcErrorsAsFailures::with_success), response)
             }
-            None => verdict(ServerErrorsAsFailures::new(), response),
+            None => Classified::Now(outcome),
+        }
+    }
+
+    /// The outermost Layer holds a request's place in its breakers, so it must hear what an inner classifier says.
+    pub(crate) fn pass_on<B>(&self, response: &mut Response<B>) {
+        if let (false, Classified::Now(outcome)) = (self.is_default(), self.classify(response, false)) {
+            response.extensions_mut().insert(Judged(outcome));
         }
     }
 }
 
+/// The outcome of a request whose service has failed. Its error may be of any type, so only the usual ones are looked into.
+pub(crate) fn outcome_of_service_error(error: &dyn Any) -> Outcome {
+    let boxed = error.downcast_ref::<BoxError>().map(|error| &**error as &dyn Error);
+    let error =
+        boxed.or_else(|| Some(error.downcast_ref::<Blocked>()?)).or_else(|| Some(error.downcast_ref::<io::Error>()?));
+    error.map_or(Outcome::Failure, outcome_of_error)
+}
+
 #[inline]
-fn verdict<B>(
+fn classify_with<B>(
     classifier: impl ClassifyResponse<ClassifyEos: Send + Sync + 'static>,
     response: &Response<B>,
-) -> Verdict {
+) -> Classified {
     match classifier.classify_response(response) {
-        ClassifiedResponse::Ready(result) => Verdict::Now(Outcome::of(&result)),
+        ClassifiedResponse::Ready(result) => Classified::Now(Outcome::of(&result)),
         ClassifiedResponse::RequiresEos(end) => {
-            Verdict::AtEnd(Box::new(move |trailers| Outcome::of(&end.classify_eos(trailers))))
+            Classified::AtEnd(Box::new(move |trailers| Outcome::of(&end.classify_eos(trailers))))
         }
     }
 }
 
 /// Lends the response's head to a classifier that cannot be generic over the body.
-fn with_head<B>(response: &mut Response<B>, classify: &Classify) -> Verdict {
+fn with_head<B>(response: &mut Response<B>, classify: &Classify) -> Classified {
     fn swap<A, B>(a: &mut Response<A>, b: &mut Response<B>) {
         std::mem::swap(a.headers_mut(), b.headers_mut());
         std::mem::swap(a.extensions_mut(), b.extensions_mut());
@@ -96,7 +116,7 @@ fn with_head<B>(response: &mut Response<B>, classify: &Classify) -> Verdict {
     let mut head = Response::new(());
     (*head.status_mut(), *head.version_mut()) = (response.status(), response.version());
     swap(&mut head, response);
-    let verdict = classify(&head);
+    let classified = classify(&head);
     swap(&mut head, response);
-    verdict
+    classified
 }

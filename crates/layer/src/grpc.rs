@@ -1,7 +1,7 @@
 //! What gRPC needs beyond HTTP: it fails with status 200, and names its method in the path.
 
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use tower_sentinel_core::{__private::number, Blocked};
+use tower_sentinel_core::Blocked;
 
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -16,17 +16,17 @@ pub(crate) fn content_type(headers: &HeaderMap) -> Option<&HeaderValue> {
     headers.get(CONTENT_TYPE).filter(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
-/// Whether a response is an error from its start.
-pub(crate) fn is_error(headers: &HeaderMap) -> bool {
-    headers.get(STATUS).is_some_and(|status| status != "0")
-}
-
 /// `package.Service/Method`, if the path has that shape.
 pub(crate) fn method(path: &str) -> Option<&str> {
     let name = path.strip_prefix('/').filter(|name| name.len() <= MAX_METHOD_LENGTH)?;
     let is_word =
         |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
     name.split_once('/').filter(|(service, method)| is_word(service) && is_word(method)).map(|_| name)
+}
+
+/// Whether the service of a [`method`] has a package or starts with a capital, as nearly all do.
+pub(crate) fn is_conventional(method: &str) -> bool {
+    method.starts_with(char::is_uppercase) || method.split('/').next().is_some_and(|service| service.contains('.'))
 }
 
 /// Whether `template` is the one under which tonic mounts a whole service in a router.
@@ -57,7 +57,7 @@ pub(crate) fn answer(status: StatusCode, content_type: HeaderValue) -> Response<
 pub(crate) fn refusal(blocked: &Blocked, content_type: HeaderValue) -> Response<&'static str> {
     let mut response = answer(blocked.status(), content_type);
     if let Some(delay) = blocked.retry_after() {
-        response.headers_mut().insert(PUSHBACK, number(delay.as_nanos().div_ceil(1_000_000) as u64));
+        response.headers_mut().insert(PUSHBACK, (delay.as_nanos().div_ceil(1_000_000) as u64).into());
     }
     response
 }

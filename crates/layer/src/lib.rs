@@ -3,11 +3,31 @@
 //! [`HttpLayer`] answers a refused request with a response. For an axum `Router`, use `SentinelLayer`, which is the
 //! same Layer with route names. [`GuardLayer`] wraps any other service or client, and reports a refusal as an error.
 
+/// The methods by which tower's services give access to the one that they wrap.
+macro_rules! inner_service_accessors {
+    () => {
+        /// The inner service.
+        pub fn get_ref(&self) -> &S {
+            &self.inner
+        }
+
+        /// The inner service, to change.
+        pub fn get_mut(&mut self) -> &mut S {
+            &mut self.inner
+        }
+
+        /// Takes the inner service out.
+        pub fn into_inner(self) -> S {
+            self.inner
+        }
+    };
+}
+
 mod body;
 mod classify;
-mod gateway;
 mod grpc;
 mod guard;
+mod keys;
 mod origin;
 mod proxies;
 #[cfg(feature = "reqwest")]
@@ -27,11 +47,13 @@ pub use crate::{
     server::{HttpLayer, HttpService, Plain, Reply, ResponseFuture, UNMATCHED},
 };
 
-/// What the axum crate builds on, and what replay needs to read a request as the Layer would. It may change in any release.
-#[doc(hidden)]
-pub mod __private {
+/// For fitting [`HttpLayer`] to another web framework, as `SentinelLayer` fits it to axum.
+///
+/// Implement [`Framework`](adapter::Framework) and [`Respond`](adapter::Respond), and start from
+/// [`HttpLayer::for_framework`]. The two functions read a request as the Layer does.
+pub mod adapter {
     pub use crate::{
-        gateway::key_in,
+        keys::key_in,
         server::{Answer, Framework, Respond, by_value},
     };
 }

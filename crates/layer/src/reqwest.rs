@@ -6,9 +6,9 @@ use http::Extensions;
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{Error, Middleware, Next};
 use tower_http::classify::ClassifyResponse;
-use tower_sentinel_core::{__private::is_refusal, Call, Outcome, Resource, Sentinel};
+use tower_sentinel_core::{Call, Outcome, Resource, Sentinel, adapter::outcome_of_error};
 
-use crate::{ResponseBody, body::Hold, classify::Classifier};
+use crate::{ResponseBody, body::OpenCall, classify::Classifier};
 
 type Describe = dyn Fn(&Request) -> Call<'_> + Send + Sync;
 
@@ -78,18 +78,20 @@ impl Middleware for ReqwestGuard {
             None => sending.await,
         };
         let response = result.inspect_err(|error| {
-            if !matches!(error, Error::Middleware(error) if is_refusal(&**error)) {
-                entry.fail();
-            }
+            entry.set_outcome(if let Error::Middleware(error) = error {
+                outcome_of_error(&**error)
+            } else {
+                Outcome::Failure
+            });
         })?;
 
         // A response loses its URL on the way through `http`'s type, unless an extension carries it.
         let mut with_url = http::Response::builder().url(response.url().clone());
         let mut response = http::Response::<Body>::from(response);
         response.extensions_mut().extend(with_url.extensions_mut().map(std::mem::take).unwrap_or_default());
-        Ok(match Hold::new(entry, &mut response, &self.classifier) {
+        Ok(match OpenCall::new(entry, &mut response, &self.classifier) {
             None => response.into(),
-            hold => response.map(|body| Body::wrap(ResponseBody::new(body, hold))).into(),
+            call => response.map(|body| Body::wrap(ResponseBody::new(body, call))).into(),
         })
     }
 }

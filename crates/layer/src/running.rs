@@ -6,10 +6,7 @@ use std::{
 };
 
 use futures::FutureExt;
-use http::Response;
 use tower_sentinel_core::{Entry, Outcome, Sleep, TimedOut};
-
-use crate::grpc;
 
 pub(crate) const FINISHED: &str = "polled after it finished";
 
@@ -19,34 +16,19 @@ pub(crate) const FINISHED: &str = "polled after it finished";
 #[derive(Default)]
 pub(crate) struct Running {
     entry: Option<Entry>,
-    deadline: Deadline,
-}
-
-/// The end of a call's timeout, if it has one. Boxed, so that a call with none stays small.
-#[derive(Default)]
-pub(crate) struct Deadline(Option<Box<(Sleep, Duration)>>);
-
-impl Deadline {
-    #[inline(always)]
-    pub(crate) fn new(entry: &Entry, timeout: Option<Duration>) -> Self {
-        Self(timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout))))
-    }
+    /// The end of the call's timeout, and its length. Boxed, so that a call with none stays small.
+    deadline: Option<Box<(Sleep, Duration)>>,
 }
 
 impl Running {
-    #[inline(always)]
-    pub(crate) fn new(entry: Entry, timeout: Option<Duration>) -> Self {
-        Self::until(Deadline::new(&entry, timeout), entry)
-    }
-
-    #[inline(always)]
-    pub(crate) fn until(deadline: Deadline, mut entry: Entry) -> Self {
+    #[inline]
+    pub(crate) fn new(mut entry: Entry, timeout: Option<Duration>) -> Self {
         entry.set_outcome(Outcome::Cancelled);
-        Self { entry: Some(entry), deadline }
+        Self { deadline: timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout))), entry: Some(entry) }
     }
 
     /// Runs `code`, which makes or polls the service's future, in the call's context.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
         self.entry.as_mut().expect(FINISHED).in_scope(code)
     }
@@ -57,18 +39,9 @@ impl Running {
         self.entry.take().expect(FINISHED)
     }
 
-    /// Records the call as cancelled if it ends in an error, which is then the answer to a nested refusal.
-    #[cold]
-    pub(crate) fn excuse_error<B, E>(&mut self, polled: &Poll<Result<Response<B>, E>>) {
-        let is_error = |response: &Response<B>| response.status().as_u16() >= 400 || grpc::is_error(response.headers());
-        if matches!(polled, Poll::Ready(result) if result.as_ref().map_or(true, is_error)) {
-            self.entry.as_mut().expect(FINISHED).complete(Outcome::Cancelled);
-        }
-    }
-
     /// Ends the call as a failure once its time is up. `stop` drops the work, which must come before its slot is free.
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<TimedOut> {
-        let Some((sleep, timeout)) = self.deadline.0.as_deref_mut() else { return Poll::Pending };
+        let Some((sleep, timeout)) = self.deadline.as_deref_mut() else { return Poll::Pending };
         ready!(sleep.poll_unpin(cx));
         let timed_out = TimedOut::new(*timeout);
         self.in_scope(stop);

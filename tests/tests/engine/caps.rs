@@ -75,7 +75,8 @@ fn an_annotated_function_that_outlives_its_rule_is_not_taken_for_another_resourc
         rig.passes(&format!("shut{n}"), 1);
     }
     assert!(rig.context("cron").in_scope(job).is_ok());
-    assert_eq!(rig.stats("job").total.passed, 2);
+    rig.load(rules![FlowRule::qps("job", 0)]);
+    assert!(rig.context("cron").in_scope(job).is_err());
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_panic_is_a_failure() {
             panic!("on purpose");
         },
         |rig| rig.enter("r").in_scope(|| panic!("on purpose")),
-        |rig| _ = block_on(rig.resource("r").run::<(), (), _>(async { panic!("on purpose") })),
+        |rig| _ = block_on(rig.resource("r").run::<(), (), _, _>(async { panic!("on purpose") })),
     ];
     for way in ways {
         let rig = guarded();

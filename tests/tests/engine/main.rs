@@ -3,12 +3,14 @@
 mod authority;
 mod breakers;
 mod caps;
+mod clocks;
 mod context;
 mod endings;
 mod flow;
 mod hooks;
 mod model;
 mod names;
+mod nested;
 mod pacing;
 mod params;
 mod priority;

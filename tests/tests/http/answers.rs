@@ -119,3 +119,36 @@ async fn rate_limit_headers_follow_the_tier_of_a_key() {
     clock.advance(quota(&response)[2].parse::<u32>().unwrap() * SECOND);
     assert_eq!(statuses(&app, ["/tin", "/tin"]).await, [200, 429]);
 }
+
+#[tokio::test]
+async fn every_answer_to_a_refusal_has_the_blocked_extension() {
+    let (sentinel, _) = sentinel(&qps("/", 0));
+    for layer in [
+        layer(&sentinel),
+        layer(&sentinel).block_handler(|_, _| "cached"),
+        layer(&sentinel).block_handler(async |_, _| StatusCode::BAD_GATEWAY),
+    ] {
+        let app = Router::new().route("/", get("ok")).layer(layer);
+        for content_type in ["text/plain", "application/grpc"] {
+            let response = send(&app, Request::get("/").header("content-type", content_type)).await;
+            assert_eq!(response.extensions().get().map(Blocked::kind), Some(BlockKind::Flow));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_block_handlers_429_or_503_gets_retry_after_unless_it_has_one() {
+    let (sentinel, _) = sentinel(r#"{"flow": [{"resource": "/", "count": 1, "statIntervalMs": 60000}]}"#);
+    let _first = sentinel.call("/").try_enter();
+    for (layer, expected) in [
+        (layer(&sentinel).block_handler(|_, _| (StatusCode::TOO_MANY_REQUESTS, "Slow down")), Some("60")),
+        (layer(&sentinel).route_block_handler("/", async |_, _| StatusCode::SERVICE_UNAVAILABLE), Some("60")),
+        (layer(&sentinel).block_handler(|_, _| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "7")])), Some("7")),
+        (layer(&sentinel).block_handler(|_, _| "cached"), None),
+    ] {
+        let response = send(&Router::new().route("/", get("ok")).layer(layer), Request::get("/")).await;
+        let found =
+            Vec::from_iter(response.headers().get_all("retry-after").iter().map(|value| value.to_str().unwrap()));
+        assert_eq!(found, expected.as_slice());
+    }
+}

@@ -3,7 +3,12 @@
 #[path = "../../../examples/grpc/echo.rs"]
 mod echo;
 
-use axum::{Router, body::Body, extract::Request, routing::post};
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    routing::{any, post},
+};
 use tokio::net::TcpListener;
 use tonic::{
     Code,
@@ -15,7 +20,7 @@ use tonic::{
 };
 use tower::{Layer, ServiceExt};
 use tower_sentinel::{
-    Blocked, Rules, Sentinel,
+    Blocked, Sentinel,
     layer::{GuardLayer, HttpLayer, OriginSource, UNMATCHED},
 };
 
@@ -91,17 +96,76 @@ async fn a_stream_holds_its_slot_and_leaving_it_is_no_failure() {
     assert_eq!((total.errors, total.cancelled), (0, 1));
 }
 
+const CONTENT_TYPES: [Option<&str>; 4] =
+    [Some("application/grpc"), Some("application/grpc-web+proto"), Some("text/plain"), None];
+
+/// A server that answers every path, behind `HttpLayer` and as a router's `/shop.Admin/{*rest}`.
+fn servers(sentinel: &Sentinel) -> [Router; 2] {
+    let plain = HttpLayer::new(sentinel.clone()).layer(Router::new().fallback("ok"));
+    [
+        Router::new().fallback_service(plain),
+        Router::new().route("/shop.Admin/{*rest}", any("ok")).layer(layer(sentinel)),
+    ]
+}
+
+async fn is_served(app: &Router, path: &str, content_type: Option<&str>) -> bool {
+    let request =
+        content_type.into_iter().fold(Request::post(path), |request, value| request.header("content-type", value));
+    text(send(app, request).await).await == "ok"
+}
+
 #[tokio::test]
-async fn invented_methods_make_a_handful_of_resources_and_real_ones_still_get_theirs() {
-    let (sentinel, _) = sentinel(&qps("demo.Echo/Break", 0));
-    let channel = server(&sentinel).await;
-    for n in 0..200 {
-        assert_eq!(code(&channel, &format!("Made{n}")).await, Code::Unimplemented);
+async fn a_pattern_refuses_the_first_call_of_a_method_under_any_content_type_and_in_any_flood() {
+    let (sentinel, _) =
+        sentinel(r#"{"authority": [{"resource": "shop\\.Admin/.+", "regex": true, "limitApp": "ops"}]}"#);
+    for (server, app) in servers(&sentinel).iter().enumerate() {
+        for n in 0..2000 {
+            let content_type = CONTENT_TYPES[n % CONTENT_TYPES.len()];
+            assert!(!is_served(app, &format!("/shop.Admin/Drop{server}x{n}"), content_type).await, "{n}");
+        }
     }
-    assert_eq!(code(&channel, "Break").await, Code::ResourceExhausted);
-    assert_eq!([code(&channel, "Say").await, code(&channel, "Say").await], [Code::Ok; 2]);
-    assert!(names(&sentinel).contains(&"demo.Echo/Say".into()));
-    assert_eq!(names(&sentinel).len(), 11);
+}
+
+#[tokio::test]
+async fn a_flood_of_invented_methods_crowds_out_nothing_and_makes_way_when_it_ends() {
+    for server in 0..2 {
+        let (sentinel, clock) = sentinel(&qps("shop.Admin/Named", 1));
+        let (app, grpc) = (&servers(&sentinel)[server], CONTENT_TYPES[0]);
+        assert!(is_served(app, "/shop.Admin/Busy", grpc).await);
+        for n in 0..12_000 {
+            assert!(is_served(app, &format!("/shop.Admin/Made{n}"), grpc).await);
+        }
+        assert_eq!(names(&sentinel).len(), 1000 + 1);
+        assert!(is_served(app, "/shop.Admin/Named", grpc).await && !is_served(app, "/shop.Admin/Named", grpc).await);
+        drop(sentinel.call("db").try_enter());
+
+        clock.advance(61 * SECOND);
+        assert!(is_served(app, "/shop.Admin/Busy", grpc).await && is_served(app, "/shop.Admin/Late", grpc).await);
+        let left = ["__overflow__", "db", "shop.Admin/Busy", "shop.Admin/Late", "shop.Admin/Named"];
+        assert_eq!((names(&sentinel), sentinel.inbound_stats().total.passed), (left.map(String::from).into(), 12_004));
+    }
+}
+
+#[tokio::test]
+async fn a_flood_frees_no_method_from_a_limit_that_a_pattern_gives_it() {
+    let (sentinel, clock) =
+        sentinel(r#"{"flow": [{"resource": ".+/Reset", "regex": true, "count": 1, "statIntervalMs": 3600000}]}"#);
+    let ([app, _], grpc) = (servers(&sentinel), CONTENT_TYPES[0]);
+    for round in 0..3 {
+        assert_eq!(is_served(&app, "/shop.Admin/Reset", grpc).await, round == 0);
+        clock.advance(61 * SECOND);
+        for n in 0..1100 {
+            is_served(&app, &format!("/shop.Admin/Made{round}x{n}"), grpc).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_plain_request_for_a_path_like_an_own_resources_name_leaves_that_resource_alone() {
+    let (sentinel, _) = sentinel(&qps("stripe/charge", 5));
+    let [app, _] = servers(&sentinel);
+    assert_eq!(statuses(&app, ["/stripe/charge"; 10]).await, [200; 10]);
+    assert_eq!(names(&sentinel), [UNMATCHED]);
 }
 
 #[tokio::test]
@@ -117,17 +181,19 @@ async fn the_content_type_dodges_no_rule() {
 }
 
 #[tokio::test]
-async fn claiming_to_be_grpc_dodges_no_rule_on_unmatched_requests() {
-    let (sentinel, _) = sentinel("{}");
-    let app = Router::new().fallback("ok").layer(layer(&sentinel));
-    let claim = |path| Request::post(path).header("content-type", "application/grpc");
-    send(&app, claim("/files/early")).await;
-    assert_eq!(statuses(&app, ["/files/early"]).await, [200]);
-    assert_eq!(sentinel.resource(UNMATCHED).stats().total.passed, 1, "one caller's claim renames no other's request");
-
-    sentinel.load_rules(Rules::from_json(&qps(UNMATCHED, 0)).unwrap()).unwrap();
-    for path in ["/files/early", "/files/late"] {
-        assert_eq!(send(&app, claim(path)).await.headers().get("grpc-status").unwrap(), "8");
+async fn claiming_to_be_grpc_dodges_no_rule_on_the_route() {
+    let (sentinel, _) = sentinel(
+        r#"{"flow": [{"resource": "__unmatched__", "count": 0}, {"resource": "/shop.Admin/{*rest}", "count": 0},
+                     {"resource": "shop.Admin/Named", "count": 100}]}"#,
+    );
+    let [plain, router] = servers(&sentinel);
+    for content_type in CONTENT_TYPES {
+        assert!(!is_served(&plain, "/shop.Admin/Other", content_type).await);
+        assert!(!is_served(&router, "/shop.Admin/Other", content_type).await);
+        assert!(
+            is_served(&plain, "/shop.Admin/Named", content_type).await,
+            "a method that a rule names is not unmatched"
+        );
     }
 }
 

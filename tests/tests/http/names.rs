@@ -9,7 +9,7 @@ use axum::{
 };
 use futures::future::join_all;
 use tower::{Layer, ServiceExt};
-use tower_sentinel::{Rules, layer::UNMATCHED};
+use tower_sentinel::{BreakerState, Rules, axum::OriginSource, layer::UNMATCHED};
 
 use crate::support::*;
 
@@ -152,12 +152,66 @@ async fn a_layer_that_never_sees_a_template_warns_once() {
 }
 
 #[tokio::test]
-async fn stacked_layers_count_a_request_once() {
-    let (warnings, (sentinel, _)) = (Warnings::capture(), sentinel(&qps("/a", 2)));
-    let app = Router::new().route("/a", get("ok").layer(layer(&sentinel))).layer(layer(&sentinel));
-    assert_eq!(statuses(&app, ["/a"; 3]).await, [200, 200, 429]);
-    assert_eq!(sentinel.inbound_stats().total.passed, 2);
-    assert_eq!(warnings.count("two Layers"), 1);
+async fn a_pattern_sees_the_method() {
+    for pattern in ["POST:/admin/.+", "(POST|PURGE):/admin/.*", "P[A-Z]+:/admin/.+"] {
+        let (sentinel, _) =
+            sentinel(&format!(r#"{{"authority": [{{"resource": "{pattern}", "regex": true, "limitApp": "ops"}}]}}"#));
+        let routes = Router::new().route("/admin/{id}", any("ok")).route("/shop", any("ok"));
+        let app = routes.layer(layer(&sentinel).origin(OriginSource::header("x-caller")));
+        let mut statuses = Vec::new();
+        for (method, path, caller) in [
+            ("POST", "/admin/1", "guest"),
+            ("POST", "/admin/1", "ops"),
+            ("GET", "/admin/1", "guest"),
+            ("POST", "/shop", "guest"),
+            ("PURGE", "/admin/1", "guest"),
+        ] {
+            statuses.push(status(&app, Request::builder().method(method).uri(path).header("x-caller", caller)).await);
+        }
+        assert_eq!(statuses, [403, 200, 200, 200, if pattern.starts_with("POST") { 200 } else { 403 }], "{pattern}");
+    }
+}
+
+#[tokio::test]
+async fn a_pattern_that_matches_a_route_with_and_without_its_method_charges_it_once() {
+    let (sentinel, _) =
+        sentinel(r#"{"flow": [{"resource": ".*/a", "regex": true, "count": 3}, {"resource": "GET:/a", "count": 9}]}"#);
+    let app = Router::new().route("/a", any("ok")).layer(layer(&sentinel));
+    assert_eq!(passes(&app, 2, || Request::get("/a")).await + passes(&app, 2, || Request::post("/a")).await, 3);
+    assert_eq!(names(&sentinel), ["/a", "GET:/a"]);
+}
+
+#[tokio::test]
+async fn invented_methods_meet_a_pattern_and_make_few_resources() {
+    let (sentinel, _) = sentinel(r#"{"authority": [{"resource": ".+:/a", "regex": true, "limitApp": "ops"}]}"#);
+    let app = Router::new().route("/a", any("ok")).layer(layer(&sentinel));
+    for n in 0..3000 {
+        assert_eq!(status(&app, Request::builder().method(&*format!("M{n}")).uri("/a")).await, 403);
+    }
+    assert_eq!(names(&sentinel).len(), 1002);
+}
+
+#[tokio::test]
+async fn a_request_with_no_route_touches_no_resource_of_the_applications() {
+    for name in ["stripe/charge", "shop.Orders/Place"] {
+        let (sentinel, clock) = sentinel(&format!(
+            r#"{{"flow": [{{"resource": "{name}", "count": 5}}],
+                "degrade": [{{"resource": "{name}", "grade": 2, "count": 0, "minRequestAmount": 1, "timeWindow": 10}}]}}"#
+        ));
+        let own = sentinel.resource(name);
+        own.try_enter().unwrap().fail();
+        clock.advance(10 * SECOND);
+        let app = Router::new().route("/", get("ok")).layer(layer(&sentinel));
+        for content_type in ["text/plain", "application/grpc", "application/grpc-web+proto"] {
+            for method in ["GET", "POST"] {
+                let request =
+                    Request::builder().method(method).uri(format!("/{name}")).header("content-type", content_type);
+                assert_eq!(status(&app, request).await, 404);
+            }
+        }
+        assert_eq!((own.stats().total.passed, own.breakers()[0].state()), (1, BreakerState::Open));
+        assert_eq!(sentinel.resource(UNMATCHED).stats().total.passed, 6);
+    }
 }
 
 #[tokio::test]
@@ -187,7 +241,7 @@ async fn the_route_is_the_entrance_of_its_handlers_calls() {
 }
 
 #[tokio::test]
-async fn a_rule_holds_when_there_are_more_routes_than_the_layer_keeps() {
+async fn a_rule_on_a_method_holds_for_a_route_beyond_the_cap() {
     let (sentinel, _) = sentinel(&qps("GET:last", 1));
     let app =
         Router::new().route("/", get("ok")).layer(layer(&sentinel).route_id(|head| head.uri.query().map(Into::into)));

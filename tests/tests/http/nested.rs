@@ -6,13 +6,14 @@ use axum::{
     Router,
     extract::Request,
     http::{Response, StatusCode},
+    response::IntoResponse,
     routing::get,
 };
 use tower::{Layer, ServiceExt, service_fn};
 use tower_sentinel::{
     Blocked, Rules, Sentinel,
     layer::{GuardLayer, HttpLayer, UNMATCHED},
-    rules::DegradeRule,
+    rules::{DegradeRule, FlowRule},
     sentinel_resource,
 };
 
@@ -38,13 +39,18 @@ async fn query() -> anyhow::Result<()> {
 
 #[tokio::test]
 async fn an_answer_to_a_nested_refusal_is_no_failure_of_the_route() {
-    async fn busy(_: Blocked) -> (StatusCode, &'static str) {
+    async fn busy(_: Blocked) -> impl IntoResponse {
         tokio::task::yield_now().await;
         (StatusCode::SERVICE_UNAVAILABLE, "busy")
     }
     #[sentinel_resource(name = "db", block_handler = busy)]
-    async fn annotated() -> (StatusCode, &'static str) {
-        (StatusCode::OK, "ok")
+    async fn annotated() -> impl IntoResponse {
+        "ok"
+    }
+    fn own_answer(error: anyhow::Error) -> axum::response::Response {
+        let mut response = StatusCode::INTERNAL_SERVER_ERROR.into_response();
+        error.downcast::<Blocked>().into_iter().for_each(|blocked| blocked.mark(&mut response));
+        response
     }
 
     let sentinel = broken("db");
@@ -52,25 +58,42 @@ async fn an_answer_to_a_nested_refusal_is_no_failure_of_the_route() {
     let app = Router::new()
         .route("/default", get(async move || db.try_enter().map(drop)))
         .route("/annotated", get(annotated))
-        .route("/own-error", get(async || query().await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)))
-        .route("/grpc", get(async || query().await.map_err(|_| tonic::Status::unavailable("").into_http::<String>())))
+        .route("/own-answer", get(async || query().await.map_err(own_answer)))
         .layer(layer(&sentinel));
-    let routes = ["/default", "/annotated", "/own-error", "/grpc"];
-    assert_eq!(statuses(&app, routes).await, [503, 503, 500, 200]);
-    assert_eq!(routes.map(|route| cancelled_and_failed(&sentinel, route)), [(1, 0); 4]);
+    let routes = ["/default", "/annotated", "/own-answer"];
+    assert_eq!(statuses(&app, routes).await, [503, 503, 500]);
+    assert_eq!(routes.map(|route| cancelled_and_failed(&sentinel, route)), [(1, 0); 3]);
 }
 
 #[tokio::test]
 async fn a_route_that_carries_on_after_a_refusal_has_its_own_outcome() {
-    let fails = async || {
-        _ = query().await;
-        tokio::task::yield_now().await;
-        StatusCode::INTERNAL_SERVER_ERROR
-    };
-    let (sentinel, copes) = (broken("db"), async || query().await.map_or("cached", |()| "fresh"));
-    let app = Router::new().route("/fails", get(fails)).route("/copes", get(copes)).layer(layer(&sentinel));
-    assert_eq!(statuses(&app, ["/fails", "/copes"]).await, [500, 200]);
-    assert_eq!(["/fails", "/copes"].map(|route| cancelled_and_failed(&sentinel, route)), [(0, 1), (0, 0)]);
+    let sentinel = broken("db");
+    let app = Router::new()
+        .route("/fails", get(async || query().await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)))
+        .route("/grpc", get(async || query().await.map_err(|_| tonic::Status::unavailable("").into_http::<String>())))
+        .route("/copes", get(async || query().await.map_or("cached", |()| "fresh")))
+        .route("/missing", get(async || query().await.map_err(|_| StatusCode::NOT_FOUND)))
+        .layer(layer(&sentinel));
+    let routes = ["/fails", "/grpc", "/copes", "/missing"];
+    assert_eq!(statuses(&app, routes).await, [500, 200, 200, 404]);
+    assert_eq!(routes.map(|route| cancelled_and_failed(&sentinel, route)), [(0, 1), (0, 1), (0, 0), (0, 0)]);
+}
+
+#[tokio::test]
+async fn failures_that_follow_an_answered_refusal_open_the_routes_breaker() {
+    #[sentinel_resource(name = "hint", block_handler = |_| "none")]
+    async fn hint() -> &'static str {
+        "fresh"
+    }
+
+    let (sentinel, _) = sentinel("{}");
+    let rules = Rules::new().with(FlowRule::qps("hint", 1)).with(DegradeRule::error_ratio("/", 0.5, 10 * SECOND));
+    sentinel.load_rules(rules).unwrap();
+    let app = Router::new()
+        .route("/", get(async || (StatusCode::INTERNAL_SERVER_ERROR, hint().await)))
+        .layer(layer(&sentinel));
+    assert_eq!(statuses(&app, ["/"; 100]).await[..], [&[500; 5][..], &[503; 95]].concat());
+    assert_eq!(cancelled_and_failed(&sentinel, "/"), (0, 5));
 }
 
 #[tokio::test]

@@ -123,7 +123,7 @@ async fn the_block_of_a_nested_run_is_no_failure_in_any_error_type() {
 }
 
 #[tokio::test]
-async fn an_error_that_hides_a_nested_block_is_no_failure_unless_the_function_carried_on() {
+async fn an_error_that_drops_a_nested_block_is_a_failure() {
     struct AppError;
     impl From<Blocked> for AppError {
         fn from(_: Blocked) -> Self {
@@ -131,18 +131,12 @@ async fn an_error_that_hides_a_nested_block_is_no_failure_unless_the_function_ca
         }
     }
     #[sentinel_resource(name = "outer")]
-    async fn outer(inner: &Resource, carries_on: bool) -> Result<(), AppError> {
-        if carries_on && inner.try_enter().is_err() {
-            tokio::task::yield_now().await;
-            return Err(AppError);
-        }
+    async fn outer(inner: &Resource) -> Result<(), AppError> {
         Ok(inner.try_enter().map(drop)?)
     }
 
-    for (carries_on, expected) in [(false, (1, 0)), (true, (0, 1))] {
-        let world = World::allowing(0);
-        assert!(world.run(outer(&world.sentinel.resource("r"), carries_on)).await.is_err());
-        let total = world.sentinel.resource("outer").stats().total;
-        assert_eq!((total.cancelled, total.errors), expected);
-    }
+    let world = World::allowing(0);
+    assert!(world.run(outer(&world.sentinel.resource("r"))).await.is_err());
+    let total = world.sentinel.resource("outer").stats().total;
+    assert_eq!((total.cancelled, total.errors), (0, 1));
 }

@@ -4,15 +4,15 @@ use std::sync::OnceLock;
 
 use http::request::Parts;
 use tower_sentinel_core::{
-    Arg, Call, GatewayRequest, ManualClock, Origin, Resource, Rules, Sentinel, SystemSample,
+    Arg, Call, GatewayRequest, ManualClock, Origin, Rules, Sentinel, SystemSample,
     rules::{KeySource, RuleError},
 };
-use tower_sentinel_layer::__private::key_in;
+use tower_sentinel_layer::adapter::key_in;
 
 use super::{
     access_log::Request,
     record::{Record, Subject},
-    routes::{Naming, Routes},
+    routes::Routes,
     tally::Tally,
     timeline::{Decision, Run, Timeline},
 };
@@ -51,13 +51,13 @@ impl Player {
                 decision
             }
             Subject::Request(request) => {
-                let Naming { own, further, args } = routes.name(request);
-                let row = tally.row(sentinel, own);
-                let rows: Vec<_> = further.iter().map(|name| tally.row(sentinel, name)).collect();
-                let also: Vec<&Resource> = rows.iter().map(|row| &tally.rows[*row].resource).collect();
+                let (route, args) = routes.name(request);
+                let row = tally.row(sentinel, route);
                 let keys = LoggedKeys { request, client: origin, head: OnceLock::new() };
                 let call = from(origin, tally.rows[row].resource.call()).own_entrance().inbound().args(args);
-                let mut call = call.also(&also).request(&keys);
+                let call = call.method(&request.method, route).request(&keys);
+                let mut call = if call.needs_path() { call.path(request.path()) } else { call };
+                let rows: Vec<_> = call.resources().skip(1).map(|name| tally.row(sentinel, name)).collect();
                 tally.rules.find(&mut call, under);
                 let decision = timeline.follow(call.admit(), run)?;
                 tally.count_on(row, &rows, under, &decision);

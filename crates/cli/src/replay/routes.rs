@@ -7,7 +7,7 @@ use tower_sentinel_core::{
     Arg, Rules,
     rules::{Rule, Strategy},
 };
-use tower_sentinel_layer::{__private::by_value, ApiGroups, UNMATCHED};
+use tower_sentinel_layer::{UNMATCHED, adapter::by_value};
 
 use super::access_log::Request;
 
@@ -15,42 +15,20 @@ use super::access_log::Request;
 const MAX_PARAMETERS: usize = 25;
 
 pub(super) struct Routes {
-    router: matchit::Router<Route>,
-    unmatched: Route,
-    groups: ApiGroups,
+    /// Each route's value is its template.
+    router: matchit::Router<String>,
     /// The rules' templates that no router could have beside the others, each with the reason.
     rejected: HashMap<String, String>,
-}
-
-struct Route {
-    template: String,
-    /// Each method that has rules here, with its name, such as `GET:/orders`.
-    by_method: Vec<(String, String)>,
-}
-
-/// The resources that a request enters, and its arguments.
-pub(super) struct Naming<'a> {
-    pub(super) own: &'a str,
-    pub(super) further: Vec<&'a str>,
-    pub(super) args: Vec<Arg<'static>>,
 }
 
 impl Routes {
     /// `listed` are routes that the application has, whether or not a rule names them.
     pub(super) fn new(rules: &Rules, listed: &[String]) -> Result<Self, String> {
         let names = names_in(rules);
-        let mut by_method = HashMap::<_, Vec<_>>::new();
-        for name in &names {
-            if let (Some(method), template) = split_method(name) {
-                by_method.entry(template).or_default().push((method.to_owned(), name.clone()));
-            }
-        }
-
         let (mut router, mut rejected, mut seen) = (matchit::Router::new(), HashMap::new(), HashSet::new());
-        let named = names.iter().map(|name| split_method(name).1).filter(|template| template.starts_with('/'));
+        let named = names.iter().map(|name| without_method(name)).filter(|template| template.starts_with('/'));
         for template in listed.iter().map(String::as_str).chain(named).filter(|template| seen.insert(*template)) {
-            let route = Route { template: template.into(), by_method: by_method.remove(template).unwrap_or_default() };
-            match insert(&mut router, route) {
+            match insert(&mut router, template) {
                 Err(cause) if listed.iter().any(|route| route == template) => {
                     return Err(format!("--route {template:?}: {cause}"));
                 }
@@ -58,36 +36,30 @@ impl Routes {
                 Ok(()) => {}
             }
         }
-        let unmatched = Route { template: UNMATCHED.into(), by_method: Vec::new() };
-        Ok(Self { router, unmatched, groups: ApiGroups::new(&rules.api_groups), rejected })
+        Ok(Self { router, rejected })
     }
 
     /// Why no request can have the resource `name`, if it looks like a route and cannot be one.
     pub(super) fn rejection(&self, name: &str) -> Option<&str> {
-        self.rejected.get(split_method(name).1).map(String::as_str)
+        self.rejected.get(without_method(name)).map(String::as_str)
     }
 
-    pub(super) fn name<'a>(&'a self, request: &'a Request) -> Naming<'a> {
-        let (path, method) = (request.path(), request.method.as_str());
-        let found = self.router.at(path).ok();
-        let route = found.as_ref().map_or(&self.unmatched, |found| found.value);
-        let params = found.iter().flat_map(|found| found.params.iter());
-        let args = params.map(|(_, value)| by_value(&percent_decode_str(value).decode_utf8_lossy())).collect();
-        // HEAD runs the handler of GET.
-        let methods = route.by_method.iter().filter(|(named, _)| named == method || named == "GET" && method == "HEAD");
-        let further = methods.map(|(_, name)| name.as_str()).chain(self.groups.matching(path)).collect();
-        Naming { own: &route.template, further, args }
+    /// The request's route, and its arguments.
+    pub(super) fn name(&self, request: &Request) -> (&str, Vec<Arg<'static>>) {
+        let Ok(found) = self.router.at(request.path()) else { return (UNMATCHED, Vec::new()) };
+        let args = found.params.iter().map(|(_, value)| by_value(&percent_decode_str(value).decode_utf8_lossy()));
+        (found.value, args.collect())
     }
 }
 
-fn insert(router: &mut matchit::Router<Route>, route: Route) -> Result<(), String> {
-    if !route.template.starts_with('/') {
+fn insert(router: &mut matchit::Router<String>, template: &str) -> Result<(), String> {
+    if !template.starts_with('/') {
         return Err("a route starts with `/`".into());
     }
-    if route.template.matches('{').count() > MAX_PARAMETERS {
+    if template.matches('{').count() > MAX_PARAMETERS {
         return Err(format!("a route has {MAX_PARAMETERS} parameters at most"));
     }
-    router.insert(route.template.clone(), route).map_err(|error| match error {
+    router.insert(template, template.into()).map_err(|error| match error {
         matchit::InsertError::Conflict { with } => format!("it conflicts with the route {with:?}"),
         error => format!("it is not a valid route template ({error})"),
     })
@@ -104,10 +76,8 @@ fn names_in(rules: &Rules) -> Vec<String> {
     own.chain(referred).filter(|name| seen.insert(name.clone())).collect()
 }
 
-/// Takes `GET:/orders` apart.
-fn split_method(name: &str) -> (Option<&str>, &str) {
-    match name.split_once(':') {
-        Some((method, template)) if !method.contains('/') && template.starts_with('/') => (Some(method), template),
-        _ => (None, name),
-    }
+/// The `/orders` of `GET:/orders`.
+fn without_method(name: &str) -> &str {
+    let split = name.split_once(':').filter(|(method, template)| !method.contains('/') && template.starts_with('/'));
+    split.map_or(name, |(_, template)| template)
 }

@@ -9,7 +9,7 @@ use std::{
 use foldhash::fast::RandomState;
 use serde::Serialize;
 use smol_str::SmolStr;
-use tower_sentinel_core::{__private::visit_rules, Call, Origin, Resource, Sentinel, rules::Rule};
+use tower_sentinel_core::{Call, Origin, Resource, Sentinel, rules::Rule};
 
 use super::{
     record::{Millis, Record},
@@ -71,7 +71,7 @@ impl RuleTally {
     /// Fills `under` with the rules that `call` must pass: the place of the name that each is on, then its own place.
     pub(super) fn find(&mut self, call: &mut Call<'_>, under: &mut Vec<(usize, usize)>) {
         under.clear();
-        visit_rules(call, |member, rule| under.push((member, self.place(rule))));
+        call.visit_rules(|member, rule| under.push((member, self.place(rule))));
         under.sort_unstable();
         under.dedup();
     }

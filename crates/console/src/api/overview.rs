@@ -2,11 +2,7 @@
 
 use axum::{Json, extract::State, response::Response};
 use serde_json::json;
-use tower_sentinel_core::{
-    __private::{count_rules, rules_of},
-    BreakerState, Resource,
-    rules::RuleKind,
-};
+use tower_sentinel_core::{BreakerState, Resource, rules::RuleKind};
 
 use super::{
     Api,
@@ -21,7 +17,7 @@ pub(super) async fn status(State(api): State<Api>) -> Response {
         Json(json!({
             "enabled": sentinel.is_enabled(),
             "resources": resources.len(),
-            "rules": count_rules(sentinel, RuleKind::ALL),
+            "rules": sentinel.rule_count(RuleKind::ALL),
             "unmetRules": sentinel.unmet_rules().len(),
             "openBreakers": breakers.filter(|breaker| breaker.state() != BreakerState::Closed).count(),
             "savedLists": saved,
@@ -39,7 +35,7 @@ pub(super) async fn inbound(State(api): State<Api>) -> Response {
     let reading = api.reader.read(|sentinel| {
         Json(json!({
             "stats": Stats::from(sentinel.inbound_stats()),
-            "limits": Limits::of(&rules_of(sentinel, &[RuleKind::System]).of_kind(RuleKind::System)),
+            "limits": Limits::of(&sentinel.rules_of(&[RuleKind::System]).of_kind(RuleKind::System)),
             "history": whole_seconds(sentinel.inbound_history()),
         }))
     });

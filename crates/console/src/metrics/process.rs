@@ -1,6 +1,6 @@
 //! The metrics of the whole `Sentinel`.
 
-use tower_sentinel_core::{__private::count_rules, Sentinel, cluster::ClusterState, rules::RuleKind};
+use tower_sentinel_core::{Sentinel, cluster::ClusterState, rules::RuleKind};
 
 use super::text::{Exposition, label};
 
@@ -10,7 +10,7 @@ pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
 
     let mut family = out.gauge("sentinel_rules", "Rules in force.");
     for &kind in RuleKind::ALL {
-        family.sample(&[&label("kind", kind.as_str())], count_rules(sentinel, &[kind]) as u64);
+        family.sample(&[&label("kind", kind.as_str())], sentinel.rule_count(&[kind]) as u64);
     }
 
     let health = sentinel.health();

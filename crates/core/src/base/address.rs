@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use smol_str::{SmolStr, format_smolstr};
 
 /// The text by which an address is limited. For IPv6 that is its /64.
-#[inline(always)]
+#[inline]
 pub(crate) fn address_text<T: for<'a> From<&'a str>>(address: IpAddr) -> T {
     match address.to_canonical() {
         IpAddr::V4(address) => {

@@ -51,15 +51,6 @@ impl<'a> Arg<'a> {
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn owns_memory(&self) -> bool {
-        match &self.0 {
-            Value::Missing | Value::Borrowed(_) => false,
-            Value::Owned(text) => text.is_heap_allocated(),
-            Value::List(_) => true,
-        }
-    }
-
     /// Visits each value until `visit` fails.
     #[inline]
     pub(crate) fn try_for_each<E>(&self, visit: &mut impl FnMut(&str) -> Result<(), E>) -> Result<(), E> {

@@ -37,7 +37,7 @@ impl Key {
     pub(crate) const DEFAULT_ENTRANCE: Self = Self(NonZeroU64::new(2).unwrap());
     /// The bucket of the requests that a gateway rule does not tell apart.
     pub(crate) const NO_VALUE: Self = Self(NonZeroU64::new(6).unwrap());
-    /// The row for whatever is beyond a cap.
+    /// The node for whatever is beyond a cap.
     pub(crate) const OVERFLOW: Self = Self(NonZeroU64::new(4).unwrap());
 
     #[inline]

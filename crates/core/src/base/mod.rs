@@ -7,6 +7,8 @@ mod sync;
 mod address;
 mod arg;
 mod clock;
+mod hook;
+mod id;
 mod key;
 mod leap_array;
 mod origin;
@@ -14,7 +16,6 @@ mod outcome;
 mod quota;
 mod refusal;
 mod striped;
-mod unwind;
 
 pub use self::{
     arg::{Arg, ToArg},
@@ -26,9 +27,10 @@ pub use self::{
 };
 pub(crate) use self::{
     clock::{MILLISECOND, Nanos, SECOND, nanos},
+    hook::{Hook, contain, log},
+    id::Id,
     key::{DEFAULT_ENTRANCE, Key, KeyMap, KeySet, OVERFLOW, item_keys, named_keys, shortened},
     leap_array::{LeapArray, Span},
     striped::{Counter, Striped},
     sync::{AtomicU64, Mutex, MutexGuard, OnceLock},
-    unwind::{contain, log},
 };

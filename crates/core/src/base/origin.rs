@@ -58,7 +58,7 @@ impl Origin {
 }
 
 impl From<&str> for Origin {
-    #[inline(always)]
+    #[inline]
     fn from(name: &str) -> Self {
         let mut short = ArrayString::new();
         let long = short.try_push_str(name).is_err().then(|| name.into());
@@ -80,7 +80,7 @@ impl From<String> for Origin {
 }
 
 impl From<&Origin> for Origin {
-    #[inline(always)]
+    #[inline]
     fn from(origin: &Origin) -> Self {
         origin.clone()
     }

@@ -28,7 +28,7 @@ pub(crate) struct Striped<T> {
 
 impl<T: Default> Striped<T> {
     /// This thread's stripe.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn local(&self) -> &T {
         match self.rest.get() {
             None => &self.first,

@@ -1,95 +1,159 @@
-//! What is behind a [`Sentinel`](crate::Sentinel): its rules, its resources, and each thread's way into them.
+//! What is behind a [`Sentinel`](crate::Sentinel): its rules, its resources, each thread's cache of them, and the way
+//! of a call through its chain.
 
-mod book;
-mod lane;
+mod cache;
+mod call;
+mod index;
+mod local;
 mod node;
 mod registry;
-mod table;
+mod threads;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering},
+    atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use arc_swap::ArcSwap;
+use futures::channel::oneshot;
 
-pub(crate) use book::{Loaded, RuleBook};
-pub(crate) use lane::Lane;
-pub(crate) use node::Node;
-pub(crate) use registry::Registry;
-pub(crate) use table::Table;
-
+use self::{cache::Cache, threads::Threads};
+pub(crate) use self::{
+    cache::LocalRef,
+    call::{CallState, Decision, Input, Pooled, Refused, Wait},
+    index::RuleIndex,
+    local::LocalResource,
+    node::{Name, Node},
+    registry::{Registry, Trust},
+};
 use crate::{
-    Builder, Rules,
-    base::{AtomicU64, Clock, Mutex},
-    limit::KeyedCap,
-    listener::Listeners,
-    rules::RuleError,
-    slots::{Layout, Sampler, cluster::Link},
-    weak::Dependents,
+    base::{AtomicU64, Exit, Hook, Id, Mutex},
+    chain::CallInfo,
+    rules::{RuleError, Rules},
+    slots::{BreakerEvent, Environment},
 };
 
+/// Hears of calls and breakers, for the application's listeners.
+pub(crate) trait Observer: Send + Sync {
+    fn on_pass(&self, call: &CallInfo<'_>);
+    /// The step may be a shadow rule's.
+    fn on_refusal(&self, call: &CallInfo<'_>, refused: Refused);
+    fn on_exit(&self, call: &CallInfo<'_>, exit: &Exit);
+    fn on_breaker(&self, event: &BreakerEvent<'_>);
+}
+
 pub(crate) struct Engine {
-    /// Never reused, unlike the engine's address.
-    pub(crate) id: u32,
-    pub(crate) clock: Clock,
+    pub(crate) id: Id,
     pub(crate) enabled: AtomicBool,
-    /// That of the newest rule book. A call compares it with its lane's, which is all that a reload costs it.
-    pub(crate) generation: AtomicU64,
-    pub(crate) book: ArcSwap<RuleBook>,
+    pub(crate) index: ArcSwap<RuleIndex>,
+    /// That of `index`, which is cheaper to read here.
+    pub(crate) rules_version: AtomicU64,
+    /// Grows whenever threads' caches are outdated. Reading it is all that a reload costs a call.
+    epoch: AtomicU64,
     pub(crate) registry: Registry,
-    pub(crate) layout: Layout,
-    pub(crate) listeners: Listeners,
-    pub(crate) keyed_cap: Arc<KeyedCap>,
-    pub(crate) sampler: Arc<Sampler>,
-    pub(crate) cluster: Arc<Link>,
+    pub(crate) env: Environment,
+    observer: Option<Arc<Hook<dyn Observer>>>,
     pub(crate) reload_failures: AtomicU64,
-    /// The `Sentinel` values alive. Threads' lanes keep the engine itself alive a little longer.
-    pub(crate) handles: AtomicUsize,
-    pub(crate) dependents: Dependents,
     loading: Mutex<()>,
+    threads: Threads,
+    /// The `Sentinel` values alive.
+    pub(crate) handles: AtomicUsize,
+    /// Whether `handles` has been zero. Unlike that, it is not written while calls read it.
+    orphaned: AtomicBool,
+    /// Dropped with the last handle, which wakes those who wait for that.
+    pub(crate) dependents: parking_lot::Mutex<Vec<oneshot::Sender<()>>>,
 }
 
 impl Engine {
-    pub(crate) fn new(builder: Builder) -> Self {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+    pub(crate) fn new(mut env: Environment, registry: Registry, observer: Option<Box<dyn Observer>>) -> Self {
+        let observer = observer.map(Hook::new);
+        if let Some(observer) = observer.clone() {
+            env.on_breaker = Arc::new(move |event| _ = observer.with(|observer| observer.on_breaker(event)));
+        }
         Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            clock: builder.clock.unwrap_or_else(Clock::real),
+            id: registry.id,
             enabled: AtomicBool::new(true),
-            generation: AtomicU64::new(0),
-            book: ArcSwap::default(),
-            registry: Registry::new(builder.max_resources, builder.max_origins),
-            layout: builder.layout,
-            listeners: builder.listeners,
-            keyed_cap: Arc::new(KeyedCap { max_keys: builder.max_keys, evictions: 0.into() }),
-            sampler: Arc::new(builder.sampler),
-            cluster: Arc::default(),
+            index: ArcSwap::default(),
+            rules_version: AtomicU64::new(0),
+            epoch: AtomicU64::new(0),
+            registry,
+            env,
+            observer,
             reload_failures: AtomicU64::new(0),
-            handles: AtomicUsize::new(0),
-            dependents: Dependents::default(),
             loading: Mutex::new(()),
+            threads: Threads::default(),
+            handles: AtomicUsize::new(0),
+            orphaned: AtomicBool::new(false),
+            dependents: parking_lot::Mutex::default(),
         }
     }
 
     /// Replaces the rules by those that `change` makes of the old ones.
-    pub(crate) fn load(&self, change: impl FnOnce(&RuleBook) -> Rules) -> Result<(), RuleError> {
+    pub(crate) fn load(&self, change: impl FnOnce(&RuleIndex) -> Rules) -> Result<(), RuleError> {
         let loading = self.loading.lock();
-        let old = self.book.load_full();
+        let old = self.index.load_full();
         let rules = change(&old).validated()?.into_list();
         if rules.iter().eq(old.rules()) {
             return Ok(());
         }
-        let book = Arc::new(RuleBook::new(self, rules, &old)?);
-        self.book.store(book.clone());
-        self.generation.store(book.generation, Ordering::Release);
+        let index = Arc::new(RuleIndex::new(&self.env, rules, &old)?);
+        self.index.store(index.clone());
+        self.outdate_caches();
+        self.rules_version.store(index.version, Ordering::Release);
         // Listeners hear of what follows, and may load rules in turn.
         drop(loading);
         // A call would do this for its own resource. Doing it now frees the state of rules that are gone.
         for node in self.registry.nodes() {
-            node.chain(self, &book);
+            node.compiled(&self.env, &index);
         }
-        self.registry.prune(&self.book.load());
+        self.registry.prune(&self.index.load());
         Ok(())
+    }
+
+    /// The node of `name`, which is made if there is room. Otherwise it is one that names beyond the cap share.
+    pub(crate) fn resolve(&self, name: Name<'_>, trust: Trust) -> Arc<Node> {
+        if trust == Trust::Untrusted && self.registry.evict_idle(self.env.clock.coarse_nanos()) {
+            self.outdate_caches();
+        }
+        self.registry.resolve(&self.index.load(), name, trust)
+    }
+
+    fn outdate_caches(&self) {
+        self.epoch.fetch_add(1, Ordering::Release);
+    }
+
+    #[inline]
+    fn notify(&self, tell: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = &self.observer {
+            observer.with(|observer| tell(observer));
+        }
+    }
+
+    /// A `Sentinel` has been dropped.
+    pub(crate) fn drop_handle(&self) {
+        if self.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.orphaned.store(true, Ordering::SeqCst);
+            // A waker may do anything, so the senders are dropped outside the lock.
+            let _dependents = std::mem::take(&mut *self.dependents.lock());
+            self.close_if_unused();
+        }
+    }
+
+    /// Frees what the engine owns, once no handle and no call is left.
+    ///
+    /// The engine itself is not dropped then, since an idle thread's cache still points to it. That is the price of
+    /// calls that change no reference count. What stays is at most [`cache::HOT`] empty resources for each such thread.
+    #[cold]
+    fn close_if_unused(&self) {
+        if self.threads.has_calls() || self.handles.load(Ordering::Acquire) > 0 {
+            return;
+        }
+        self.threads.clear();
+        Cache::forget(self.id);
+        self.index.store(Arc::default());
+        self.registry.close();
+        self.env.layout.close();
+        self.env.sampler.close();
+        self.observer.iter().for_each(|observer| observer.close());
     }
 }

@@ -1,38 +1,61 @@
 //! The cluster builder slot: the one node of a resource, whatever the entrance or origin.
 
 use std::{
-    collections::BTreeSet,
-    sync::{Arc, atomic::AtomicU8},
+    hash::BuildHasher,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicU8, Ordering},
+    },
 };
 
+use foldhash::fast::RandomState;
 use smol_str::SmolStr;
 
-use super::{Engine, Loaded, RuleBook};
+use super::RuleIndex;
 use crate::{
-    base::{Key, Mutex},
-    slots::Chain,
+    base::{Id, Key, Mutex, Nanos},
+    chain::{Check, LoadedRule},
+    rules::{DegradeRule, Rule},
+    slots::{BreakerState, Compiled, Environment, Subject, reads_traffic_of},
     stats::Stats,
 };
 
-/// The numbers of nodes that have been dropped, and the next new one. The lowest goes first, to keep threads' tables short.
-static NUMBERS: parking_lot::Mutex<(BTreeSet<u32>, u32)> = parking_lot::Mutex::new((BTreeSet::new(), 0));
+/// A resource's name, with the hash by which the registry and threads' caches find it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Name<'a> {
+    pub(crate) text: &'a str,
+    pub(super) hash: u64,
+}
+
+impl<'a> Name<'a> {
+    #[inline]
+    pub(crate) fn new(text: &'a str) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        Self { text, hash: HASHER.hash_one(text) }
+    }
+}
 
 pub(crate) struct Node {
-    /// Small, and unique among the live nodes of all engines: the node's place in each thread's table of lanes.
-    pub(crate) number: u32,
+    pub(super) id: Id,
+    pub(super) hash: u64,
+    pub(crate) engine: Id,
     pub(crate) name: SmolStr,
     /// The key of the entrance that has this resource's name.
     pub(crate) entrance: Key,
     pub(crate) resource_type: AtomicU8,
     pub(crate) stats: Arc<Stats>,
-    place: Place,
-    /// With the generation of the rules that it was compiled from.
-    chain: Mutex<Option<(u64, Arc<Chain>)>>,
+    pub(super) place: Place,
+    /// With the version of the rules that it was compiled from.
+    compiled: Mutex<Option<(u64, Arc<Compiled>)>>,
 }
 
 /// How a node stands to the cap on resources.
 pub(super) enum Place {
     Listed,
+    /// A caller chose its name. It makes way once it is idle, unless the application has asked for it too.
+    Untrusted {
+        is_kept: AtomicBool,
+    },
     /// It is beyond the cap, and was made because a rule named it.
     Guest,
     /// It stands for the names beyond the cap that match these patterns.
@@ -40,16 +63,17 @@ pub(super) enum Place {
 }
 
 impl Node {
-    pub(super) fn new(name: SmolStr, max_origins: usize, place: Place) -> Arc<Self> {
-        let (free, next) = &mut *NUMBERS.lock();
+    pub(super) fn new(engine: Id, name: Name<'_>, max_origins: usize, place: Place) -> Arc<Self> {
         Arc::new(Self {
-            number: free.pop_first().unwrap_or_else(|| std::mem::replace(next, *next + 1)),
-            entrance: Key::entrance(&name),
-            name,
+            id: Id::next(),
+            hash: name.hash,
+            engine,
+            name: name.text.into(),
+            entrance: Key::entrance(name.text),
             resource_type: AtomicU8::new(0),
             stats: Arc::new(Stats::new(max_origins)),
             place,
-            chain: Mutex::new(None),
+            compiled: Mutex::new(None),
         })
     }
 
@@ -57,41 +81,64 @@ impl Node {
         matches!(self.place, Place::Overflow(_))
     }
 
-    pub(super) fn is_guest(&self) -> bool {
-        matches!(self.place, Place::Guest)
+    pub(super) fn is_untrusted(&self) -> bool {
+        matches!(self.place, Place::Untrusted { .. })
     }
 
-    /// The regex rules that apply to this resource.
-    pub(crate) fn patterns<'a>(&self, book: &'a RuleBook) -> Vec<&'a Arc<Loaded>> {
-        match &self.place {
-            Place::Listed | Place::Guest => book.matching(&self.name).collect(),
-            Place::Overflow(patterns) => {
-                let listed = |pattern: &str| patterns.iter().any(|listed| listed == pattern);
-                book.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(listed)).collect()
-            }
-        }
-    }
-
-    /// The chain for `book`, or for a later one if another thread has got there first.
-    pub(crate) fn chain(&self, engine: &Engine, book: &RuleBook) -> Arc<Chain> {
-        let mut current = self.chain.lock();
-        let old = match &*current {
-            Some((generation, chain)) if *generation >= book.generation => return chain.clone(),
-            old => old.as_ref().map(|(_, chain)| chain.clone()),
+    /// Whether nothing but statistics would be lost with it: it has been idle for a minute, and no rule keeps state here
+    /// other than a default breaker that is closed.
+    pub(super) fn can_make_way(&self, now: Nanos) -> bool {
+        let is_at_rest = |compiled: &Compiled| {
+            compiled
+                .rules(&self.name)
+                .all(|loaded| loaded.rule.resource().is_none_or(|name| name == DegradeRule::DEFAULT_RESOURCE))
+                && compiled.breakers().all(|breaker| breaker.state() == BreakerState::Closed && !breaker.is_forced())
         };
-        let chain = Chain::compile(engine, book, self, old.as_ref());
-        *current = Some((book.generation, chain.clone()));
+        matches!(&self.place, Place::Untrusted { is_kept } if !is_kept.load(Ordering::Relaxed))
+            && self.compiled.lock().as_ref().is_some_and(|(_, compiled)| is_at_rest(compiled))
+            && self.stats.is_idle(now)
+    }
+
+    /// The chain for `index`, or for a later one if another thread has got there first.
+    pub(crate) fn compiled(&self, env: &Environment, index: &RuleIndex) -> Arc<Compiled> {
+        let mut current = self.compiled.lock();
+        let old = match &*current {
+            Some((version, compiled)) if *version >= index.version => return compiled.clone(),
+            old => old.as_ref().map(|(_, compiled)| compiled.clone()),
+        };
+        let compiled = Compiled::new(env, self.subject(index), old.as_ref());
+        *current = Some((index.version, compiled.clone()));
         drop(current);
         // Listeners hear of this, so no lock may be held.
-        if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, &chain)) {
-            old.retire(engine, self, &chain);
+        if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, &compiled)) {
+            old.retire(&compiled);
         }
-        chain
+        compiled
     }
-}
 
-impl Drop for Node {
-    fn drop(&mut self) {
-        NUMBERS.lock().0.insert(self.number);
+    fn subject<'a>(&'a self, index: &'a RuleIndex) -> Subject<'a> {
+        let named = index.named(&self.name);
+        let is_on = |loaded: &&Arc<LoadedRule>| !loaded.rule.is_regex() && loaded.rule.resource() == Some(&self.name);
+        let mut rules: Vec<_> = named.iter().filter(is_on).collect();
+        if let Place::Overflow(patterns) = &self.place {
+            let is_listed = |pattern: &str| patterns.iter().any(|listed| listed == pattern);
+            rules.extend(index.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(is_listed)));
+        } else {
+            rules.extend(index.matching(&self.name));
+            // A shadow breaker is on trial, so it does not displace the default one. Names beyond the cap share no
+            // default breaker, or one's failures would shut out the rest.
+            if !rules.iter().any(|loaded| matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow)) {
+                rules.extend(&index.default_breakers);
+            }
+        }
+        let readers = named.iter().filter(|loaded| reads_traffic_of(&loaded.rule, &self.name)).collect();
+        Subject { name: &self.name, stats: &self.stats, rules, readers, system: &index.system }
+    }
+
+    /// Frees what callers have grown, because the `Sentinel` is gone.
+    pub(super) fn close(&self) {
+        let compiled = self.compiled.lock().take();
+        compiled.iter().flat_map(|(_, compiled)| &*compiled.chain.steps).for_each(|step| step.check.close());
+        self.stats.clear();
     }
 }

@@ -62,7 +62,6 @@ impl Pair {
 }
 
 impl CompactWindow {
-    #[inline(never)]
     fn update<R>(&mut self, change: impl FnOnce(&mut Window) -> R) -> R {
         let mut window = match self {
             Self::Full(window) => return change(window),
@@ -92,8 +91,12 @@ impl Control for CompactRate {
         state.update(|window| self.0.take(window, ask, role))
     }
 
-    fn give_back(&self, state: &mut CompactWindow, amount: u64, stamp: Nanos, role: Role) {
-        state.update(|window| self.0.give_back(window, amount, stamp, role));
+    fn give_back(&self, state: &mut CompactWindow, amount: u64, at: Nanos, role: Role) {
+        state.update(|window| self.0.give_back(window, amount, at, role));
+    }
+
+    fn needs_precise_time(&self) -> bool {
+        self.0.needs_precise_time()
     }
 
     fn quota(&self, state: &CompactWindow, now: Nanos) -> Option<Quota> {
@@ -144,8 +147,8 @@ mod tests {
                 let found = CompactRate(rate).take(&mut compact, &ask, Role::Take);
                 assert_eq!(format!("{found:?}"), format!("{expected:?}"), "seed {seed}");
                 if let (Ok(grant), 0) = (expected, random.u8(..5)) {
-                    rate.give_back(&mut full, ask.units.into(), grant.stamp, Role::Take);
-                    CompactRate(rate).give_back(&mut compact, ask.units.into(), grant.stamp, Role::Take);
+                    rate.give_back(&mut full, ask.units.into(), grant.at, Role::Take);
+                    CompactRate(rate).give_back(&mut compact, ask.units.into(), grant.at, Role::Take);
                 }
                 assert_eq!(CompactRate(rate).quota(&compact, now), rate.quota(&full, now), "seed {seed}");
             }

@@ -1,12 +1,7 @@
 //! A limit on the calls that run at once.
 
-use std::sync::Arc;
-
 use super::{Ask, Control, Denial, Grant, KeyedControl, Leases, Loan, Role, Standing};
-use crate::{
-    base::{Nanos, SECOND},
-    stats::Stats,
-};
+use crate::base::{Nanos, SECOND};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Concurrency {
@@ -38,12 +33,16 @@ impl Control for Concurrency {
         Ok(Grant::at_once(ask))
     }
 
+    fn needs_precise_time(&self) -> bool {
+        false
+    }
+
     #[inline]
     fn amount(_units: u32) -> u64 {
         1
     }
 
-    fn give_back(&self, running: &mut u64, amount: u64, _stamp: Nanos, role: Role) {
+    fn give_back(&self, running: &mut u64, amount: u64, _at: Nanos, role: Role) {
         if role != Role::Peek {
             *running = running.saturating_sub(amount);
         }
@@ -60,11 +59,6 @@ impl KeyedControl for Concurrency {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Inheriting(pub(crate) Concurrency);
 
-impl Inheriting {
-    /// The stamp of a call that was admitted beside older ones. It must report with [`Running::leave_queue`].
-    pub(crate) const QUEUED: Nanos = Nanos::MAX;
-}
-
 #[derive(Default)]
 pub(crate) struct Running {
     own: u64,
@@ -73,7 +67,8 @@ pub(crate) struct Running {
 }
 
 struct Older {
-    stats: Arc<Stats>,
+    /// Reads the number of all running calls from the statistics.
+    in_flight: Box<dyn Fn() -> u64 + Send>,
     /// The limit's own calls that have not started, and so are not in the statistics.
     queued: u64,
     /// Since when every reading has shown no older call.
@@ -81,11 +76,11 @@ struct Older {
 }
 
 impl Running {
-    pub(crate) fn after(stats: &Arc<Stats>) -> Self {
-        Self { own: 0, older: Some(Older { stats: stats.clone(), queued: 0, absent_since: None }) }
+    pub(crate) fn after(in_flight: impl Fn() -> u64 + Send + 'static) -> Self {
+        Self { own: 0, older: Some(Older { in_flight: Box::new(in_flight), queued: 0, absent_since: None }) }
     }
 
-    /// A [queued](Inheriting::QUEUED) call has started, or never will.
+    /// A [queued](Grant::queued) call has started, or never will.
     pub(super) fn leave_queue(&mut self) {
         self.older.iter_mut().for_each(|older| older.queued -= 1);
     }
@@ -93,7 +88,7 @@ impl Running {
     /// The older calls that still run, unless it is sure that there are none.
     fn count_older(&mut self, now: Nanos) -> Option<u64> {
         let older = self.older.as_mut()?;
-        let count = (older.stats.in_flight() + older.queued).saturating_sub(self.own);
+        let count = ((older.in_flight)() + older.queued).saturating_sub(self.own);
         older.absent_since = (count == 0).then(|| older.absent_since.unwrap_or(now));
         // An own call leaves the statistics a moment before it frees its place, and hides an older one meanwhile.
         if older.absent_since.is_some_and(|since| self.own == 0 || now.saturating_sub(since) >= SECOND) {
@@ -112,11 +107,15 @@ impl Control for Inheriting {
         // An older call hands nothing back when it ends, so this refusal must not be remembered.
         let grant = left.take(&mut running.own, ask, role).map_err(|denial| Denial { until: 0, ..denial })?;
         running.older.iter_mut().for_each(|older| older.queued += 1);
-        Ok(Grant { stamp: Self::QUEUED, ..grant })
+        Ok(Grant { queued: true, ..grant })
     }
 
-    fn give_back(&self, running: &mut Running, amount: u64, stamp: Nanos, role: Role) {
-        self.0.give_back(&mut running.own, amount, stamp, role);
+    fn give_back(&self, running: &mut Running, amount: u64, at: Nanos, role: Role) {
+        self.0.give_back(&mut running.own, amount, at, role);
+    }
+
+    fn needs_precise_time(&self) -> bool {
+        false
     }
 
     #[inline]

@@ -80,18 +80,18 @@ impl<S> Slot<S> {
 }
 
 impl<S> Shard<S> {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { slots: HashTable::new(), room: 0, hot: None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn slot(&mut self, key: Key) -> Option<&mut Slot<S>> {
         self.slots.find_mut(key.short(), |slot| slot.key() == key.short())
     }
 }
 
 /// Which of `shards` has a key, whether whole or short. The table within a shard uses the lowest and highest bits.
-#[inline(always)]
+#[inline]
 fn place(key: u64, shards: usize) -> usize {
     (usize::from((key >> 24) as u16) * shards) >> 16
 }
@@ -102,7 +102,7 @@ impl<S> KeyTable<S> {
     }
 
     /// Locks the shard that has `key`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn lock(&self, key: Key) -> MutexGuard<'_, Shard<S>> {
         match self.shards.get() {
             Some(shards) => shards[place(key.get(), shards.len())].0.lock(),
@@ -110,7 +110,6 @@ impl<S> KeyTable<S> {
         }
     }
 
-    #[inline(never)]
     fn lock_whole(&self, key: Key) -> MutexGuard<'_, Shard<S>> {
         let (mut whole, is_contended) =
             self.whole.try_lock().map_or_else(|| (self.whole.lock(), true), |whole| (whole, false));
@@ -206,14 +205,17 @@ impl<S> KeyTable<S> {
         shard.hot.get_or_insert_default().record(key, text, now, room);
     }
 
+    pub(super) fn each_shard(&self, mut visit: impl FnMut(&mut Shard<S>)) {
+        // Held throughout, so that the table does not split meanwhile.
+        let mut whole = self.whole.lock();
+        visit(&mut whole);
+        self.shards.get().into_iter().flatten().for_each(|shard| visit(&mut shard.0.lock()));
+    }
+
     /// The values refused most lately, most first.
     pub(super) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
         let mut values = Vec::new();
-        let mut read = |shard: &mut Shard<S>| values.extend(shard.hot.iter_mut().flat_map(|hot| hot.read(now)));
-        let mut whole = self.whole.lock();
-        read(&mut whole);
-        self.shards.get().into_iter().flatten().for_each(|shard| read(&mut shard.0.lock()));
-        drop(whole);
+        self.each_shard(|shard| values.extend(shard.hot.iter_mut().flat_map(|hot| hot.read(now))));
         values.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         values
     }

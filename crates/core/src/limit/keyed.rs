@@ -3,10 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Ask, CompactRate, Concurrency, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket,
+    Ask, CompactRate, Concurrency, Control, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket,
     key_table::{KeyTable, KeyedCap, Shard, Slot},
 };
-use crate::base::{Key, KeyMap, Nanos, Quota, SECOND};
+use crate::base::{Key, Nanos, Quota, SECOND};
 
 pub(crate) struct Keyed<C: KeyedControl> {
     control: C,
@@ -16,11 +16,14 @@ pub(crate) struct Keyed<C: KeyedControl> {
 }
 
 impl<C: KeyedControl> Keyed<C> {
-    /// A limit that goes on from the state of `previous`, if there is one.
-    pub(crate) fn new(control: C, items: KeyMap<C>, previous: Option<&Arc<Self>>, cap: &Arc<KeyedCap>) -> Arc<Self> {
-        let fresh = || Arc::new(KeyTable::new(cap));
+    pub(crate) fn new(control: C, items: impl IntoIterator<Item = (Key, C)>, cap: &Arc<KeyedCap>) -> Arc<Self> {
         let items = items.into_iter().map(|(key, control)| (key.short(), control)).collect();
-        Arc::new(Self { control, items, table: previous.map_or_else(fresh, |previous| previous.table.clone()) })
+        Arc::new(Self { control, items, table: Arc::new(KeyTable::new(cap)) })
+    }
+
+    /// These thresholds, over the keys of `old`.
+    fn over(&self, old: &Self) -> Arc<Self> {
+        Arc::new(Self { control: self.control, items: self.items.clone(), table: old.table.clone() })
     }
 
     #[inline]
@@ -58,9 +61,9 @@ impl<C: KeyedControl> Keyed<C> {
         }
     }
 
-    fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
+    fn give_back(&self, key: Key, units: u32, at: Nanos) {
         if let Some(slot) = self.table.lock(key).slot(key) {
-            self.control(key.short()).give_back(&mut slot.state, C::amount(units), stamp, Role::Take);
+            self.control(key.short()).give_back(&mut slot.state, C::amount(units), at, Role::Take);
         }
     }
 
@@ -95,16 +98,6 @@ pub(crate) enum KeyedLimiter {
     TokenBucket(Arc<Keyed<TokenBucket>>),
 }
 
-/// A [`KeyedLimiter`] of one sort, which goes on from the state of `previous` if that is of the same sort.
-macro_rules! keyed_limiter {
-    ($sort:ident, $control:expr, $items:expr, $previous:expr, $cap:expr) => {{
-        use $crate::limit::{Keyed, KeyedLimiter};
-        let previous = if let Some(KeyedLimiter::$sort(previous)) = $previous { Some(previous) } else { None };
-        KeyedLimiter::$sort(Keyed::new($control, $items, previous, $cap))
-    }};
-}
-pub(crate) use keyed_limiter;
-
 macro_rules! dispatch {
     ($limiter:expr, $limit:ident => $call:expr) => {
         match $limiter {
@@ -118,13 +111,33 @@ macro_rules! dispatch {
 
 impl KeyedLimiter {
     /// `text` is what `key` stands for, and is kept only if it is among the most refused.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
         dispatch!(self, limit => limit.take(key, text, ask))
     }
 
-    pub(crate) fn give_back(&self, key: Key, units: u32, stamp: Nanos) {
-        dispatch!(self, limit => limit.give_back(key, units, stamp));
+    pub(crate) fn give_back(&self, key: Key, units: u32, at: Nanos) {
+        dispatch!(self, limit => limit.give_back(key, units, at));
+    }
+
+    /// Goes on from the state of `old`, if that is of the same sort.
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        match (self, old) {
+            (Self::Rate(new), Self::Rate(old)) => *new = new.over(old),
+            (Self::Concurrency(new), Self::Concurrency(old)) => *new = new.over(old),
+            (Self::Pace(new), Self::Pace(old)) => *new = new.over(old),
+            (Self::TokenBucket(new), Self::TokenBucket(old)) => *new = new.over(old),
+            (Self::Rate(_) | Self::Concurrency(_) | Self::Pace(_) | Self::TokenBucket(_), _) => {}
+        }
+    }
+
+    /// Forgets every key.
+    pub(crate) fn clear(&self) {
+        dispatch!(self, limit => limit.table.each_shard(|shard| *shard = Shard::new()));
+    }
+
+    pub(crate) fn needs_precise_time(&self) -> bool {
+        dispatch!(self, limit => limit.control.needs_precise_time())
     }
 
     /// Counts calls that another limit has admitted. A token bucket counts them only if they fit.

@@ -23,7 +23,7 @@ impl Leases {
     pub(crate) const FOREVER: Nanos = (u64::MAX >> BALANCE_BITS) * MILLISECOND;
 
     /// Takes `amount` from this thread's lease, if `now` is in the last `length` of it and it has at least `need`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn withdraw(&self, now: Nanos, length: Nanos, need: u64, amount: u64) -> bool {
         self.update(|until, balance| {
             (now < until && until - now <= length && balance >= need).then(|| balance - amount)
@@ -31,7 +31,7 @@ impl Leases {
     }
 
     /// Adds `amount` to this thread's lease, if `time` is in the last `length` of it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn deposit(&self, time: Nanos, length: Nanos, amount: u64) -> bool {
         self.update(|until, balance| {
             (time < until && until - time <= length && balance + amount <= MAX_BALANCE).then_some(balance + amount)
@@ -39,13 +39,13 @@ impl Leases {
     }
 
     /// Whether this thread's lease is open at `now` and has at least `need`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn covers(&self, now: Nanos, need: u64) -> bool {
         let (until, balance) = split(self.0.local().load(Ordering::Acquire));
         now < until && balance >= need
     }
 
-    #[inline(always)]
+    #[inline]
     fn update(&self, change: impl Fn(Nanos, u64) -> Option<u64>) -> bool {
         let stripe = self.0.local();
         let word = stripe.load(Ordering::Relaxed);

@@ -18,7 +18,7 @@ mod warm_up;
 pub(crate) use compact_rate::CompactRate;
 pub(crate) use concurrency::{Concurrency, Inheriting, Running};
 pub(crate) use key_table::KeyedCap;
-pub(crate) use keyed::{Keyed, KeyedLimiter, keyed_limiter};
+pub(crate) use keyed::{Keyed, KeyedLimiter};
 pub(crate) use lease::Leases;
 pub(crate) use pace::Pace;
 pub(crate) use rate::{Rate, Window};
@@ -26,7 +26,10 @@ pub(crate) use shared::{Limiter, Shared};
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use warm_up::WarmUp;
 
-use crate::base::{Nanos, Quota, Refusal};
+use crate::base::{MILLISECOND, Nanos, Quota, Refusal};
+
+/// A period this long is ten ticks of the usual coarse clock, which is then enough to tell one period from the next.
+const LONG_PERIOD: Nanos = 40 * MILLISECOND;
 
 /// What a call wants of a limit.
 #[derive(Clone, Copy, Debug)]
@@ -56,13 +59,20 @@ pub(crate) struct Grant {
     /// The call's whole wait, with that of earlier checks.
     pub(crate) wait: Nanos,
     /// The time against which the call was counted, for handing it back.
-    pub(crate) stamp: Nanos,
+    pub(crate) at: Nanos,
+    /// The call was admitted beside older ones, so [`Limiter::leave_queue`] must be told when it starts or gives up.
+    pub(crate) queued: bool,
 }
 
 impl Grant {
     #[inline]
     fn at_once(ask: &Ask) -> Self {
-        Self { wait: ask.wait, stamp: ask.now }
+        Self::new(ask.wait, ask.now)
+    }
+
+    #[inline]
+    fn new(wait: Nanos, at: Nanos) -> Self {
+        Self { wait, at, queued: false }
     }
 }
 
@@ -89,14 +99,14 @@ pub(crate) struct Loan {
     amount: u64,
 }
 
-pub(crate) trait Control: Send + Sync + 'static {
+pub(crate) trait Control: Copy + Send + Sync + 'static {
     type State: Default + Send;
 
     /// Admits and counts a call, or refuses it and counts nothing.
     fn take(&self, state: &mut Self::State, ask: &Ask, role: Role) -> Result<Grant, Denial>;
 
     /// Reverses a grant or a loan.
-    fn give_back(&self, state: &mut Self::State, amount: u64, stamp: Nanos, role: Role);
+    fn give_back(&self, state: &mut Self::State, amount: u64, at: Nanos, role: Role);
 
     /// What an admitted call of this size uses up.
     #[inline]
@@ -113,6 +123,9 @@ pub(crate) trait Control: Send + Sync + 'static {
     fn quota(&self, _state: &Self::State, _now: Nanos) -> Option<Quota> {
         None
     }
+
+    /// Whether a reading of the clock that is a few milliseconds old would mislead it.
+    fn needs_precise_time(&self) -> bool;
 
     /// The least time that a loan covers, back from its end.
     fn loan_length(&self) -> Nanos {

@@ -118,19 +118,23 @@ impl Control for Pace {
         if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
             warmth.add(turn, ask.units.into());
         }
-        Ok(Grant { wait: turn - ask.now, stamp: turn })
+        Ok(Grant::new(turn - ask.now, turn))
     }
 
-    fn give_back(&self, queue: &mut Queue, amount: u64, stamp: Nanos, role: Role) {
+    fn needs_precise_time(&self) -> bool {
+        true
+    }
+
+    fn give_back(&self, queue: &mut Queue, amount: u64, at: Nanos, role: Role) {
         // A turn that another caller has queued behind stays empty.
-        if role != Role::Count && queue.last == Turn::at(stamp) && amount > 0 {
+        if role != Role::Count && queue.last == Turn::at(at) && amount > 0 {
             if queue.before == queue.last {
-                queue.before = stamp.checked_sub(self.cost(queue, amount)).map(Turn::at).unwrap_or_default();
+                queue.before = at.checked_sub(self.cost(queue, amount)).map(Turn::at).unwrap_or_default();
             }
             queue.last = queue.before;
         }
         if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
-            warmth.subtract(stamp, amount);
+            warmth.subtract(at, amount);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A limit on the calls in a sliding window, with warm-up and with booking of the next bucket.
 
 use super::{
-    Ask, Control, Denial, Grant, Loan, Role,
+    Ask, Control, Denial, Grant, LONG_PERIOD, Loan, Role,
     warm_up::{WarmUp, Warmth},
 };
 use crate::base::{LeapArray, MILLISECOND, Nanos, Quota, SECOND, Span};
@@ -82,23 +82,23 @@ impl Control for Rate {
             if role != Role::Peek {
                 window.add(bucket, now, units);
             }
-            return Ok(Grant { wait: ask.wait, stamp: now });
+            return Ok(Grant::new(ask.wait, now));
         }
         if ask.prioritized && ask.can_wait && role == Role::Take && self.warm_up.is_none() {
             let next = self.span.start(bucket + 1);
             if next - now < MAX_OCCUPY_WAIT && self.used(window, bucket + 1) + units <= limit {
                 window.add(bucket + 1, next, units);
-                return Ok(Grant { wait: ask.wait.max(next - ask.now), stamp: next });
+                return Ok(Grant::new(ask.wait.max(next - ask.now), next));
             }
         }
         Err(self.denial(window, now, units, limit))
     }
 
-    fn give_back(&self, window: &mut Window, amount: u64, stamp: Nanos, role: Role) {
+    fn give_back(&self, window: &mut Window, amount: u64, at: Nanos, role: Role) {
         if role != Role::Peek {
-            window.passed.subtract(self.span.bucket(stamp), amount);
+            window.passed.subtract(self.span.bucket(at), amount);
             if let Some(warmth) = &mut window.warmth {
-                warmth.subtract(stamp, amount);
+                warmth.subtract(at, amount);
             }
         }
     }
@@ -119,6 +119,10 @@ impl Control for Rate {
         let oldest = window.passed.iter().find(|(at, passed)| **passed > 0 && self.span.window(bucket).contains(at));
         let reset_in = oldest.map_or(0, |(at, _)| self.span.expiry(at).saturating_sub(now));
         Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
+    }
+
+    fn needs_precise_time(&self) -> bool {
+        self.span.bucket_length() < LONG_PERIOD
     }
 
     fn loan_length(&self) -> Nanos {

@@ -40,8 +40,9 @@ impl<C: Control> Shared<C> {
         })
     }
 
-    /// Changes the threshold, and keeps what has been used.
-    pub(crate) fn retuned(self: &Arc<Self>, control: C) -> Arc<Self> {
+    /// Takes the threshold of `new`, and keeps what has been used.
+    fn retuned(self: &Arc<Self>, new: &Self) -> Arc<Self> {
+        let control = new.inner.lock().control;
         let mut inner = self.inner.lock();
         self.recall(&mut inner);
         self.forget_refusal();
@@ -49,31 +50,26 @@ impl<C: Control> Shared<C> {
         self.clone()
     }
 
-    #[inline]
-    pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        self.glance(ask, role)
-            .map_or_else(|| self.take_locked(ask, role), |answer| answer.map(|()| Grant::at_once(ask)))
-    }
-
     /// Answers from this thread's lease, or from a remembered refusal, if either can.
-    #[inline(always)]
-    fn glance(&self, ask: &Ask, role: Role) -> Option<Result<(), Denial>> {
+    #[inline]
+    fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         let need = u64::from(ask.units.max(1));
         let leased = match role {
             Role::Peek => self.leases.covers(ask.now, need),
             Role::Take | Role::Count => self.leases.withdraw(ask.now, self.loan_length, need, C::amount(ask.units)),
         };
         if leased {
-            return Some(Ok(()));
+            return Ok(Grant::at_once(ask));
         }
         let until = self.full_until.load(Ordering::Acquire);
-        (ask.now < until && is_plain(ask, role)).then(|| {
+        if ask.now < until && is_plain(ask, role) {
             let retry_at = self.retry_at.load(Ordering::Relaxed);
-            Err(Denial { retry_at: (retry_at > 0).then_some(retry_at), until })
-        })
+            return Err(Denial { retry_at: (retry_at > 0).then_some(retry_at), until });
+        }
+        self.take_locked(ask, role)
     }
 
-    #[inline(never)]
+    #[cold]
     fn take_locked(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         let inner = &mut *self.inner.lock();
         if inner.lent_until.is_some_and(|until| ask.now >= until) {
@@ -100,16 +96,16 @@ impl<C: Control> Shared<C> {
     }
 
     #[inline]
-    pub(crate) fn give_back(&self, units: u32, stamp: Nanos, role: Role) {
-        if role == Role::Peek || !self.leases.deposit(stamp, self.loan_length, C::amount(units)) {
-            self.give_back_locked(units, stamp, role);
+    pub(crate) fn give_back(&self, units: u32, at: Nanos, role: Role) {
+        if role == Role::Peek || !self.leases.deposit(at, self.loan_length, C::amount(units)) {
+            self.give_back_locked(units, at, role);
         }
     }
 
-    #[inline(never)]
-    fn give_back_locked(&self, units: u32, stamp: Nanos, role: Role) {
+    #[cold]
+    fn give_back_locked(&self, units: u32, at: Nanos, role: Role) {
         let inner = &mut *self.inner.lock();
-        inner.control.give_back(&mut inner.state, C::amount(units), stamp, role);
+        inner.control.give_back(&mut inner.state, C::amount(units), at, role);
         self.forget_refusal();
     }
 
@@ -152,41 +148,46 @@ pub(crate) enum Limiter {
     Pace(Arc<Shared<Pace>>),
 }
 
+macro_rules! dispatch {
+    ($limiter:expr, $limit:ident => $call:expr) => {
+        match $limiter {
+            Limiter::Rate($limit) => $call,
+            Limiter::Concurrency($limit) => $call,
+            Limiter::Pace($limit) => $call,
+        }
+    };
+}
+
 impl Limiter {
-    /// The answer of [`take`](Self::take), if it needs no lock. An admission is at once.
-    #[inline(always)]
-    pub(crate) fn glance(&self, ask: &Ask, role: Role) -> Option<Result<(), Denial>> {
-        match self {
-            Self::Rate(limit) => limit.glance(ask, role),
-            Self::Concurrency(limit) => limit.glance(ask, role),
-            Self::Pace(limit) => limit.glance(ask, role),
-        }
-    }
-
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        match self {
-            Self::Rate(limit) => limit.take(ask, role),
-            Self::Concurrency(limit) => limit.take(ask, role),
-            Self::Pace(limit) => limit.take(ask, role),
-        }
+        dispatch!(self, limit => limit.take(ask, role))
     }
 
     #[inline]
-    pub(crate) fn give_back(&self, units: u32, stamp: Nanos, role: Role) {
-        match self {
-            Self::Rate(limit) => limit.give_back(units, stamp, role),
-            Self::Concurrency(limit) => limit.give_back(units, stamp, role),
-            Self::Pace(limit) => limit.give_back(units, stamp, role),
+    pub(crate) fn give_back(&self, units: u32, at: Nanos, role: Role) {
+        dispatch!(self, limit => limit.give_back(units, at, role));
+    }
+
+    /// Goes on from the state of `old`, if that is of the same sort.
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        match (self, old) {
+            (Self::Rate(new), Self::Rate(old)) => *new = old.retuned(new),
+            (Self::Concurrency(new), Self::Concurrency(old)) => *new = old.retuned(new),
+            (Self::Pace(new), Self::Pace(old)) => *new = old.retuned(new),
+            (Self::Rate(_) | Self::Concurrency(_) | Self::Pace(_), _) => {}
         }
     }
 
-    /// The call that was given `stamp` has started, or never will.
-    #[inline]
-    pub(crate) fn leave_queue(&self, stamp: Nanos) {
-        if let (Inheriting::QUEUED, Self::Concurrency(limit)) = (stamp, self) {
+    /// A [queued](Grant::queued) call has started, or never will.
+    pub(crate) fn leave_queue(&self) {
+        if let Self::Concurrency(limit) = self {
             limit.inner.lock().state.leave_queue();
         }
+    }
+
+    pub(crate) fn needs_precise_time(&self) -> bool {
+        dispatch!(self, limit => limit.inner.lock().control.needs_precise_time())
     }
 
     /// Whether a call gives back what it took when it ends.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ask, Control, Denial, Grant, KeyedControl, Role, Standing};
+use super::{Ask, Control, Denial, Grant, KeyedControl, LONG_PERIOD, Role, Standing};
 use crate::base::{MILLISECOND, Nanos, Quota, nanos};
 
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +60,11 @@ impl Control for TokenBucket {
         }
         *tokens = Tokens { used: used + units, refilled };
         // A thread that read the clock just before another refilled the bucket has taken from that refill.
-        Ok(Grant { wait: ask.wait, stamp: ask.now.max(refilled) })
+        Ok(Grant::new(ask.wait, ask.now.max(refilled)))
+    }
+
+    fn needs_precise_time(&self) -> bool {
+        self.interval < LONG_PERIOD
     }
 
     fn quota(&self, tokens: &Tokens, now: Nanos) -> Option<Quota> {
@@ -69,9 +73,9 @@ impl Control for TokenBucket {
         Some(Quota::new(self.capacity, used, refill_at.saturating_sub(now)))
     }
 
-    fn give_back(&self, tokens: &mut Tokens, amount: u64, stamp: Nanos, _role: Role) {
+    fn give_back(&self, tokens: &mut Tokens, amount: u64, at: Nanos, _role: Role) {
         // A refill since then has already returned these tokens.
-        if tokens.refilled <= stamp {
+        if tokens.refilled <= at {
             tokens.used = tokens.used.saturating_sub(amount);
         }
     }

@@ -2,28 +2,27 @@
 
 use std::sync::Arc;
 
-use super::{Check, Stage, Step, Verdict, chain::Source};
+use super::{AnyCheck, Stage};
 use crate::{
-    CallInfo,
-    base::{BlockKind, KeySet, Refusal, named_keys},
+    base::{KeySet, Refusal, named_keys},
+    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Step},
     rules::{Access, AuthorityRule},
 };
 
 #[derive(Clone)]
-pub(super) struct AuthorityCheck {
+pub(crate) struct AuthorityCheck {
     access: Access,
     listed: Arc<KeySet>,
 }
 
-pub(super) fn step(rule: &AuthorityRule, source: Source<'_>) -> Step {
+pub(super) fn step(loaded: &Arc<LoadedRule>, rule: &AuthorityRule) -> Step<AnyCheck> {
     let listed = Arc::new(rule.origins.iter().flat_map(|origin| named_keys(origin)).collect());
-    let check = Check::Authority(AuthorityCheck { access: rule.access, listed });
-    Step::new(Stage::Authority, BlockKind::Authority, source.loaded, check)
+    Stage::Authority.step(loaded, AnyCheck::Authority(AuthorityCheck { access: rule.access, listed }))
 }
 
-impl AuthorityCheck {
-    pub(super) fn check(&self, call: &CallInfo<'_>) -> Result<Verdict, Refusal> {
+impl Check for AuthorityCheck {
+    fn check(&self, call: &CallInfo<'_>, _: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
         let listed = call.origin().is_some_and(|origin| self.listed.contains(&origin.key));
-        if listed == (self.access == Access::Allow) { Ok(Verdict::Admitted) } else { Err(Refusal::default()) }
+        if listed == (self.access == Access::Allow) { Ok(Applied::Yes) } else { Err(Refusal::default()) }
     }
 }

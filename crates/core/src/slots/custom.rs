@@ -2,11 +2,10 @@
 
 use std::{any::Any, sync::Arc};
 
-use super::{Check, Seat, Step, Verdict, traits};
+use super::AnyCheck;
 use crate::{
-    CallInfo,
-    adapter::aside,
-    base::{BlockKind, Exit, Refusal, contain},
+    base::{BlockKind, Exit, Hook, Key, Refusal, contain},
+    chain::{Applied, ArgUse, CallInfo, Check, CheckContext, LoadedRule, Needs, Reach, Reservation, Step, Timing},
 };
 
 /// A check of the application's own, which every call of every resource goes through.
@@ -81,18 +80,31 @@ impl Stage {
             Self::Degrade => -1000,
         }
     }
+
+    /// A step of this slot for `rule`.
+    pub(super) fn step(self, rule: &Arc<LoadedRule>, check: AnyCheck) -> Step<AnyCheck> {
+        let kind = match self {
+            Self::Authority => BlockKind::Authority,
+            Self::System => BlockKind::System,
+            Self::Gateway => BlockKind::Gateway,
+            Self::ParamFlow => BlockKind::ParamFlow,
+            Self::Flow => BlockKind::Flow,
+            Self::DefaultDegrade | Self::Degrade => BlockKind::Degrade,
+        };
+        Step::new(check, kind, self.order(), Some(rule))
+    }
 }
 
 /// How the application has changed the chain.
 #[derive(Default)]
 pub(crate) struct Layout {
-    added: Vec<(i32, Arc<dyn AnySlot>)>,
+    added: Vec<(i32, CustomCheck)>,
     removed: Vec<Stage>,
 }
 
 impl Layout {
     pub(crate) fn add(&mut self, order: i32, slot: impl Slot) {
-        self.added.push((order, Arc::new(slot)));
+        self.added.push((order, CustomCheck(Hook::new(Box::new(slot)))));
     }
 
     pub(crate) fn remove(&mut self, stage: Stage) {
@@ -103,44 +115,65 @@ impl Layout {
         self.removed.iter().any(|stage| stage.order() == order)
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
-        self.added.iter().map(|(order, slot)| Step {
-            kind: BlockKind::Custom,
-            shadow: false,
-            needs: traits::PRIMARY,
-            order: *order,
-            rule: None,
-            met: Default::default(),
-            check: Check::Custom(slot.clone()),
-            log: Default::default(),
+    pub(super) fn steps(&self) -> impl Iterator<Item = Step<AnyCheck>> {
+        self.added.iter().map(|(order, check)| {
+            Step::new(AnyCheck::Custom(check.clone()), BlockKind::Custom, *order, None).with_reach(Reach::Own)
         })
+    }
+
+    /// Drops the application's slots.
+    pub(crate) fn close(&self) {
+        self.added.iter().for_each(|(_, check)| check.0.close());
     }
 }
 
-/// What a slot of any type holds. It takes no allocation if it has no size.
-pub(crate) type AnyHold = Box<dyn Any + Send + Sync>;
+#[derive(Clone)]
+pub(crate) struct CustomCheck(Arc<Hook<dyn AnySlot>>);
 
-pub(super) trait AnySlot: Send + Sync {
-    fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal>;
-    fn undo(&self, hold: AnyHold);
-    fn exit(&self, hold: AnyHold, call: &CallInfo<'_>, exit: &Exit);
+impl Check for CustomCheck {
+    fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
+        let origin = call.origin.map_or(Key::NO_VALUE, |origin| origin.key);
+        if let Some(hold) = cx.owed(origin).and_then(|_| self.0.with(|slot| slot.check(call))) {
+            cx.reserve(Reservation::Custom { origin, hold: hold? });
+        }
+        Ok(Applied::Yes)
+    }
+
+    fn undo(&self, reservation: Reservation) {
+        contain("slot", || _ = self.0.with(|slot| slot.undo(reservation)));
+    }
+
+    fn release(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {
+        contain("slot", || _ = self.0.with(|slot| slot.exit(reservation, call, exit)));
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { timing: Timing::Response, args: ArgUse::Checked, request: true }
+    }
+}
+
+/// A [`Slot`] with the type of its hold erased.
+trait AnySlot: Send + Sync {
+    fn check(&self, call: &CallInfo<'_>) -> Result<Box<dyn Any + Send + Sync>, Refusal>;
+    fn undo(&self, reservation: Reservation);
+    fn exit(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit);
 }
 
 impl<S: Slot> AnySlot for S {
-    fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        seat.hold_for_slot(Box::new(aside(|| Slot::check(self, call))?));
-        Ok(Verdict::Admitted)
+    fn check(&self, call: &CallInfo<'_>) -> Result<Box<dyn Any + Send + Sync>, Refusal> {
+        Ok(Box::new(Slot::check(self, call)?))
     }
 
-    fn undo(&self, hold: AnyHold) {
-        contain("slot", || Slot::undo(self, own::<S>(hold)));
+    fn undo(&self, reservation: Reservation) {
+        Slot::undo(self, hold_of::<S>(reservation));
     }
 
-    fn exit(&self, hold: AnyHold, call: &CallInfo<'_>, exit: &Exit) {
-        contain("slot", || Slot::exit(self, own::<S>(hold), call, exit));
+    fn exit(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {
+        Slot::exit(self, hold_of::<S>(reservation), call, exit);
     }
 }
 
-fn own<S: Slot>(hold: AnyHold) -> S::Hold {
-    *hold.downcast().expect("a slot gets its own hold back")
+fn hold_of<S: Slot>(reservation: Reservation) -> S::Hold {
+    let hold = if let Reservation::Custom { hold, .. } = reservation { hold.downcast().ok() } else { None };
+    *hold.expect("a slot gets its own hold back")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::{Counts, NodeStats, tally::Tally};
+use super::{Counts, NodeStats, counters::LocalCounters};
 use crate::base::{LeapArray, Nanos, Span, shortened};
 
 /// How a node is shown.
@@ -32,7 +32,7 @@ pub(super) struct StatNode {
     total: Counts,
     in_flight: i64,
     /// The threads' counts that are not folded yet.
-    pub(super) open: SmallVec<[Arc<Tally>; 2]>,
+    pub(super) open: SmallVec<[Arc<LocalCounters>; 2]>,
 }
 
 /// The bucket of the minute window that holds a bucket of the second window.
@@ -46,29 +46,29 @@ impl StatNode {
         Self { key, label, second, minute, total, in_flight: 0, open }
     }
 
-    /// Moves a tally's counts into the windows, and says whether it stays open for the `next` bucket.
-    pub(super) fn fold(&mut self, tally: &Arc<Tally>, next: Option<u64>) -> bool {
-        let (bucket, counts) = (tally.bucket(), tally.counts());
+    /// Moves one thread's counts into the windows, and says whether they stay open for the `next` bucket.
+    pub(super) fn fold(&mut self, counters: &Arc<LocalCounters>, next: Option<u64>) -> bool {
+        let (bucket, counts) = (counters.bucket(), counters.counts());
         let busy = counts != Counts::default();
         if busy {
             *self.second.leap(Span::SECOND, bucket) += counts;
             *self.minute.leap(Span::MINUTE, second_of(bucket)) += counts;
             self.total += counts;
         }
-        self.in_flight += tally.in_flight();
+        self.in_flight += counters.in_flight();
         match next.filter(|_| busy) {
-            Some(next) => tally.restart(next),
-            None => self.open.retain(|open| !Arc::ptr_eq(open, tally)),
+            Some(next) => counters.restart(next),
+            None => self.open.retain(|open| !Arc::ptr_eq(open, counters)),
         }
         busy && next.is_some()
     }
 
     pub(super) fn in_flight(&self) -> u64 {
-        (self.in_flight + self.open.iter().map(|tally| tally.in_flight()).sum::<i64>()).max(0).cast_unsigned()
+        (self.in_flight + self.open.iter().map(|counters| counters.in_flight()).sum::<i64>()).max(0).cast_unsigned()
     }
 
     fn unfolded(&self) -> impl Iterator<Item = (u64, Counts)> {
-        self.open.iter().map(|tally| (tally.bucket(), tally.counts()))
+        self.open.iter().map(|counters| (counters.bucket(), counters.counts()))
     }
 
     /// The counts of the latest buckets. A bucket may come more than once.

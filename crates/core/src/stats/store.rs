@@ -5,13 +5,13 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use smol_str::SmolStr;
 
-use super::{Counts, Label, Latency, NodeStats, node::StatNode, tally::Tally};
+use super::{Counts, Label, Latency, NodeStats, counters::LocalCounters, node::StatNode};
 use crate::base::{BlockKind, Key, LeapArray, Mutex, MutexGuard, Nanos, OVERFLOW};
 
 const MAX_ENTRANCES: usize = 1000;
 
 /// Keys, which are their own hashes.
-pub(super) type RowSet = HashTable<u64>;
+pub(super) type ListedKeys = HashTable<u64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Axis {
@@ -20,7 +20,7 @@ pub(super) enum Axis {
 }
 
 impl Axis {
-    /// The key of the row that takes `key` when there is no room. Inbound calls stay apart from outbound ones.
+    /// The key of the node that takes `key` when there is no room. Inbound calls stay apart from outbound ones.
     pub(super) fn overflow(self, key: u64) -> u64 {
         Key::OVERFLOW.get() | (key & u64::from(self == Self::Entrance))
     }
@@ -67,12 +67,12 @@ pub(super) struct Nodes {
 struct Table {
     nodes: HashTable<Box<StatNode>>,
     /// While the table is full: the bucket in which that was last checked, and its keys.
-    full: Option<(u64, Arc<RowSet>)>,
+    full: Option<(u64, Arc<ListedKeys>)>,
 }
 
 pub(super) enum Joined {
-    Row,
-    Full(Option<Arc<RowSet>>),
+    Node,
+    Full(Option<Arc<ListedKeys>>),
 }
 
 impl Table {
@@ -89,11 +89,11 @@ impl Table {
     }
 
     /// The table's keys, if it is full. Origins that have been idle for a minute make way, at most once a bucket.
-    fn full(&mut self, axis: Axis, cap: usize, bucket: u64) -> Option<Arc<RowSet>> {
+    fn full(&mut self, axis: Axis, cap: usize, bucket: u64) -> Option<Arc<ListedKeys>> {
         if self.nodes.len() >= cap && self.full.as_ref().is_none_or(|(checked, _)| *checked < bucket) {
             self.nodes
                 .retain(|node| axis == Axis::Entrance || node.key == Key::OVERFLOW.get() || !node.is_idle(bucket));
-            let mut keys = RowSet::with_capacity(self.nodes.len());
+            let mut keys = ListedKeys::with_capacity(self.nodes.len());
             self.nodes.iter().for_each(|node| _ = keys.insert_unique(node.key, node.key, |key| *key));
             self.full = Some((bucket, Arc::new(keys)));
         }
@@ -112,12 +112,12 @@ impl Nodes {
         }
     }
 
-    /// Moves a tally's counts into its node's windows, and says whether it stays open for the `next` bucket.
-    pub(super) fn fold(&mut self, axis: Axis, key: u64, tally: &Arc<Tally>, next: Option<u64>) -> bool {
+    /// Moves one thread's counts into its node's windows, and says whether they stay open for the `next` bucket.
+    pub(super) fn fold(&mut self, axis: Axis, key: u64, counters: &Arc<LocalCounters>, next: Option<u64>) -> bool {
         if axis == Axis::Entrance {
-            tally.add_to(self.totals.get_or_insert_default());
+            counters.add_to(self.totals.get_or_insert_default());
         }
-        self.table(axis).get_mut(key).is_some_and(|node| node.fold(tally, next))
+        self.table(axis).get_mut(key).is_some_and(|node| node.fold(counters, next))
     }
 }
 
@@ -130,28 +130,44 @@ impl Stats {
         self.nodes.lock()
     }
 
-    /// Opens `tally` on the node of `key`, which is made if there is room and it has a label.
-    pub(super) fn join(&self, axis: Axis, key: u64, tally: &Arc<Tally>, label: &dyn Fn() -> Option<Label>) -> Joined {
+    /// Opens `counters` on the node of `key`, which is made if there is room and it has a label.
+    pub(super) fn join(
+        &self,
+        axis: Axis,
+        key: u64,
+        counters: &Arc<LocalCounters>,
+        label: &dyn Fn() -> Option<Label>,
+    ) -> Joined {
         // A label may come from the statistics of this same resource, so it is fetched outside the lock.
         let overflow = key == axis.overflow(key);
         let label = if overflow { Some(Label::new(OVERFLOW, None)) } else { label() };
         let mut nodes = self.lock();
         let table = nodes.table(axis);
         if let Some(node) = table.get_mut(key) {
-            node.open.push(tally.clone());
-            return Joined::Row;
+            node.open.push(counters.clone());
+            return Joined::Node;
         }
         let cap = if axis == Axis::Origin { self.max_origins } else { MAX_ENTRANCES };
-        let full = table.full(axis, cap, tally.bucket()).filter(|_| !overflow);
+        let full = table.full(axis, cap, counters.bucket()).filter(|_| !overflow);
         let (None, Some(label)) = (&full, label) else { return Joined::Full(full) };
         let mut node = Box::new(StatNode::new(key, label));
-        node.open.push(tally.clone());
+        node.open.push(counters.clone());
         table.nodes.insert_unique(key, node, |node| node.key);
-        Joined::Row
+        Joined::Node
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
         self.lock().entrances.nodes.iter().map(|node| node.in_flight()).sum()
+    }
+
+    /// Whether no call is running, and none has come for a minute.
+    pub(crate) fn is_idle(&self, now: Nanos) -> bool {
+        let NodeStats { minute, in_flight, .. } = self.summary(now).all;
+        in_flight == 0 && minute == Counts::default()
+    }
+
+    pub(crate) fn clear(&self) {
+        *self.lock() = Nodes::default();
     }
 
     pub(crate) fn has_been_called(&self) -> bool {
@@ -183,7 +199,7 @@ impl Stats {
             if node.key & 1 == 1 {
                 summary.inbound += stats;
             }
-            node.open.iter().for_each(|tally| tally.add_to(&mut summary.totals));
+            node.open.iter().for_each(|counters| counters.add_to(&mut summary.totals));
         }
         if let Some(overflow) = nodes.origins.as_ref().and_then(|origins| origins.get(Key::OVERFLOW.get())) {
             let total = overflow.read(now).total;

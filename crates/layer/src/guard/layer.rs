@@ -95,7 +95,7 @@ impl<S, D, J: Clone> Layer<S> for GuardLayer<D, J> {
     type Service = Guard<S, D, J>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Guard::new(inner, self.clone())
+        Guard { inner, layer: self.clone() }
     }
 }
 

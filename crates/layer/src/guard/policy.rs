@@ -5,15 +5,15 @@ use std::fmt;
 use http::Response;
 use http_body::Body;
 use tower::BoxError;
-use tower_sentinel_core::{__private::is_refusal, Call, Entry, Outcome, Resource};
+use tower_sentinel_core::{Call, Entry, Outcome, Resource, adapter::outcome_of_error};
 
-use crate::{ResponseBody, body::Hold, classify::Classifier};
+use crate::{ResponseBody, body::OpenCall, classify::Classifier};
 
 /// Says which call a request is. A [`Resource`] does, and so does a function from the request to a [`Call`].
 ///
 /// It is sealed: give such a function to [`GuardLayer::from_fn`](crate::GuardLayer::from_fn).
 pub trait Describe<Request>: sealed::Describe<Request> {
-    #[doc(hidden)]
+    /// The call that `request` is.
     fn describe<'a>(&self, request: &'a Request) -> Call<'a>;
 }
 
@@ -39,7 +39,6 @@ pub trait Judge<T>: sealed::Judge<T> {
     type Response;
 
     /// Sets the outcome of `entry`, and drops it or hands it to the response.
-    #[doc(hidden)]
     fn judge(&self, result: Result<T, BoxError>, entry: Entry) -> Result<Self::Response, BoxError>;
 }
 
@@ -62,10 +61,7 @@ impl<T> Judge<T> for ErrorsAsFailures {
 
     #[inline]
     fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
-        entry.set_outcome(match &result {
-            Err(error) if is_refusal(&**error) => Outcome::Cancelled,
-            result => Outcome::of(result),
-        });
+        entry.set_outcome(result.as_ref().map_or_else(|error| outcome_of_error(&**error), |_| Outcome::Success));
         result
     }
 }
@@ -80,8 +76,8 @@ impl<B: Body> Judge<Response<B>> for HttpFailures {
     fn judge(&self, result: Result<Response<B>, BoxError>, entry: Entry) -> Result<Self::Response, BoxError> {
         match result {
             Ok(mut response) => {
-                let hold = Hold::new(entry, &mut response, &self.0);
-                Ok(response.map(|body| ResponseBody::new(body, hold)))
+                let call = OpenCall::new(entry, &mut response, &self.0);
+                Ok(response.map(|body| ResponseBody::new(body, call)))
             }
             Err(error) => ErrorsAsFailures.judge(Err(error), entry),
         }

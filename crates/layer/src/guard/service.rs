@@ -10,21 +10,26 @@ use std::{
 use futures::FutureExt;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
-use tower_sentinel_core::{__private::set_just_refused, Admission, Blocked, Resource, Waiting};
+use tower_sentinel_core::{Admission, Blocked, Resource, Waiting};
 
 use super::{Describe, ErrorsAsFailures, GuardLayer, Judge};
 use crate::running::{FINISHED, Running, take_ready};
 
 /// A service behind a [`GuardLayer`]. It must be `Clone`, so that a paced call can take it along to its turn.
 pub struct Guard<S, D = Resource, J = ErrorsAsFailures> {
-    inner: S,
-    layer: GuardLayer<D, J>,
+    pub(super) inner: S,
+    pub(super) layer: GuardLayer<D, J>,
+}
+
+impl<S> Guard<S> {
+    /// Makes every request to `inner` a call of `resource`, with the default settings of [`GuardLayer`].
+    pub fn new(inner: S, resource: Resource) -> Self {
+        Self { inner, layer: GuardLayer::new(resource) }
+    }
 }
 
 impl<S, D, J> Guard<S, D, J> {
-    pub(super) fn new(inner: S, layer: GuardLayer<D, J>) -> Self {
-        Self { inner, layer }
-    }
+    inner_service_accessors!();
 }
 
 impl<S, D, J, Request> Service<Request> for Guard<S, D, J>
@@ -119,10 +124,7 @@ where
                     this.state.set(State::Running { future: this.running.in_scope(|| service.call(request)) });
                 }
                 Projected::Over => panic!("{FINISHED}"),
-                Projected::Refused { blocked } => {
-                    set_just_refused(true);
-                    return Poll::Ready(Err(blocked.take().expect(FINISHED).into()));
-                }
+                Projected::Refused { blocked } => return Poll::Ready(Err(blocked.take().expect(FINISHED).into())),
             }
         }
     }

@@ -2,64 +2,99 @@
 
 use std::net::IpAddr;
 
-use http::{Response, request::Parts};
+use http::{StatusCode, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
-    __private::{ArgUse, Enclosure, enclosure},
-    Admission, Arg, Call, Origin, Quota, Resource,
+    Admission, Arg, Call, Entry, Origin, Quota,
+    adapter::{ArgUse, Receipt},
+    rules::RuleKind,
 };
 
 use super::{
     Framework,
     answer::{Fault, Handlers},
     layer::Settings,
-    naming::{Lesson, Namer, Naming},
+    naming::{Name, UNMATCHED},
     once::Once,
-    routes::{Route, Routes},
 };
-use crate::{gateway::Keys, origin::Ambiguous};
+use crate::{
+    keys::{Keys, is_crowded},
+    origin::Ambiguous,
+};
 
 /// All that a Layer's services share. It is made with the Layer, since a router calls `layer` many times.
+// Aligned, so that the reference count, which each request writes, has its cache line to itself.
+#[repr(align(128))]
 pub(super) struct Shared<F: Framework> {
     pub(super) settings: Settings,
     pub(super) handlers: Handlers<F::Answer>,
-    /// A copy of [`Settings::is_plain`].
-    plain: bool,
-    namer: Namer,
-    routes: Routes,
+    /// Spent once a request has had a route, or the user has been told that none has.
+    routed: Once,
     no_peer: Once,
-    stacked: Once,
 }
 
 pub(super) enum Decision {
     /// The request is not this Layer's to check.
     Pass,
     Checked(Admission),
-    /// By reference, so that a decision is two words and moves in registers.
-    Invalid(&'static Fault),
+    Invalid(Fault),
 }
 
 /// What a decision leaves to do when the response is there.
 #[derive(Default)]
 pub(super) struct Notes {
-    pub(super) lesson: Option<Lesson>,
     pub(super) quota: Option<Quota>,
+    /// No request has had a route yet, so the response may show that the Layer is in the wrong place.
+    pub(super) is_unrouted: bool,
+    /// A Layer further out has admitted the request.
+    pub(super) is_inner: bool,
+}
+
+/// The extension by which a Layer tells those further in what it has done.
+#[derive(Clone, Default)]
+struct Admitted {
+    receipt: Receipt,
+    /// The length of the request's template at the time.
+    template: usize,
+    /// How much of that was the [sender's](Route::sender).
+    sender: usize,
+}
+
+/// How a request came to this Layer.
+struct Route<'a> {
+    template: Option<&'a str>,
+    /// The templates of the routes whose handlers have sent the request on. Usually there are none.
+    sender: &'a str,
+    /// Whether a Layer further out has admitted this very request.
+    is_inner: bool,
+}
+
+impl<'a> Route<'a> {
+    /// A handler may give its request a new URI and pass it to a router, which adds the new route's template and
+    /// parameters to the old. That is a request of its own.
+    #[inline]
+    fn of<F: Framework>(head: &'a Parts, admitted: Option<&Admitted>) -> Self {
+        let (template, is_inner) = (F::template(&head.extensions), admitted.is_some());
+        let (Some(whole), Some(admitted)) = (template, admitted) else {
+            return Self { template, sender: "", is_inner };
+        };
+        let is_sent_on = whole.len() > admitted.template && F::path(head).is_none();
+        let split = whole.split_at_checked(if is_sent_on { admitted.template } else { admitted.sender });
+        let (sender, own) = split.unwrap_or(("", whole));
+        Self { template: Some(own), sender, is_inner: !is_sent_on }
+    }
 }
 
 impl<F: Framework> Shared<F> {
     pub(super) fn new(settings: Settings, handlers: Handlers<F::Answer>) -> Self {
-        let (namer, routes, no_peer, stacked) = Default::default();
-        Self { plain: settings.is_plain(), settings, handlers, namer, routes, no_peer, stacked }
+        Self { settings, handlers, routed: Once::default(), no_peer: Once::default() }
     }
 
     /// Checks the request, and gives it its origin as an extension.
-    #[inline(always)]
+    #[inline]
     pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
-        if !self.settings.origin.is_set() {
-            return self.check(head, Ok(None), notes);
-        }
         let origin = self.settings.origin.find(head, || self.client(head));
-        let decision = self.check(head, origin.as_ref().map(Option::as_ref), notes);
+        let decision = self.check(head, origin.as_ref().map(Option::as_ref), notes).unwrap_or_else(Decision::Invalid);
         // The default answer to a refusal has no use for the extension.
         if let Ok(Some(origin)) = origin
             && !(matches!(decision, Decision::Checked(Admission::Blocked(_))) && self.handlers.is_empty())
@@ -69,22 +104,110 @@ impl<F: Framework> Shared<F> {
         decision
     }
 
-    fn check(&self, head: &mut Parts, origin: Result<Option<&Origin>, &Ambiguous>, notes: &mut Notes) -> Decision {
-        let naming = self.namer.name::<F>(&self.settings, head, &mut notes.lesson);
-        if self.is_excluded(head, &naming) {
-            return Decision::Pass;
+    #[inline]
+    fn check(
+        &self,
+        head: &mut Parts,
+        origin: Result<Option<&Origin>, &Ambiguous>,
+        notes: &mut Notes,
+    ) -> Result<Decision, Fault> {
+        let settings = &self.settings;
+        let Route { template, sender, is_inner } = Route::of::<F>(head, self.admitted(head));
+        let name = Name::of::<F>(settings, head, template);
+        if let Name::Unmatched = name {
+            notes.is_unrouted = !self.routed.is_spent();
+        } else {
+            self.routed.spend();
         }
-        let Ok(origin) = origin else { return Decision::Invalid(&Fault::TwoOrigins) };
-        let route = &*self.routes.get(&self.settings.sentinel, &naming);
-        let resource = &route.own.resource;
-        match enclosure(resource) {
-            Enclosure::None if self.plain && route.is_plain => {
-                Decision::Checked(self.describe(resource.call().inbound(), origin).admit())
+        if self.is_excluded(head, name.as_str(), template) {
+            return Ok(Decision::Pass);
+        }
+        notes.is_inner = is_inner;
+
+        let mut call = name.call(settings).method(head.method.as_str(), name.as_str());
+        if !settings.outbound {
+            call = self.with_groups(call.inbound().own_entrance(), head);
+        }
+        call = match origin.map_err(|_| Fault::TwoOrigins)? {
+            Some(origin) => call.origin(origin),
+            None if settings.origin.is_set() => call.anonymous(),
+            None => call,
+        };
+        // These two faults keep a request from dodging a rule, so they stand only where a rule can refuse it.
+        if call.key_sources().any(|source| is_crowded(head, source)) && settings.sentinel.is_enabled() {
+            return Err(Fault::TooManyKeys);
+        }
+        let arg_use = call.arg_use();
+        if arg_use != ArgUse::Unread {
+            let (mut args, senders_params) = (SmallVec::<[Arg<'_>; 2]>::new(), sender.matches('{').count());
+            let is_readable = F::params(head, |text| args.push(by_value(text)));
+            if !is_readable && arg_use == ArgUse::Checked && settings.sentinel.is_enabled() {
+                return Err(Fault::UnreadablePath);
             }
-            _ if self.settings.outbound => self.admit(head, route, origin, false, notes),
-            Enclosure::SameRoute => self.pass_stacked(resource),
-            enclosure => self.admit(head, route, origin, enclosure == Enclosure::None, notes),
+            call = call.args(args.into_iter().skip(senders_params));
         }
+        Ok(Decision::Checked(self.admit(call, head, notes)))
+    }
+
+    #[inline]
+    fn admit(&self, call: Call<'_>, head: &Parts, notes: &mut Notes) -> Admission {
+        let (settings, keys) = (&self.settings, Keys { head, client: &|| self.client(head) });
+        let mut call = call.request(&keys);
+        if let Some(cost) = &settings.cost {
+            call = call.count(cost(head).max(1));
+        }
+        if settings.priority.as_ref().is_some_and(|test| test(head)) {
+            call = call.prioritized();
+        }
+        if let Some(admitted) = notes.is_inner.then(|| self.admitted(head)).flatten() {
+            call = call.after(&admitted.receipt);
+        }
+        if !settings.rate_limit_headers {
+            return call.admit();
+        }
+        let admission = call.clone().admit();
+        notes.quota = call.quota();
+        admission
+    }
+
+    /// What Layers further out have done. A client's request is its own, even if a proxy has made it of one it serves.
+    #[inline]
+    fn admitted<'a>(&self, head: &'a Parts) -> Option<&'a Admitted> {
+        head.extensions.get().filter(|_| !self.settings.outbound)
+    }
+
+    /// Tells Layers further in that the request has been admitted.
+    #[inline]
+    pub(super) fn note_admission(&self, head: &mut Parts, entry: &Entry, is_inner: bool) {
+        if !self.settings.outbound {
+            let template = F::template(&head.extensions).map_or(0, str::len);
+            let admitted = head.extensions.get_or_insert_default::<Admitted>();
+            if !is_inner {
+                *admitted = Admitted { sender: admitted.template, ..Admitted::default() };
+            }
+            admitted.template = template;
+            entry.add_to(&mut admitted.receipt);
+        }
+    }
+
+    /// Nobody knows whether a rewritten path is whole, or is still below a router's prefix, so both readings count.
+    #[inline]
+    fn with_groups<'a>(&self, call: Call<'a>, head: &Parts) -> Call<'a> {
+        if !call.needs_path() {
+            return call;
+        }
+        match (F::path(head), head.uri.path()) {
+            (Some(whole), _) => call.path(whole),
+            (None, path) => call.path(path).path(&format!("{}{path}", F::prefix(&head.extensions))),
+        }
+    }
+
+    #[inline]
+    fn is_excluded(&self, head: &Parts, name: &str, template: Option<&str>) -> bool {
+        let Settings { excluded, exclude_if, .. } = &self.settings;
+        let is_listed =
+            |route: &String| route == name || route == template.or_else(|| F::path(head)).unwrap_or(head.uri.path());
+        excluded.iter().any(is_listed) || exclude_if.as_ref().is_some_and(|test| test(head))
     }
 
     /// The name under which the request was checked, where a block handler depends on it.
@@ -93,103 +216,19 @@ impl<F: Framework> Shared<F> {
         if self.handlers.by_route.is_empty() {
             return String::new();
         }
-        self.namer.name::<F>(&self.settings, head, &mut None).name.into()
+        Name::of::<F>(&self.settings, head, Route::of::<F>(head, self.admitted(head)).template).as_str().into()
     }
 
-    pub(super) fn learn<B>(&self, lesson: &Lesson, response: &Response<B>) {
-        self.namer.learn::<F, B>(&self.settings.sentinel, lesson, response);
+    /// Warns, once, if requests that have no route are served all the same.
+    pub(super) fn note_unrouted(&self, status: StatusCode) {
+        let has_groups = || self.settings.sentinel.rule_count(&[RuleKind::ApiGroup]) > 0;
+        if status != StatusCode::NOT_FOUND && self.routed.spend() && !has_groups() {
+            let advice = F::ROUTE_ADVICE;
+            tracing::warn!(target: "tower_sentinel", "no request has had a route, so all count as {UNMATCHED}: {advice}");
+        }
     }
 
     #[inline]
-    fn is_excluded(&self, head: &Parts, naming: &Naming<'_>) -> bool {
-        let is_listed =
-            |route: &String| *route == naming.name || route == naming.template.unwrap_or_else(|| F::path(head));
-        self.settings.excluded.iter().any(is_listed) || self.settings.exclude_if.as_ref().is_some_and(|test| test(head))
-    }
-
-    /// Checks a request of which rules or settings read more than the route and origin.
-    #[inline(never)]
-    fn admit(
-        &self,
-        head: &mut Parts,
-        route: &Route,
-        origin: Option<&Origin>,
-        inbound: bool,
-        notes: &mut Notes,
-    ) -> Decision {
-        let (settings, resource) = (&self.settings, &route.own.resource);
-        let mut also = SmallVec::<[&Resource; 4]>::new();
-        let (mut arg_use, mut is_crowded) = (route.own.arg_use, route.own.is_crowded(head));
-        route.visit_further(&head.method, inbound.then_some(|| F::path(head)), |name| {
-            arg_use = arg_use.max(name.arg_use);
-            is_crowded |= name.is_crowded(head);
-            also.push(&name.resource);
-        });
-        // These two faults keep a request from dodging a rule, so they stand only where a rule can refuse it.
-        if is_crowded && settings.sentinel.is_enabled() {
-            return Decision::Invalid(&Fault::TooManyKeys);
-        }
-        let mut args = SmallVec::<[Arg<'_>; 2]>::new();
-        let is_unreadable = arg_use != ArgUse::Unread && !F::params(head, |text| args.push(by_value(text)));
-        if is_unreadable && arg_use == ArgUse::Checked && settings.sentinel.is_enabled() {
-            return Decision::Invalid(&Fault::UnreadablePath);
-        }
-
-        let head = &*head;
-        let keys = Keys { head, client: &|| self.client(head) };
-        let cost = settings.cost.as_ref().map_or(1, |cost| cost(head).max(1));
-        let prioritized = settings.priority.as_ref().is_some_and(|test| test(head));
-        let checked = self.describe_fully(resource, origin, &args, &also, &keys).count(cost);
-        let checked = if inbound { checked.inbound() } else { checked };
-        let admission = if prioritized { checked.prioritized() } else { checked }.admit();
-        if settings.rate_limit_headers {
-            notes.quota = self.describe_fully(resource, origin, &args, &also, &keys).quota();
-        }
-        Decision::Checked(admission)
-    }
-
-    /// Gives the call its origin and entrance.
-    #[inline(always)]
-    fn describe<'a>(&self, call: Call<'a>, origin: Option<&Origin>) -> Call<'a> {
-        let call = match origin {
-            Some(origin) => call.origin(origin),
-            None if self.settings.origin.is_set() => call.anonymous(),
-            None => call,
-        };
-        if self.settings.outbound { call } else { call.own_entrance() }
-    }
-
-    /// Like [`describe`](Self::describe), with what param flow and gateway rules read.
-    #[inline(always)]
-    fn describe_fully<'a>(
-        &self,
-        resource: &Resource,
-        origin: Option<&Origin>,
-        args: &'a [Arg<'a>],
-        also: &'a [&'a Resource],
-        keys: &'a Keys<'a>,
-    ) -> Call<'a> {
-        let call = self.describe(resource.call(), origin).also(also).request(keys);
-        match args {
-            [] => call,
-            [only] => call.arg(only.as_str()),
-            args => call.args(args.iter().map(Arg::as_str)),
-        }
-    }
-
-    #[cold]
-    fn pass_stacked(&self, resource: &Resource) -> Decision {
-        if self.stacked.spend() {
-            tracing::warn!(
-                target: "tower_sentinel",
-                route = resource.name(),
-                "a request met two Layers of one Sentinel, and only the outer one checks it",
-            );
-        }
-        Decision::Pass
-    }
-
-    #[inline(always)]
     fn client(&self, head: &Parts) -> Option<IpAddr> {
         let peer = match &self.settings.peer {
             Some(find) => find(head),
@@ -214,7 +253,7 @@ impl<F: Framework> Shared<F> {
     }
 }
 
-/// A handler that parses an integer takes `007` and `+7` for 7, so they must be one key.
+/// A path parameter as an argument. A handler that parses an integer takes `007` and `+7` for 7, so they are one value.
 pub fn by_value(text: &str) -> Arg<'static> {
     let signed = text.parse::<i128>().map(Arg::from);
     signed.or_else(|_| text.parse::<u128>().map(Arg::from)).unwrap_or_else(|_| Arg::display(text))

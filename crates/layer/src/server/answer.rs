@@ -3,12 +3,9 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request::Parts};
-use tower_sentinel_core::{
-    __private::{number, problem, whole_seconds},
-    BlockKind, Blocked, Quota,
-};
+use futures::{FutureExt, future::BoxFuture};
+use http::{HeaderValue, Response, StatusCode, request::Parts};
+use tower_sentinel_core::{BlockKind, Blocked, adapter::problem};
 
 use crate::grpc;
 
@@ -35,7 +32,7 @@ pub(super) type Handler<A> = Arc<dyn Fn(Parts, Blocked) -> Answer<A> + Send + Sy
     note = "return an `http::Response` whose body converts to `Bytes`, or a `Send` future of one"
 )]
 pub trait Reply<A, M> {
-    #[doc(hidden)]
+    /// Makes it the Layer's answer.
     fn into_reply(self) -> Answer<A>;
 }
 
@@ -70,7 +67,7 @@ pub(super) struct Handlers<A> {
     pub(super) general: Option<Handler<A>>,
 }
 
-impl<A: From<&'static str>> Handlers<A> {
+impl<A: From<&'static str> + 'static> Handlers<A> {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.general.is_none() && self.by_kind.is_empty() && self.by_route.is_empty()
@@ -79,14 +76,20 @@ impl<A: From<&'static str>> Handlers<A> {
     #[inline]
     pub(super) fn answer(&self, route: &str, head: Parts, blocked: Blocked) -> Answer<A> {
         let by_kind = || self.by_kind.get(&blocked.kind());
-        if let Some(handler) = self.by_route.get(route).or_else(by_kind).or(self.general.as_ref()) {
-            return handler(head, blocked);
-        }
-        let response = match grpc::content_type(&head.headers) {
-            Some(content_type) => grpc::refusal(&blocked, content_type.clone()),
-            None => blocked.to_response(),
+        let handler = self.by_route.get(route).or_else(by_kind).or(self.general.as_ref());
+        let answer = match (handler, grpc::content_type(&head.headers)) {
+            (Some(handler), _) => handler(head, blocked.clone()),
+            (None, Some(content_type)) => Answer::Now(grpc::refusal(&blocked, content_type.clone()).map(A::from)),
+            (None, None) => return Answer::Now(blocked.to_response().map(A::from)),
         };
-        Answer::Now(response.map(A::from))
+        let mark = |mut response| {
+            blocked.mark(&mut response);
+            response
+        };
+        match answer {
+            Answer::Now(response) => Answer::Now(mark(response)),
+            Answer::Later(future) => Answer::Later(future.map(mark).boxed()),
+        }
     }
 }
 
@@ -135,10 +138,4 @@ pub(super) fn in_protocol<A: From<&'static str>>(
 ) -> Response<A> {
     let status = answer.status();
     grpc.map_or(answer, |content_type| grpc::answer(status, content_type)).map(A::from)
-}
-
-pub(super) fn report_quota(quota: &Quota, headers: &mut HeaderMap) {
-    headers.insert(const { HeaderName::from_static("ratelimit-limit") }, number(quota.limit));
-    headers.insert(const { HeaderName::from_static("ratelimit-remaining") }, number(quota.remaining));
-    headers.insert(const { HeaderName::from_static("ratelimit-reset") }, number(whole_seconds(quota.reset)));
 }

@@ -12,6 +12,8 @@ pub trait Framework: 'static {
     /// The body of a block handler's answer.
     type Answer: From<&'static str> + Send + 'static;
 
+    /// Whether it has routes. If so, a request with none is [unmatched](crate::UNMATCHED), even if it looks like gRPC.
+    const IS_ROUTER: bool;
     /// What to tell a user whose requests have no route.
     const ROUTE_ADVICE: &str;
     /// What to tell a user whose requests have no peer address.
@@ -22,9 +24,14 @@ pub trait Framework: 'static {
         None
     }
 
-    /// The whole path, with any prefix that a router has taken off.
-    fn path(head: &Parts) -> &str {
-        head.uri.path()
+    /// The whole path, with any prefix that a router has taken off. `None` if the URI was changed after routing began.
+    fn path(head: &Parts) -> Option<&str> {
+        Some(head.uri.path())
+    }
+
+    /// The template of the prefix that a router has taken off.
+    fn prefix(_extensions: &http::Extensions) -> &str {
+        ""
     }
 
     /// Visits the route's decoded parameters, in order. False if they cannot be decoded.
@@ -59,6 +66,7 @@ pub enum Plain {}
 impl Framework for Plain {
     type Answer = Bytes;
 
+    const IS_ROUTER: bool = false;
     const ROUTE_ADVICE: &str = "name them with `HttpLayer::route_id`, or use `SentinelLayer` on an axum Router";
     const PEER_ADVICE: &str = "supply it with `HttpLayer::peer_address`, or as a `SocketAddr` request extension";
 }

@@ -12,20 +12,17 @@ use http::{HeaderValue, Request, Response, request::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
-use tower_sentinel_core::{
-    __private::{just_refused, set_just_refused},
-    Blocked, Entry, Waiting,
-};
+use tower_sentinel_core::{Blocked, Entry, Waiting, adapter::set_rate_limit_headers};
 
 use super::{
     Framework, Plain, Respond,
     admit::{Notes, Shared},
-    answer::{Answer, in_protocol, report_quota},
+    answer::{Answer, in_protocol},
 };
 use crate::{
     ResponseBody,
-    body::Hold,
-    classify::Classifier,
+    body::OpenCall,
+    classify::{Classifier, outcome_of_service_error},
     grpc,
     running::{FINISHED, Running},
 };
@@ -78,6 +75,7 @@ pub(super) struct Queued<S, B, F: Framework> {
     pub(super) head: Parts,
     pub(super) body: B,
     pub(super) shared: Arc<Shared<F>>,
+    pub(super) is_inner: bool,
 }
 
 /// What a request needs only under some settings, kept apart so that the rest stay small.
@@ -93,23 +91,26 @@ impl<F: Framework> Extras<F> {
     pub(super) fn new(shared: &Arc<Shared<F>>, head: &Parts, notes: Notes) -> Option<Box<Self>> {
         let settings = &shared.settings;
         let is_usual = settings.timeout.is_none() && settings.classifier.is_default();
-        (!is_usual || notes.lesson.is_some() || notes.quota.is_some())
+        (!is_usual || notes.is_unrouted || notes.quota.is_some())
             .then(|| Box::new(Self { shared: shared.clone(), notes, grpc: grpc::content_type(&head.headers).cloned() }))
     }
 
     /// Ends the call, or returns what a body that streams must keep.
-    #[inline(never)]
-    fn finish<B: Body>(&self, entry: Entry, response: &mut Response<B>) -> Option<Box<Hold>> {
-        if let Some(lesson) = &self.notes.lesson {
-            self.shared.learn(lesson, response);
+    fn finish<B: Body>(&self, entry: Entry, response: &mut Response<B>) -> Option<Box<OpenCall>> {
+        if self.notes.is_unrouted {
+            self.shared.note_unrouted(response.status());
         }
         self.report_quota(response);
-        Hold::new(entry, response, &self.shared.settings.classifier)
+        let classifier = &self.shared.settings.classifier;
+        if self.notes.is_inner {
+            classifier.pass_on(response);
+        }
+        OpenCall::new(entry, response, classifier)
     }
 
     fn report_quota<B>(&self, response: &mut Response<B>) {
         if let Some(quota) = &self.notes.quota {
-            report_quota(quota, response.headers_mut());
+            set_rate_limit_headers(quota, response.headers_mut());
         }
     }
 }
@@ -128,6 +129,7 @@ impl<S, F, ReqBody, ResBody> Future for ResponseFuture<S, ReqBody, F>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
     F: Respond<ResBody>,
+    S::Error: 'static,
     ResBody: Body,
 {
     type Output = Result<Response<F::Body>, S::Error>;
@@ -136,25 +138,21 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
         let Projected::Running { future } = this.state.project() else { return self.poll_unstarted(cx) };
-        set_just_refused(false);
         let mut polled = this.running.in_scope(|| future.poll(cx));
-        if just_refused() {
-            this.running.excuse_error(&polled);
-        }
-        let hold = match &mut polled {
+        let call = match &mut polled {
             Poll::Ready(Ok(response)) => match this.extras {
-                None => Hold::new(this.running.finish(), response, &Classifier::DEFAULT),
+                None => OpenCall::new(this.running.finish(), response, &Classifier::DEFAULT),
                 Some(extras) => extras.finish(this.running.finish(), response),
             },
-            Poll::Ready(Err(_)) => {
-                this.running.finish().fail();
+            Poll::Ready(Err(error)) => {
+                this.running.finish().set_outcome(outcome_of_service_error(error));
                 None
             }
             Poll::Pending => return self.poll_deadline(cx),
         };
-        match hold {
+        match call {
             None => polled.map_ok(|response| response.map(F::finished)),
-            hold => polled.map_ok(|response| response.map(|body| F::streaming(ResponseBody::new(body, hold)))),
+            call => polled.map_ok(|response| response.map(|body| F::streaming(ResponseBody::new(body, call)))),
         }
     }
 }
@@ -163,10 +161,10 @@ impl<S, F, ReqBody, ResBody> ResponseFuture<S, ReqBody, F>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
     F: Respond<ResBody>,
+    S::Error: 'static,
     ResBody: Body,
 {
     /// Polls a request that has no running call: it is excluded, queued or answered by the Layer.
-    #[inline(never)]
     fn poll_unstarted(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.as_mut().project();
         let mut answer = match this.state.as_mut().project() {
@@ -175,10 +173,11 @@ where
             Projected::Answering { future } => ready!(future.poll_unpin(cx)),
             Projected::Queued { queued } => {
                 let admission = ready!(queued.as_mut().expect(FINISHED).waiting.poll_unpin(cx));
-                let Queued { mut service, head, body, shared, .. } = *queued.take().expect(FINISHED);
+                let Queued { mut service, mut head, body, shared, is_inner, .. } = *queued.take().expect(FINISHED);
                 let extras = this.extras.take();
                 self.set(match admission {
                     Ok(entry) => {
+                        shared.note_admission(&mut head, &entry, is_inner);
                         let mut running = Running::new(entry, shared.settings.timeout);
                         let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
                         Self { state: State::Running { future }, running, extras }
@@ -194,7 +193,6 @@ where
         if let Some(extras) = this.extras {
             extras.report_quota(&mut answer);
         }
-        set_just_refused(true);
         Poll::Ready(Ok(answer.map(F::answer)))
     }
 

@@ -77,7 +77,6 @@ impl HttpLayer {
 
 impl<F: Framework> HttpLayer<F> {
     /// A Layer that reads requests as `F` says.
-    #[doc(hidden)]
     pub fn for_framework(sentinel: Sentinel) -> Self {
         let settings = Settings {
             sentinel,
@@ -202,7 +201,7 @@ impl<S, F: Framework> Layer<S> for HttpLayer<F> {
     type Service = HttpService<S, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        HttpService::new(inner, self.shared.clone())
+        HttpService { inner, shared: self.shared.clone() }
     }
 }
 
@@ -216,12 +215,5 @@ impl<F: Framework> fmt::Debug for HttpLayer<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { origin, excluded, .. } = &self.shared.settings;
         f.debug_struct("HttpLayer").field("origin", origin).field("excluded", excluded).finish_non_exhaustive()
-    }
-}
-
-impl Settings {
-    /// Whether a request's route and origin are all that any setting needs, before the call is checked.
-    pub(super) fn is_plain(&self) -> bool {
-        self.cost.is_none() && self.priority.is_none() && !self.rate_limit_headers && !self.outbound
     }
 }

@@ -4,12 +4,9 @@ mod admit;
 mod answer;
 mod framework;
 mod future;
-mod handle;
 mod layer;
 mod naming;
 mod once;
-mod plan;
-mod routes;
 mod service;
 
 pub use self::{

@@ -1,138 +1,85 @@
 //! Choosing a request's resource, so that callers cannot make resources without limit.
 
-use std::{
-    borrow::Cow,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
-};
+use std::borrow::Cow;
 
-use http::{Response, StatusCode, request::Parts};
-use tower_sentinel_core::{
-    __private::{count_rules, has_rules_for},
-    ResourceType, Sentinel,
-    rules::RuleKind,
-};
+use http::request::Parts;
+use tower_sentinel_core::{Call, ResourceType, Sentinel};
 
-use super::{Framework, layer::Settings, once::Once};
+use super::{Framework, layer::Settings};
 use crate::grpc;
 
 /// The resource of all requests that have no route.
 pub const UNMATCHED: &str = "__unmatched__";
 
-/// How many gRPC methods get a name on the caller's word alone, before the server has shown that they exist.
-const MAX_UNPROVEN: usize = 8;
-/// A proxy may serve whatever method it is asked for.
-const MAX_METHODS: usize = 4096;
-
-#[derive(Default)]
-pub(super) struct Namer {
-    /// The gRPC methods that have names, and whether each is known to exist.
-    methods: papaya::HashMap<Box<str>, AtomicBool>,
-    unproven: AtomicUsize,
-    /// Spent once a request has had a route, or the user has been told that none has.
-    routed: Once,
+/// A request's resource, by where its name came from.
+pub(super) enum Name<'a> {
+    /// From the application's `route_id`.
+    Id(Cow<'a, str>),
+    Template(&'a str),
+    /// A gRPC method, with the route that it came by. The caller chose it, and it may not exist.
+    Method {
+        method: &'a str,
+        route: &'a str,
+    },
+    Unmatched,
 }
 
-pub(super) struct Naming<'a> {
-    pub(super) name: Cow<'a, str>,
-    pub(super) template: Option<&'a str>,
-    pub(super) resource_type: ResourceType,
-}
-
-/// What is still to be learnt from the response.
-pub(super) enum Lesson {
-    /// Whether this gRPC method exists.
-    Method(Box<str>),
-    /// Whether a request with no route is served all the same.
-    Unrouted,
-}
-
-impl Namer {
-    #[inline(always)]
-    pub(super) fn name<'a, F: Framework>(
-        &self,
-        settings: &Settings,
-        head: &'a Parts,
-        lesson: &mut Option<Lesson>,
-    ) -> Naming<'a> {
-        let template = F::template(&head.extensions);
-        if let Some(name) = settings.route_id.as_ref().and_then(|route_id| route_id(head)) {
-            self.routed.spend();
-            return Naming { name, template, resource_type: ResourceType::Gateway };
+impl<'a> Name<'a> {
+    #[inline]
+    pub(super) fn of<F: Framework>(settings: &Settings, head: &'a Parts, template: Option<&'a str>) -> Self {
+        if let Some(id) = settings.route_id.as_ref().and_then(|route_id| route_id(head)) {
+            return Self::Id(id);
         }
-        if template.is_some() {
-            self.routed.spend();
-        }
-        if template.is_none_or(grpc::is_service)
-            && let Some(method) = self.method(settings, head, template, lesson)
-        {
-            return Naming { name: method.into(), template, resource_type: ResourceType::Rpc };
-        }
-        Naming { name: template.unwrap_or(UNMATCHED).into(), template, resource_type: ResourceType::Web }
-    }
-
-    /// The request's gRPC method, if that has a resource of its own.
-    ///
-    /// A method that is known keeps its name whatever the content type, since tonic serves it all the same.
-    #[inline(never)]
-    fn method<'a>(
-        &self,
-        settings: &Settings,
-        head: &'a Parts,
-        template: Option<&str>,
-        lesson: &mut Option<Lesson>,
-    ) -> Option<&'a str> {
-        let Some(name) = grpc::method(head.uri.path()) else {
-            *lesson = (!self.routed.is_spent()).then_some(Lesson::Unrouted);
-            return None;
-        };
-        let (methods, claims_grpc) = (self.methods.pin(), || grpc::content_type(&head.headers).is_some());
-        let proven = methods.get(name).map(|proven| proven.load(Ordering::Relaxed));
-        if proven == Some(true) {
-            return Some(name);
-        }
-        let is_named = has_rules_for(&settings.sentinel, name) || settings.excluded.iter().any(|route| route == name);
-        if is_named || settings.outbound && claims_grpc() {
-            self.prove(name);
-            return Some(name);
-        }
-        *lesson = Some(Lesson::Method(name.into()));
-        // The caller's word must not take a request away from the rules that it would otherwise meet.
-        if !claims_grpc() || has_rules_for(&settings.sentinel, template.unwrap_or(UNMATCHED)) {
-            return None;
-        }
-        if proven.is_none() {
-            let take = |taken| (taken < MAX_UNPROVEN).then_some(taken + 1);
-            self.unproven.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
-            if methods.try_insert(name.into(), false.into()).is_err() {
-                self.unproven.fetch_sub(1, Ordering::Relaxed);
+        let method = || grpc::method(head.uri.path());
+        match template {
+            Some(route) if grpc::is_service(route) => {
+                method().map_or(Self::Template(route), |method| Self::Method { method, route })
             }
-        }
-        Some(name)
-    }
-
-    fn prove(&self, name: &str) {
-        self.routed.spend();
-        let methods = self.methods.pin();
-        match methods.get(name) {
-            Some(proven) if !proven.swap(true, Ordering::Relaxed) => _ = self.unproven.fetch_sub(1, Ordering::Relaxed),
-            None if methods.len() < MAX_METHODS => _ = methods.get_or_insert(name.into(), true.into()),
-            _ => {}
+            Some(template) => Self::Template(template),
+            None if F::IS_ROUTER => Self::Unmatched,
+            None => method()
+                .filter(|method| is_grpc(settings, head, method))
+                .map_or(Self::Unmatched, |method| Self::Method { method, route: UNMATCHED }),
         }
     }
 
-    pub(super) fn learn<F: Framework, B>(&self, sentinel: &Sentinel, lesson: &Lesson, response: &Response<B>) {
-        let headers = response.headers();
-        if let (Lesson::Method(name), Some(_)) = (lesson, grpc::content_type(headers)) {
-            // An early error proves nothing: authentication gives one for any path.
-            if !grpc::is_error(headers) {
-                self.prove(name);
-            }
-        } else if response.status() != StatusCode::NOT_FOUND
-            && self.routed.spend()
-            && count_rules(sentinel, &[RuleKind::ApiGroup]) == 0
-        {
-            let advice = F::ROUTE_ADVICE;
-            tracing::warn!(target: "tower_sentinel", "no request has had a route, so all count as {UNMATCHED}: {advice}");
+    #[inline]
+    pub(super) fn as_str(&self) -> &str {
+        match self {
+            Self::Id(id) => id,
+            Self::Template(name) | Self::Method { method: name, .. } => name,
+            Self::Unmatched => UNMATCHED,
         }
     }
+
+    #[inline]
+    pub(super) fn call(&self, settings: &Settings) -> Call<'static> {
+        let sentinel = &settings.sentinel;
+        match self {
+            Self::Id(id) => sentinel.call(id).resource_type(ResourceType::Gateway),
+            Self::Template(_) | Self::Unmatched => sentinel.call(self.as_str()).resource_type(ResourceType::Web),
+            // A client calls only the methods that its own code names.
+            Self::Method { method, .. } if settings.outbound => sentinel.call(method).resource_type(ResourceType::Rpc),
+            Self::Method { method, route } => call_method(sentinel, method, route),
+        }
+    }
+}
+
+/// Whether a request that has no router, and whose path could be a method, is to be taken for one.
+///
+/// tonic serves a method whatever the content type. So one that has rules keeps its name under any, unless it is spelled
+/// unlike a service's, as the application's own `stripe/charge` is.
+fn is_grpc(settings: &Settings, head: &Parts, method: &str) -> bool {
+    let Settings { sentinel, excluded, .. } = settings;
+    let is_known = || {
+        sentinel.has_rule_on(method) || sentinel.has_pattern_for(method) || excluded.iter().any(|name| name == method)
+    };
+    grpc::content_type(&head.headers).is_some() || grpc::is_conventional(method) && is_known()
+}
+
+/// The caller's word that a request is gRPC must not take it away from the rules on its route.
+fn call_method(sentinel: &Sentinel, method: &str, route: &str) -> Call<'static> {
+    let call = sentinel.call_untrusted(method).resource_type(ResourceType::Rpc);
+    let is_on_route = sentinel.has_rule_on(route) && (route != UNMATCHED || !sentinel.has_rule_on(method));
+    if is_on_route { call.also(&[&sentinel.resource(route)]) } else { call }
 }

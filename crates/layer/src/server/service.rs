@@ -6,38 +6,43 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{Request, Response, request::Parts};
+use http::{Request, Response};
 use http_body::Body;
-use tower::Service;
-use tower_sentinel_core::{__private::Scope, Admission};
+use tower::{Layer, Service};
+use tower_sentinel_core::{Admission, Sentinel};
 
 use super::{
-    Framework, Plain, Respond, ResponseFuture,
+    Framework, HttpLayer, Plain, Respond, ResponseFuture,
     admit::{Decision, Notes, Shared},
     future::{Extras, Queued, State},
-    handle::Handle,
 };
 use crate::{
     grpc,
-    running::{Deadline, Running, take_ready},
+    running::{Running, take_ready},
 };
 
-/// A service behind an [`HttpLayer`](crate::HttpLayer).
+/// A service behind an [`HttpLayer`].
 pub struct HttpService<S, F: Framework = Plain> {
-    inner: S,
-    shared: Handle<Shared<F>>,
+    pub(super) inner: S,
+    pub(super) shared: Arc<Shared<F>>,
+}
+
+impl<S> HttpService<S> {
+    /// Puts `inner` under the rules of `sentinel`, with the default settings of [`HttpLayer`].
+    pub fn new(inner: S, sentinel: Sentinel) -> Self {
+        HttpLayer::new(sentinel).layer(inner)
+    }
 }
 
 impl<S, F: Framework> HttpService<S, F> {
-    pub(super) fn new(inner: S, shared: Arc<Shared<F>>) -> Self {
-        Self { inner, shared: Handle::new(shared) }
-    }
+    inner_service_accessors!();
 }
 
 impl<S, F, ReqBody, ResBody> Service<Request<ReqBody>> for HttpService<S, F>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
     F: Respond<ResBody>,
+    S::Error: 'static,
     ResBody: Body,
 {
     type Response = Response<F::Body>;
@@ -52,50 +57,29 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        self.shared.mark_used();
-        let (shared, mut notes) = (&*self.shared, Notes::default());
+        let (shared, mut notes) = (&self.shared, Notes::default());
         let (mut head, body) = request.into_parts();
         let decision = shared.decide(&mut head, &mut notes);
-        let extras = Extras::new(shared, &head, notes);
-        // The future is large, so it is filled in where it stays.
-        let mut future = ResponseFuture { state: State::Over, running: Running::default(), extras };
-        if let Decision::Checked(Admission::Admitted(mut entry)) = decision {
-            let (deadline, scope) = (Deadline::new(&entry, shared.settings.timeout), Scope::new(&mut entry));
-            fill(&mut future.state, State::Running { future: self.inner.call(Request::from_parts(head, body)) });
-            drop(scope);
-            fill(&mut future.running, Running::until(deadline, entry));
-        } else {
-            self.not_admitted(&mut future, decision, head, body);
-        }
-        future
-    }
-}
-
-impl<S: Clone, F: Framework> HttpService<S, F> {
-    #[inline(never)]
-    fn not_admitted<B>(&mut self, future: &mut ResponseFuture<S, B, F>, decision: Decision, head: Parts, body: B)
-    where
-        S: Service<Request<B>>,
-    {
-        future.state = match decision {
-            Decision::Checked(Admission::Blocked(blocked)) => State::refuse(&self.shared, head, blocked),
+        let (is_inner, extras) = (notes.is_inner, Extras::new(shared, &head, notes));
+        let state = match decision {
+            Decision::Checked(Admission::Admitted(entry)) => {
+                shared.note_admission(&mut head, &entry, is_inner);
+                let mut running = Running::new(entry, shared.settings.timeout);
+                let future = running.in_scope(|| self.inner.call(Request::from_parts(head, body)));
+                return ResponseFuture { state: State::Running { future }, running, extras };
+            }
+            Decision::Checked(Admission::Blocked(blocked)) => State::refuse(shared, head, blocked),
             Decision::Checked(Admission::Waiting(waiting)) => {
-                let (service, shared) = (take_ready(&mut self.inner), Arc::clone(&self.shared));
-                State::Queued { queued: Some(Box::new(Queued { waiting, service, head, body, shared })) }
+                let (service, shared) = (take_ready(&mut self.inner), shared.clone());
+                State::Queued { queued: Some(Box::new(Queued { waiting, service, head, body, shared, is_inner })) }
             }
             Decision::Invalid(fault) => {
                 State::Answered { response: Some(fault.answer(grpc::content_type(&head.headers).cloned())) }
             }
-            Decision::Checked(Admission::Admitted(_)) => unreachable!("the caller starts it"),
             Decision::Pass => State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) },
-        }
+        };
+        ResponseFuture { state, running: Running::default(), extras }
     }
-}
-
-/// Assigns to a place that owns nothing. A plain assignment would test that, and copy `value` once more meanwhile.
-#[inline(always)]
-fn fill<T>(place: &mut T, value: T) {
-    std::mem::forget(std::mem::replace(place, value));
 }
 
 impl<S: Clone, F: Framework> Clone for HttpService<S, F> {

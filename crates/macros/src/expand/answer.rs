@@ -8,7 +8,7 @@ use super::Expansion;
 use crate::{at, function::Param, output::Shape};
 
 impl Expansion<'_> {
-    /// An expression that leaves with the body's `output`, according to its `verdict`.
+    /// An expression that leaves with the body's `output`, according to its `outcome`.
     pub(super) fn reply(&self) -> TokenStream {
         let output = self.convert(quote_spanned!(Span::mixed_site()=> output), Span::mixed_site());
         let Some(fallback) = &self.options.fallback else {
@@ -16,7 +16,7 @@ impl Expansion<'_> {
         };
         let (support, kept) = (self.support(at(fallback)), self.kept());
         quote_spanned! {at(fallback)=>
-            match #support::recoverable(output, verdict) {
+            match #support::recoverable(output, outcome) {
                 ::core::result::Result::Ok(output) => return #output,
                 ::core::result::Result::Err(error) => break 'failed (#(#kept,)* error,),
             }
@@ -56,8 +56,6 @@ impl Expansion<'_> {
         } else {
             (quote_spanned!(span=> blocked), self.convert(quote_spanned!(span=> answer), span))
         };
-        // An async handler answers in a later poll than that of the refusal.
-        let answer = quote_spanned!(span=> { #support::set_just_refused(true); #answer });
         let params = self.params.iter().map(|Param { cfg, variable, .. }| quote!(#cfg #variable));
         let answer = self.answer(handler, TokenStream::new(), &params.chain([blocked]).collect::<Vec<_>>(), answer);
         quote_spanned!(Span::mixed_site()=> return #answer;)

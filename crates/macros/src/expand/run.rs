@@ -7,7 +7,7 @@ use super::Expansion;
 use crate::{at, function::Param, output::Shape};
 
 impl Expansion<'_> {
-    /// Statements that use `entry`, end the call, and leave its `output` and the `verdict` on it.
+    /// Statements that use `entry`, end the call, and leave its `output` and its `outcome`.
     pub(super) fn run(&self) -> TokenStream {
         let patterns = self.params.iter().filter(|param| param.unbound).map(|Param { cfg, variable, pattern, .. }| {
             quote!(#cfg #[allow(unused_variables, clippy::toplevel_ref_arg)] let #pattern = #variable;)
@@ -28,11 +28,11 @@ impl Expansion<'_> {
             #[allow(unused_braces)]
             let output = entry.in_scope(move || #code);
             #respond
-            let verdict = {
+            let outcome = {
                 let output = &output;
                 #judge
             };
-            entry.set_outcome(verdict.outcome());
+            entry.set_outcome(outcome);
             ::core::mem::drop(entry);
         }
     }
@@ -52,7 +52,7 @@ impl Expansion<'_> {
             limit = Some(quote_spanned!(Span::mixed_site()=> let limit: ::core::time::Duration = #timeout;));
             future = quote_spanned!(Span::mixed_site()=> entry.clock().timeout(limit, #future));
             judge = quote_spanned! {Span::mixed_site()=>
-                output.as_ref().map_or(#krate::__private::Verdict::Failed, |output| #judge)
+                output.as_ref().map_or(#krate::Outcome::Failure, |output| #judge)
             };
             timed_out = Some(quote_spanned!(at(timeout)=> let output = #support::or_timed_out(output);));
         }
@@ -60,11 +60,11 @@ impl Expansion<'_> {
             #limit
             #[allow(unused_braces)]
             let future = #future;
-            let mut verdict = #krate::__private::Verdict::Fine;
+            let mut outcome = #krate::Outcome::Success;
             let output = entry
                 .guard(future, |output| {
-                    verdict = #judge;
-                    verdict.outcome()
+                    outcome = #judge;
+                    outcome
                 })
                 .await;
             #timed_out
@@ -92,26 +92,23 @@ impl Expansion<'_> {
         }
     }
 
-    /// An expression that gives the verdict on the reference `output`.
+    /// An expression that gives the outcome of the reference `output`.
     fn judge(&self) -> TokenStream {
         let krate = &self.krate;
-        let by_type = |verdict| {
+        let by_type = |outcome| {
             quote_spanned!(Span::mixed_site()=> {
                 use #krate::__private::by_type::*;
-                #verdict
+                #outcome
             })
         };
         let of_error = match &self.options.is_failure {
             Some(predicate) => {
                 let support = self.support(at(predicate));
-                quote_spanned!(at(predicate)=> #support::judge_by(output, #predicate))
+                quote_spanned!(at(predicate)=> #support::outcome_by(output, #predicate))
             }
-            None => by_type(quote_spanned!(Span::mixed_site()=> (&&&&&Judge(output)).verdict())),
+            None => by_type(quote_spanned!(Span::mixed_site()=> (&&&&&&Judge(output)).outcome())),
         };
-        let of_value = by_type(quote_spanned!(Span::mixed_site()=> (&&Judge(output)).ok_verdict()));
-        // A sync body is one long step, in which a refusal and a failure may have nothing to do with each other.
-        let excuses = self.function.is_async() && self.options.is_failure.is_none();
-        let excuse = excuses.then(|| quote!(.unless_just_refused()));
-        quote!(#krate::__private::Verdict::or(#of_error, #of_value) #excuse)
+        let of_value = by_type(quote_spanned!(Span::mixed_site()=> (&&Judge(output)).ok_outcome()));
+        quote!(#krate::__private::either(#of_error, #of_value))
     }
 }

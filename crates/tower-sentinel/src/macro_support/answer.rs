@@ -1,7 +1,6 @@
 //! Turns a block, a timeout or a handler's answer into what the function returns.
 
-use super::Verdict;
-use crate::{Blocked, TimedOut};
+use crate::{Blocked, Outcome, TimedOut};
 
 #[diagnostic::on_unimplemented(
     message = "a blocked call has no way to return `{Self}`",
@@ -91,8 +90,8 @@ impl<T, E> Fallible for Result<T, E> {
 
 /// The error that the fallback should have, or else the output as it was.
 #[inline]
-pub fn recoverable<R: Fallible>(output: R, verdict: Verdict) -> Result<R, R::Error> {
-    if verdict == Verdict::Fine { Ok(output) } else { output.take_error() }
+pub fn recoverable<R: Fallible>(output: R, outcome: Outcome) -> Result<R, R::Error> {
+    if outcome == Outcome::Success { Ok(output) } else { output.take_error() }
 }
 
 #[diagnostic::on_unimplemented(

@@ -4,18 +4,18 @@
 
 mod answer;
 mod name;
+mod outcome;
 #[cfg(feature = "axum")]
 mod response;
-mod verdict;
 
-pub use tower_sentinel_core::__private::{Site, set_just_refused};
+pub use tower_sentinel_core::__Site as Site;
 
 #[cfg(feature = "axum")]
 pub use self::response::{respond, respond_to, responding, responding_ok};
 pub use self::{
     answer::{block_as_error, keep, or_timed_out, recoverable, refuse, timing},
     name::function_path,
-    verdict::{Verdict, by_type, judge_by},
+    outcome::{by_type, either, outcome_by},
 };
 use crate::{Arg, Call, ToArg};
 

@@ -4,11 +4,10 @@ use axum_core::response::{IntoResponse, Response};
 use http::StatusCode;
 
 use super::{
-    Verdict,
     answer::{HoldsBlock, HoldsTimeout},
     by_type::Telling,
 };
-use crate::{Blocked, TimedOut};
+use crate::{Blocked, Outcome, TimedOut, adapter::outcome_of_response};
 
 #[inline]
 pub fn respond(value: impl IntoResponse) -> Response {
@@ -25,11 +24,11 @@ pub async fn responding_ok<T: IntoResponse, E>(future: impl Future<Output = Resu
     future.await.map(respond)
 }
 
-/// Marks a block handler's 5xx as made from a block, so that an enclosing call does not count it as its own failure.
+/// Marks a block handler's answer, unless it has made a success of the call, so that no enclosing call counts a failure.
 pub fn respond_to(blocked: Blocked, answer: impl IntoResponse) -> Response {
     let mut response = answer.into_response();
-    if response.status().is_server_error() {
-        response.extensions_mut().insert(blocked);
+    if !response.status().is_success() {
+        blocked.mark(&mut response);
     }
     response
 }
@@ -50,8 +49,8 @@ impl HoldsTimeout for Response {
 
 impl Telling for StatusCode {
     #[inline]
-    fn tell(&self) -> Verdict {
-        if self.is_server_error() { Verdict::Failed } else { Verdict::Fine }
+    fn tell(&self) -> Outcome {
+        if self.is_server_error() { Outcome::Failure } else { Outcome::Success }
     }
 }
 
@@ -59,7 +58,7 @@ macro_rules! status_first {
     ($(($($rest:ident),*))*) => {$(
         impl<$($rest),*> Telling for (StatusCode, $($rest),*) {
             #[inline]
-            fn tell(&self) -> Verdict {
+            fn tell(&self) -> Outcome {
                 self.0.tell()
             }
         }
@@ -70,8 +69,7 @@ status_first!((A)(A, B)(A, B, C));
 
 impl<B> Telling for http::Response<B> {
     #[inline]
-    fn tell(&self) -> Verdict {
-        let is_block = !self.status().is_success() && self.extensions().get::<Blocked>().is_some();
-        if is_block { Verdict::Refused } else { self.status().tell() }
+    fn tell(&self) -> Outcome {
+        outcome_of_response(self)
     }
 }

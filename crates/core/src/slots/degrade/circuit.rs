@@ -102,14 +102,14 @@ pub(super) struct Change {
     pub(super) forced: bool,
 }
 
-/// Whether calls may pass.
+/// Which calls may pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Door {
-    Open,
+pub(super) enum Passage {
+    All,
     /// The next call may be a probe.
-    Ajar,
+    Probe,
     /// No call passes before `until`. Unless that is `certain`, one may not pass then either, or may sooner.
-    Shut {
+    None {
         until: Nanos,
         certain: bool,
     },
@@ -127,23 +127,24 @@ pub(super) struct Circuit {
 }
 
 impl Circuit {
-    pub(super) fn door(&self, settings: &Settings) -> Door {
+    pub(super) fn passage(&self, settings: &Settings) -> Passage {
         match &self.phase {
-            Phase::Closed | Phase::ForcedClosed => Door::Open,
-            Phase::Open { retry_at } => Door::Shut { until: *retry_at, certain: true },
-            Phase::HalfOpen { running, succeeded, .. } if running.len() + succeeded < settings.probes => Door::Ajar,
-            Phase::HalfOpen { running, .. } => {
-                Door::Shut { until: running.iter().map(|(_, deadline)| *deadline).min().unwrap_or(0), certain: false }
-            }
-            Phase::ForcedOpen => Door::Shut { until: Nanos::MAX, certain: false },
+            Phase::Closed | Phase::ForcedClosed => Passage::All,
+            Phase::Open { retry_at } => Passage::None { until: *retry_at, certain: true },
+            Phase::HalfOpen { running, succeeded, .. } if running.len() + succeeded < settings.probes => Passage::Probe,
+            Phase::HalfOpen { running, .. } => Passage::None {
+                until: running.iter().map(|(_, deadline)| *deadline).min().unwrap_or(0),
+                certain: false,
+            },
+            Phase::ForcedOpen => Passage::None { until: Nanos::MAX, certain: false },
         }
     }
 
     /// Admits a call that starts after `wait`, and returns its number if it is a probe.
-    pub(super) fn enter(&mut self, settings: &Settings, now: Nanos, wait: Nanos) -> Result<Option<u64>, Door> {
-        match (self.door(settings), &self.phase) {
-            (Door::Open, _) => return Ok(None),
-            (door @ Door::Shut { until, .. }, _) if now < until => return Err(door),
+    pub(super) fn enter(&mut self, settings: &Settings, now: Nanos, wait: Nanos) -> Result<Option<u64>, Passage> {
+        match (self.passage(settings), &self.phase) {
+            (Passage::All, _) => return Ok(None),
+            (passage @ Passage::None { until, .. }, _) if now < until => return Err(passage),
             (_, &Phase::Open { retry_at }) => {
                 self.go(Phase::HalfOpen { retry_at, running: Vec::new(), succeeded: 0 }, false);
             }

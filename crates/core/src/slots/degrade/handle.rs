@@ -3,11 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{Breaker, circuit::Phase};
-use crate::{
-    base::log,
-    engine::{Engine, Node},
-    rules::DegradeRule,
-};
+use crate::{base::log, rules::DegradeRule};
 
 /// The state of a circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +50,7 @@ pub struct BreakerEvent<'a> {
 }
 
 impl BreakerEvent<'_> {
-    pub(super) fn publish(&self, engine: &Engine) {
+    pub(super) fn write_log(&self) {
         let (resource, from, to) = (self.resource, self.from.as_str(), self.to.as_str());
         let (forced, shadow) = (self.forced, self.rule.shadow);
         log(|| {
@@ -64,7 +60,6 @@ impl BreakerEvent<'_> {
                 tracing::info!(target: "tower_sentinel", ?resource, from, to, forced, shadow, "a circuit breaker changed");
             }
         });
-        engine.listeners.notify(|listener| listener.on_breaker(self));
     }
 }
 
@@ -86,16 +81,10 @@ impl BreakerEvent<'_> {
 /// ```
 #[derive(Clone)]
 pub struct CircuitBreaker {
-    engine: Arc<Engine>,
-    node: Arc<Node>,
-    breaker: Arc<Breaker>,
+    pub(super) breaker: Arc<Breaker>,
 }
 
 impl CircuitBreaker {
-    pub(in crate::slots) fn new(engine: &Arc<Engine>, node: &Arc<Node>, breaker: &Arc<Breaker>) -> Self {
-        Self { engine: engine.clone(), node: node.clone(), breaker: breaker.clone() }
-    }
-
     /// Its rule.
     pub fn rule(&self) -> &DegradeRule {
         &self.breaker.rule
@@ -128,7 +117,19 @@ impl CircuitBreaker {
 
     fn force(&self, phase: Phase) {
         self.breaker.force(phase);
-        self.breaker.announce(&self.engine, &self.node);
+        self.announce();
+    }
+
+    pub(in crate::slots) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.breaker, &other.breaker)
+    }
+
+    pub(in crate::slots) fn retire(&self) {
+        self.breaker.retire();
+    }
+
+    pub(in crate::slots) fn announce(&self) {
+        self.breaker.announce();
     }
 }
 

@@ -8,24 +8,29 @@ mod handle;
 
 use std::sync::{Arc, atomic::Ordering};
 
-use self::circuit::{Circuit, Door, Phase, Sample, Settings};
+use smol_str::SmolStr;
+
+use self::circuit::{Change, Circuit, Passage, Phase, Sample, Settings};
 pub use self::handle::{BreakerEvent, BreakerState, CircuitBreaker};
-use super::{Check, Hold, Seat, Stage, Step, Verdict, chain::Source, traits};
+use super::{AnyCheck, Environment, Stage};
 use crate::{
-    base::{AtomicU64, BlockKind, Exit, Key, Mutex, Nanos, Refusal},
-    engine::{Engine, Lane, Node},
-    limit::Leases,
-    rules::DegradeRule,
+    base::{AtomicU64, Exit, Key, Mutex, Nanos, Refusal},
+    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Needs, Reach, Reservation, Step, Timing},
+    limit::{Ask, Leases},
+    rules::{DegradeRule, Trip},
 };
 
-pub(super) struct Breaker {
-    /// A copy of the circuit's [`Door`]: zero if open, else the time until which it is shut, odd if that is uncertain.
-    door: AtomicU64,
+pub(crate) struct Breaker {
+    /// The circuit's [`Passage`] in one word: zero for all calls, else the time until which none passes, odd if that
+    /// is uncertain.
+    passage: AtomicU64,
     /// The good calls that the circuit has not been told of.
     good: Leases,
     settings: Settings,
     inner: Mutex<Inner>,
+    resource: SmolStr,
     rule: DegradeRule,
+    on_change: Arc<dyn Fn(&BreakerEvent<'_>) + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -35,74 +40,98 @@ struct Inner {
     announcing: bool,
 }
 
-pub(super) fn step(rule: &DegradeRule, source: Source<'_>) -> Step {
-    let previous = if let Some(Check::Degrade(breaker)) = source.previous { Some(breaker) } else { None };
-    let breaker = previous.filter(|_| source.unchanged).cloned().unwrap_or_else(|| {
-        let (door, good, inner) = Default::default();
-        let breaker = Breaker { door, good, settings: Settings::new(rule), inner, rule: rule.clone() };
-        // Editing a rule does not overrule the operator who forced its breaker.
-        if let Some(phase) = previous.map(|old| old.inner.lock().circuit.phase.clone()).filter(Phase::is_forced) {
-            breaker.update(|circuit| circuit.go(phase, true));
-        }
-        Arc::new(breaker)
-    });
-    let step = |stage| Step::new(stage, BlockKind::Degrade, source.loaded, Check::Degrade(breaker));
+pub(super) fn step(
+    env: &Environment,
+    resource: &SmolStr,
+    loaded: &Arc<LoadedRule>,
+    rule: &DegradeRule,
+) -> Step<AnyCheck> {
+    let (passage, good, inner) = Default::default();
+    let (settings, resource, on_change) = (Settings::new(rule), resource.clone(), env.on_breaker.clone());
+    let check = AnyCheck::Degrade(Arc::new(Breaker {
+        passage,
+        good,
+        settings,
+        inner,
+        resource,
+        rule: rule.clone(),
+        on_change,
+    }));
     if rule.is_default() {
-        Step { needs: traits::PRIMARY, ..step(Stage::DefaultDegrade) }
+        Stage::DefaultDegrade.step(loaded, check).with_reach(Reach::Own)
     } else {
-        step(Stage::Degrade)
+        Stage::Degrade.step(loaded, check)
+    }
+}
+
+impl Check for Arc<Breaker> {
+    #[inline]
+    fn check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
+        let Some(Ask { now, wait, .. }) = cx.owed(Key::NO_VALUE) else { return Ok(Applied::Yes) };
+        let reservation = match self.passage.load(Ordering::Acquire) {
+            0 => Reservation::Watch,
+            until if now < until & !1 => return Err(Refusal::until((until & 1 == 0).then_some(until), now)),
+            _ => self.enter_locked(now, wait)?,
+        };
+        cx.reserve(reservation);
+        Ok(Applied::Yes)
+    }
+
+    fn undo(&self, reservation: Reservation) {
+        if let Reservation::Probe(probe) = reservation {
+            self.update(|circuit| circuit.withdraw(&self.settings, 0, probe));
+            self.announce();
+        }
+    }
+
+    #[inline]
+    fn start(&self, reservation: &Reservation) {
+        if let Reservation::Probe(_) = reservation {
+            self.announce();
+        }
+    }
+
+    #[inline]
+    fn complete(&self, reservation: &Reservation, _: &CallInfo<'_>, now: Nanos, exit: &Exit) {
+        let sample = self.settings.sample(exit);
+        // Leases are open only while the breaker is closed, when a probe's end is like any other call's.
+        if sample != Sample::Good || !self.good.deposit(now, Nanos::MAX, 1) {
+            let probe = if let Reservation::Probe(probe) = reservation { Some(*probe) } else { None };
+            self.complete_locked(now, probe, sample);
+        }
+    }
+
+    fn inherit(&mut self, old: &Self, unchanged: bool) {
+        let phase = old.inner.lock().circuit.phase.clone();
+        if unchanged {
+            *self = old.clone();
+        } else if phase.is_forced() {
+            // Editing a rule does not overrule the operator who forced its breaker.
+            self.update(|circuit| circuit.go(phase, true));
+        }
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::timing(if let Trip::SlowRatio { .. } = self.rule.trip { Timing::Response } else { Timing::Coarse })
     }
 }
 
 impl Breaker {
-    /// The answer, unless the call may be a probe.
-    #[inline(always)]
-    pub(super) fn glance(&self, now: Nanos) -> Option<Result<(), Refusal>> {
-        match self.door.load(Ordering::Acquire) {
-            0 => Some(Ok(())),
-            door => (now < door & !1).then(|| Err(Refusal::until((door & 1 == 0).then_some(door), now))),
-        }
-    }
-
-    #[inline]
-    pub(super) fn check(&self, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        match self.glance(seat.ask.now) {
-            Some(answer) => answer.map(|()| seat.hold_plain())?,
-            None => self.probe(seat)?,
-        }
-        Ok(Verdict::Admitted)
+    pub(super) fn handle(self: &Arc<Self>) -> CircuitBreaker {
+        CircuitBreaker { breaker: self.clone() }
     }
 
     #[cold]
-    fn probe(&self, seat: &mut Seat<'_>) -> Result<(), Refusal> {
-        let now = seat.ask.now;
-        match self.update(|circuit| circuit.enter(&self.settings, now, seat.ask.wait)) {
-            Ok(None) => seat.hold_plain(),
-            Ok(Some(probe)) => seat.hold(Hold { key: Some(Key::NO_VALUE), stamp: probe }),
-            Err(Door::Shut { until, certain: true }) => return Err(Refusal::until(Some(until), now)),
-            Err(_) => return Err(Refusal::default()),
-        }
-        Ok(())
-    }
-
-    pub(super) fn undo(&self, lane: &Lane, hold: Hold) {
-        if let Some(probe) = probe_of(hold) {
-            self.update(|circuit| circuit.withdraw(&self.settings, 0, probe));
-            self.announce(&lane.engine, &lane.node);
+    fn enter_locked(&self, now: Nanos, wait: Nanos) -> Result<Reservation, Refusal> {
+        match self.update(|circuit| circuit.enter(&self.settings, now, wait)) {
+            Ok(probe) => Ok(probe.map_or(Reservation::Watch, Reservation::Probe)),
+            Err(Passage::None { until, certain: true }) => Err(Refusal::until(Some(until), now)),
+            Err(_) => Err(Refusal::default()),
         }
     }
 
-    #[inline]
-    pub(super) fn complete(&self, lane: &Lane, hold: Hold, now: Nanos, exit: &Exit) {
-        let (probe, sample) = (probe_of(hold), self.settings.sample(exit));
-        // Leases are open only while the breaker is closed, when a probe's end is like any other call's.
-        if sample != Sample::Good || !self.good.deposit(now, Nanos::MAX, 1) {
-            self.complete_locked(lane, now, probe, sample);
-        }
-    }
-
-    #[inline(never)]
-    fn complete_locked(&self, lane: &Lane, now: Nanos, probe: Option<u64>, sample: Sample) {
+    #[cold]
+    fn complete_locked(&self, now: Nanos, probe: Option<u64>, sample: Sample) {
         let changed = self.update(|circuit| {
             let safe = sample == Sample::Good && circuit.safe_until(&self.settings).is_some_and(|until| now < until);
             if !safe {
@@ -115,7 +144,7 @@ impl Breaker {
             !circuit.changes.is_empty()
         });
         if changed {
-            self.announce(&lane.engine, &lane.node);
+            self.announce();
         }
     }
 
@@ -127,54 +156,44 @@ impl Breaker {
     }
 
     /// The breaker's rule is gone, so it refuses nothing from now on.
-    pub(super) fn retire(&self, engine: &Engine, node: &Node) {
+    fn retire(&self) {
         self.update(|circuit| {
             if circuit.phase.state() != BreakerState::Closed {
                 circuit.go(Phase::Closed, false);
             }
             circuit.phase = Phase::ForcedClosed;
         });
-        self.announce(engine, node);
+        self.announce();
     }
 
     fn update<R>(&self, change: impl FnOnce(&mut Circuit) -> R) -> R {
         let circuit = &mut self.inner.lock().circuit;
         let result = change(circuit);
-        let door = match circuit.door(&self.settings) {
-            Door::Open => 0,
-            Door::Ajar => 1,
-            Door::Shut { until, certain } => until.max(2) & !1 | u64::from(!certain),
+        let passage = match circuit.passage(&self.settings) {
+            Passage::All => 0,
+            Passage::Probe => 1,
+            Passage::None { until, certain } => until.max(2) & !1 | u64::from(!certain),
         };
         // Every call reads this word, so it is written only when it changes.
-        if self.door.load(Ordering::Relaxed) != door {
-            self.door.store(door, Ordering::Release);
+        if self.passage.load(Ordering::Relaxed) != passage {
+            self.passage.store(passage, Ordering::Release);
         }
         result
     }
 
     /// Tells listeners of the changes so far, with no lock held.
-    pub(super) fn announce(&self, engine: &Engine, node: &Node) {
+    fn announce(&self) {
         let mut inner = self.inner.lock();
         if std::mem::replace(&mut inner.announcing, true) {
             return;
         }
-        while let Some(change) = inner.circuit.changes.pop_front() {
+        while let Some(Change { from, to, forced }) = inner.circuit.changes.pop_front() {
             drop(inner);
-            BreakerEvent {
-                resource: &node.name,
-                rule: &self.rule,
-                from: change.from,
-                to: change.to,
-                forced: change.forced,
-            }
-            .publish(engine);
+            let event = BreakerEvent { resource: &self.resource, rule: &self.rule, from, to, forced };
+            event.write_log();
+            (self.on_change)(&event);
             inner = self.inner.lock();
         }
         inner.announcing = false;
     }
-}
-
-#[inline]
-fn probe_of(hold: Hold) -> Option<u64> {
-    hold.key.map(|_| hold.stamp)
 }

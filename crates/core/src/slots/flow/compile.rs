@@ -4,29 +4,30 @@ use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 
-use super::{Callers, FlowCheck, Meter, Scope};
+use super::{Callers, Origins, Scope};
 use crate::{
-    base::{BlockKind, Key, KeyMap, KeySet, Span, named_keys},
-    engine::{Engine, Loaded, Node},
+    base::{BlockKind, Key, KeySet, Span, named_keys},
+    chain::{LoadedRule, Step},
+    cluster::ClusterLimit,
     limit::{
-        CompactRate, Concurrency, Inheriting, KeyedLimiter, Limiter, Pace, Rate, Role, Running, Shared, WarmUp, Window,
-        keyed_limiter,
+        CompactRate, Concurrency, Inheriting, Keyed, KeyedCap, KeyedLimiter, Limiter, Pace, Rate, Role, Running,
+        Shared, WarmUp, Window,
     },
     rules::{FlowRule, Grade, LimitApp, Rule, Strategy},
-    slots::{Check, Stage, Step, chain::Source, per_key::PerKey},
+    slots::{AnyCheck, Environment, Stage, meter::LimitCheck, meter::Meter},
     stats::Stats,
 };
 
-fn as_flow(loaded: &Loaded) -> Option<&FlowRule> {
+fn as_flow(loaded: &LoadedRule) -> Option<&FlowRule> {
     if let Rule::Flow(rule) = &loaded.rule { Some(rule) } else { None }
 }
 
 /// The looser rules, by the address of the tightest one that measures the same calls.
-pub(in crate::slots) type Covered = HashMap<*const Loaded, Vec<Arc<Loaded>>, RandomState>;
+pub(in crate::slots) type Covered = HashMap<*const LoadedRule, Vec<Arc<LoadedRule>>, RandomState>;
 
 /// Of the rejecting rules that differ only in their threshold, keeps the lowest, so that they share one reservation.
-pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<Loaded>>, Covered) {
-    fn measure(loaded: &Loaded) -> Option<(impl Eq + std::hash::Hash, f64)> {
+pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<LoadedRule>>) -> (Vec<&Arc<LoadedRule>>, Covered) {
+    fn measure(loaded: &LoadedRule) -> Option<(impl Eq + std::hash::Hash, f64)> {
         let rule = as_flow(loaded)?;
         let plain = !rule.shadow && rule.pace.is_none() && rule.warm_up.is_none() && rule.cluster.is_none();
         let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, rule.interval, rule.buckets());
@@ -35,7 +36,7 @@ pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<
     if rules.len() < 2 {
         return (rules, Covered::default());
     }
-    let mut tightest = HashMap::<_, (f64, *const Loaded), RandomState>::default();
+    let mut tightest = HashMap::<_, (f64, *const LoadedRule), RandomState>::default();
     for (loaded, (measure, count)) in rules.iter().filter_map(|loaded| Some((*loaded, measure(loaded)?))) {
         let least = tightest.entry(measure).or_insert((count, Arc::as_ptr(loaded)));
         if count < least.0 {
@@ -55,22 +56,22 @@ pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<Loaded>>) -> (Vec<&Arc<
 
 /// What the flow rules of one resource need to know of each other.
 pub(in crate::slots) struct Flows<'a> {
-    engine: &'a Engine,
-    node: &'a Node,
+    env: &'a Environment,
+    stats: &'a Arc<Stats>,
     covered: &'a Covered,
-    rules: &'a [&'a Arc<Loaded>],
+    rules: &'a [&'a Arc<LoadedRule>],
     /// The origins that a real `other` rule leaves alone, and those that a shadow one does.
     named: [OnceCell<Arc<KeySet>>; 2],
 }
 
 impl<'a> Flows<'a> {
     pub(in crate::slots) fn new(
-        engine: &'a Engine,
-        node: &'a Node,
-        rules: &'a [&'a Arc<Loaded>],
+        env: &'a Environment,
+        stats: &'a Arc<Stats>,
+        rules: &'a [&'a Arc<LoadedRule>],
         covered: &'a Covered,
     ) -> Self {
-        Self { engine, node, covered, rules, named: Default::default() }
+        Self { env, stats, covered, rules, named: Default::default() }
     }
 
     /// The origins that real rules name, and for a `shadow` rule also those that shadow rules do.
@@ -81,50 +82,43 @@ impl<'a> Flows<'a> {
             .clone()
     }
 
-    pub(in crate::slots) fn steps(&self, rule: &FlowRule, source: Source<'_>) -> impl Iterator<Item = Step> {
-        let callers = match (&rule.limit_app, origin_keys(rule)) {
-            (_, Some([text, network])) => Callers::One(text, network),
-            (LimitApp::Other, _) => Callers::AllBut(self.named(rule.shadow)),
-            _ => Callers::All,
+    pub(in crate::slots) fn step(
+        &self,
+        loaded: &Arc<LoadedRule>,
+        rule: &FlowRule,
+        cluster: Option<Arc<ClusterLimit>>,
+    ) -> Step<AnyCheck> {
+        let origins = match origin_keys(rule) {
+            Some(keys) => Origins::One(keys),
+            None if rule.limit_app == LimitApp::Other => Origins::AllBut(self.named(rule.shadow)),
+            None => Origins::All,
         };
         let entrance = if let Strategy::Chain(name) = &rule.strategy { Some(Key::entrance(name)) } else { None };
-        let meter = self.meter(rule, source);
-
-        // A chain rule reads the entrance's traffic from all origins, also those that it does not apply to.
-        let others = match (&meter, &callers, entrance) {
-            (Meter::Shared(limiter, _), Callers::One(..) | Callers::AllBut(_), Some(_)) => {
-                let scope = Scope { callers: callers.clone(), inverted: true, entrance, covered: Vec::new() };
-                Some(counting_step(source.loaded, limiter, Some(Arc::new(scope))))
-            }
-            _ => None,
-        };
-        let covered = self.covered.get(&Arc::as_ptr(source.loaded)).cloned().unwrap_or_default();
-        if source.loaded.is_met() {
+        let covered = self.covered.get(&Arc::as_ptr(loaded)).cloned().unwrap_or_default();
+        if loaded.is_met() {
             covered.iter().for_each(|rule| rule.meet());
         }
-        let usual = matches!(callers, Callers::All) && entrance.is_none() && covered.is_empty();
-        let scope = (!usual).then(|| Arc::new(Scope { callers, inverted: false, entrance, covered }));
-        let step = Step::new(Stage::Flow, BlockKind::Flow, source.loaded, Check::Flow(FlowCheck { meter, scope }));
-        std::iter::once(step).chain(others)
+        let meter = self.meter(loaded, rule, cluster);
+        let per_origin = rule.limit_app == LimitApp::Other && !matches!(meter, Meter::Shared(..));
+        let usual = matches!(origins, Origins::All) && entrance.is_none() && covered.is_empty();
+        let scope = (!usual).then(|| Arc::new(Scope { origins, inverted: false, per_origin, entrance, covered }));
+        Stage::Flow.step(loaded, AnyCheck::Flow(LimitCheck { selector: Callers(scope), meter }))
     }
 
-    fn meter(&self, rule: &FlowRule, source: Source<'_>) -> Meter {
-        let previous = if let Some(Check::Flow(check)) = source.previous { Some(&check.meter) } else { None };
-        if let Some(related) = &source.loaded.related {
-            return Meter::Shared(related.clone(), Role::Peek);
+    fn meter(&self, loaded: &LoadedRule, rule: &FlowRule, cluster: Option<Arc<ClusterLimit>>) -> Meter {
+        let is_direct = rule.strategy == Strategy::Direct;
+        match (&loaded.related, cluster) {
+            (Some(related), _) => Meter::Shared(related.clone(), Role::Peek),
+            (None, Some(cluster)) => Meter::Cluster(cluster),
+            _ if is_direct && rule.limit_app == LimitApp::Other => {
+                Meter::Keyed(keyed_limiter(rule, &self.env.keyed_cap))
+            }
+            _ => {
+                // A new rule on a whole resource starts from the calls that its statistics already show.
+                let is_whole = is_direct && rule.limit_app == LimitApp::Default && !rule.shadow;
+                Meter::Shared(shared_limiter(rule, is_whole.then_some(self.stats)), Role::Take)
+            }
         }
-        if let Some(limit) = source.cluster.cloned() {
-            let per_origin = rule.limit_app == LimitApp::Other;
-            return if per_origin { Meter::PerOrigin(PerKey::Cluster(limit)) } else { Meter::Cluster(limit) };
-        }
-        if rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Other {
-            let previous = if let Some(Meter::PerOrigin(previous)) = previous { previous.local() } else { None };
-            return Meter::PerOrigin(PerKey::Local(per_origin_limiter(self.engine, rule, previous)));
-        }
-        let previous = if let Some(Meter::Shared(previous, _)) = previous { Some(previous) } else { None };
-        // A new rule on a whole resource starts from the calls that its statistics already show.
-        let whole = rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Default && !rule.shadow;
-        Meter::Shared(shared_limiter(rule, previous, whole.then_some(&self.node.stats)), Role::Take)
     }
 }
 
@@ -134,26 +128,38 @@ fn origin_keys(rule: &FlowRule) -> Option<[Key; 2]> {
 }
 
 /// Whether `rule` is a relate rule that reads the traffic of `resource`.
-pub(in crate::slots) fn reads(rule: &Rule, resource: &str) -> bool {
+pub(crate) fn reads_traffic_of(rule: &Rule, resource: &str) -> bool {
     matches!(rule, Rule::Flow(FlowRule { strategy: Strategy::Relate(other), .. }) if other == resource)
 }
 
 /// The step that counts a resource's calls for a relate rule.
-pub(in crate::slots) fn feed(loaded: &Arc<Loaded>) -> Option<Step> {
-    Some(Step { needs: 0, ..counting_step(loaded, loaded.related.as_ref()?, None) })
+pub(in crate::slots) fn count_for_reader(loaded: &Arc<LoadedRule>) -> Option<Step<AnyCheck>> {
+    Some(counting_step(loaded.related.as_ref()?, None))
 }
 
-/// A step that never refuses, and that does not count as the rule meeting a call.
-fn counting_step(loaded: &Arc<Loaded>, limiter: &Limiter, scope: Option<Arc<Scope>>) -> Step {
-    let check = Check::Flow(FlowCheck { meter: Meter::Shared(limiter.clone(), Role::Count), scope });
-    Step { rule: None, ..Step::new(Stage::Flow, BlockKind::Flow, loaded, check) }
+/// A chain rule reads its entrance's traffic from all origins. This step counts those that `step` does not apply to.
+pub(in crate::slots) fn count_other_origins(step: &Step<AnyCheck>) -> Option<Step<AnyCheck>> {
+    let AnyCheck::Flow(LimitCheck { selector: Callers(Some(scope)), meter: Meter::Shared(limiter, _) }) = &step.check
+    else {
+        return None;
+    };
+    let others = || Scope { inverted: true, covered: Vec::new(), ..Scope::clone(scope) };
+    (scope.entrance.is_some() && !matches!(scope.origins, Origins::All))
+        .then(|| counting_step(limiter, Some(Arc::new(others()))).with_reach(step.reach))
 }
 
-pub(crate) fn related_limiter(rule: &Rule, previous: Option<&Limiter>) -> Option<Limiter> {
-    match rule {
-        Rule::Flow(rule @ FlowRule { strategy: Strategy::Relate(_), .. }) => Some(shared_limiter(rule, previous, None)),
-        _ => None,
-    }
+/// A step that never refuses, and that does not count as a rule meeting a call.
+fn counting_step(limiter: &Limiter, scope: Option<Arc<Scope>>) -> Step<AnyCheck> {
+    let check = LimitCheck { selector: Callers(scope), meter: Meter::Shared(limiter.clone(), Role::Count) };
+    Step::new(AnyCheck::Flow(check), BlockKind::Flow, Stage::Flow.order(), None)
+}
+
+/// The state of a relate rule, which goes on from that of its predecessor.
+pub(crate) fn related_limiter(rule: &Rule, old: Option<&Limiter>) -> Option<Limiter> {
+    let Rule::Flow(rule @ FlowRule { strategy: Strategy::Relate(_), .. }) = rule else { return None };
+    let mut limiter = shared_limiter(rule, None);
+    old.into_iter().for_each(|old| limiter.inherit(old));
+    Some(limiter)
 }
 
 enum Algorithm {
@@ -173,29 +179,24 @@ fn algorithm(rule: &FlowRule) -> Algorithm {
     }
 }
 
-fn shared_limiter(rule: &FlowRule, previous: Option<&Limiter>, stats: Option<&Arc<Stats>>) -> Limiter {
-    match (algorithm(rule), previous) {
-        (Algorithm::Concurrency(new), Some(Limiter::Concurrency(old))) => {
-            Limiter::Concurrency(old.retuned(Inheriting(new)))
+fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats>>) -> Limiter {
+    match algorithm(rule) {
+        Algorithm::Concurrency(control) => {
+            let running = stats.cloned().map(|stats| Running::after(move || stats.in_flight()));
+            Limiter::Concurrency(Shared::new(Inheriting(control), running.unwrap_or_default()))
         }
-        (Algorithm::Pace(new), Some(Limiter::Pace(old))) => Limiter::Pace(old.retuned(new)),
-        (Algorithm::Rate(new), Some(Limiter::Rate(old))) => Limiter::Rate(old.retuned(new)),
-        (Algorithm::Concurrency(new), _) => {
-            Limiter::Concurrency(Shared::new(Inheriting(new), stats.map(Running::after).unwrap_or_default()))
-        }
-        (Algorithm::Pace(new), _) => Limiter::Pace(Shared::new(new, Default::default())),
-        (Algorithm::Rate(new), _) => {
-            let used = stats.filter(|_| new.span == Span::SECOND).map(|stats| stats.passed());
-            Limiter::Rate(Shared::new(new, Window::after(used.unwrap_or_default())))
+        Algorithm::Pace(control) => Limiter::Pace(Shared::new(control, Default::default())),
+        Algorithm::Rate(control) => {
+            let used = stats.filter(|_| control.span == Span::SECOND).map(|stats| stats.passed());
+            Limiter::Rate(Shared::new(control, Window::after(used.unwrap_or_default())))
         }
     }
 }
 
-fn per_origin_limiter(engine: &Engine, rule: &FlowRule, previous: Option<&KeyedLimiter>) -> KeyedLimiter {
-    let cap = &engine.keyed_cap;
+fn keyed_limiter(rule: &FlowRule, cap: &Arc<KeyedCap>) -> KeyedLimiter {
     match algorithm(rule) {
-        Algorithm::Concurrency(control) => keyed_limiter!(Concurrency, control, KeyMap::default(), previous, cap),
-        Algorithm::Pace(control) => keyed_limiter!(Pace, control, KeyMap::default(), previous, cap),
-        Algorithm::Rate(control) => keyed_limiter!(Rate, CompactRate(control), KeyMap::default(), previous, cap),
+        Algorithm::Concurrency(control) => KeyedLimiter::Concurrency(Keyed::new(control, [], cap)),
+        Algorithm::Pace(control) => KeyedLimiter::Pace(Keyed::new(control, [], cap)),
+        Algorithm::Rate(control) => KeyedLimiter::Rate(Keyed::new(CompactRate(control), [], cap)),
     }
 }

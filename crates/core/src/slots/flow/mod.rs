@@ -4,166 +4,82 @@ mod compile;
 
 use std::sync::Arc;
 
-pub(crate) use compile::related_limiter;
-pub(super) use compile::{Flows, drop_covered, feed, reads};
+pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered};
+pub(crate) use compile::{reads_traffic_of, related_limiter};
 
-use super::{Hold, Seat, Verdict, cluster::ClusterLimit, per_key::PerKey};
+use super::{AnyCheck, meter::Selector};
 use crate::{
-    CallInfo,
-    base::{Key, KeySet, Nanos, Origin, Quota, Refusal},
-    engine::Loaded,
-    limit::{Limiter, Role},
+    base::{Key, KeySet, Refusal},
+    chain::{Applied, CallInfo, LoadedRule},
 };
 
+/// The calls that a rule is about. `None` is the usual rule, which is about every call.
 #[derive(Clone)]
-pub(super) struct FlowCheck {
-    meter: Meter,
-    /// `None` for the usual rule, which is about every call.
-    scope: Option<Arc<Scope>>,
-}
+pub(crate) struct Callers(Option<Arc<Scope>>);
 
 #[derive(Clone)]
-enum Meter {
-    Shared(Limiter, Role),
-    PerOrigin(PerKey),
-    Cluster(Arc<ClusterLimit>),
-}
-
-#[derive(Default)]
 struct Scope {
-    callers: Callers,
-    /// Selects the callers that `callers` does not.
+    origins: Origins,
+    /// Selects the origins that `origins` does not.
     inverted: bool,
+    /// Whether each origin has its own count.
+    per_origin: bool,
     entrance: Option<Key>,
     /// The looser rules that this one makes redundant.
-    covered: Vec<Arc<Loaded>>,
+    covered: Vec<Arc<LoadedRule>>,
 }
 
-#[derive(Clone, Default)]
-enum Callers {
-    #[default]
+#[derive(Clone)]
+enum Origins {
     All,
     /// An origin as it is written and, if that is an IPv6 address, as its network.
-    One(Key, Key),
+    One([Key; 2]),
     AllBut(Arc<KeySet>),
 }
 
 impl Scope {
-    #[inline(always)]
+    #[inline]
     fn includes(&self, call: &CallInfo<'_>) -> bool {
-        self.has_caller(call.origin) && self.entrance.is_none_or(|entrance| entrance == call.entrance)
-    }
-
-    #[inline(always)]
-    fn has_caller(&self, origin: Option<&Origin>) -> bool {
-        let called = match (&self.callers, origin) {
-            (Callers::All, _) => true,
+        let is_listed = match (&self.origins, call.origin) {
+            (Origins::All, _) => true,
             (_, None) => false,
-            (Callers::One(text, network), Some(origin)) => origin.key == *text || origin.key == *network,
-            (Callers::AllBut(named), Some(origin)) => !named.contains(&origin.key),
+            (Origins::One(keys), Some(origin)) => keys.contains(&origin.key),
+            (Origins::AllBut(named), Some(origin)) => !named.contains(&origin.key),
         };
-        called != self.inverted
+        is_listed != self.inverted && self.entrance.is_none_or(|entrance| entrance == call.entrance)
     }
 }
 
-impl FlowCheck {
-    /// The limit, if it is one for every call.
-    #[inline(always)]
-    pub(super) fn limit_for_all(&self) -> Option<(&Limiter, Role)> {
-        if let (Meter::Shared(limiter, role), None) = (&self.meter, &self.scope) {
-            Some((limiter, *role))
+impl Selector for Callers {
+    #[inline]
+    fn each_key(
+        &self,
+        call: &CallInfo<'_>,
+        mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
+    ) -> Result<Applied, Refusal> {
+        let (key, text) = match (self.0.as_deref(), call.origin) {
+            (Some(scope), _) if !scope.includes(call) => return Ok(Applied::No),
+            (Some(scope), Some(origin)) if scope.per_origin => (origin.key, origin.label()),
+            _ => (Key::NO_VALUE, ""),
+        };
+        visit(key, text).map(|()| Applied::Yes)
+    }
+
+    fn sole_origin(&self) -> Option<[Key; 2]> {
+        if let Scope { origins: Origins::One(keys), inverted: false, .. } = self.0.as_deref()? {
+            Some(*keys)
         } else {
             None
         }
     }
 
-    /// The limit, if it is one for each origin and `origin` is under it.
-    #[inline(always)]
-    pub(super) fn limit_for_each(&self, origin: &Origin) -> Option<&PerKey> {
-        let scope = self.scope.as_ref()?;
-        self.per_origin().filter(|_| scope.entrance.is_none() && scope.has_caller(Some(origin)))
+    fn covered(&self) -> &[Arc<LoadedRule>] {
+        self.0.as_ref().map_or(&[], |scope| &scope.covered)
     }
+}
 
-    #[inline(always)]
-    pub(super) fn applies_to(&self, call: &CallInfo<'_>) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope.includes(call))
-    }
-
-    #[inline(always)]
-    pub(super) fn check(&self, call: &CallInfo<'_>, seat: &mut Seat<'_>) -> Result<Verdict, Refusal> {
-        if !self.applies_to(call) {
-            return Ok(Verdict::Skipped);
-        }
-        match (&self.meter, call.origin) {
-            (Meter::Shared(limiter, role), _) => seat.take(limiter, *role)?,
-            (Meter::PerOrigin(limiter), Some(origin)) => limiter.take(seat, origin.key, origin.label())?,
-            (Meter::Cluster(limit), _) => limit.take(seat, Key::NO_VALUE, "")?,
-            (Meter::PerOrigin(_), None) => return Ok(Verdict::Skipped),
-        }
-        Ok(Verdict::Admitted)
-    }
-
-    #[inline]
-    pub(super) fn give_back(&self, hold: Hold, units: u32) {
-        match &self.meter {
-            Meter::Shared(limiter, role) => limiter.give_back(units, hold.stamp, *role),
-            Meter::PerOrigin(limiter) => limiter.give_back(hold, units),
-            Meter::Cluster(limit) => limit.give_back(hold, units),
-        }
-    }
-
-    /// The call has started, or never will.
-    #[inline]
-    pub(super) fn leave_queue(&self, hold: Hold) {
-        if let Meter::Shared(limiter, _) = &self.meter {
-            limiter.leave_queue(hold.stamp);
-        }
-    }
-
-    pub(super) fn is_concurrency(&self) -> bool {
-        match &self.meter {
-            Meter::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
-            Meter::PerOrigin(limiter) => limiter.is_concurrency(),
-            Meter::Cluster(_) => false,
-        }
-    }
-
-    pub(super) fn cluster(&self) -> Option<&Arc<ClusterLimit>> {
-        if let Meter::Cluster(limit) = &self.meter { Some(limit) } else { self.per_origin()?.cluster() }
-    }
-
-    #[inline(always)]
-    pub(super) fn per_origin(&self) -> Option<&PerKey> {
-        if let Meter::PerOrigin(limiter) = &self.meter { Some(limiter) } else { None }
-    }
-
-    pub(super) fn quota(&self, call: &CallInfo<'_>, now: Nanos) -> Option<Quota> {
-        match &self.meter {
-            _ if !self.applies_to(call) => None,
-            Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
-            Meter::PerOrigin(limiter) => limiter.local()?.quota(call.origin?.key, now),
-            _ => None,
-        }
-    }
-
-    pub(super) fn covered(&self) -> &[Arc<Loaded>] {
-        self.scope.as_ref().map_or(&[], |scope| &scope.covered)
-    }
-
-    /// The keys of the one caller that the check is about, if it is.
-    pub(super) fn sole_origin(&self) -> Option<[Key; 2]> {
-        match self.scope.as_deref()? {
-            Scope { callers: Callers::One(text, network), inverted: false, .. } => Some([*text, *network]),
-            _ => None,
-        }
-    }
-
-    /// Rules for particular callers go before those for all.
-    pub(super) fn rank(&self) -> u8 {
-        self.scope.as_ref().is_none_or(|scope| matches!(scope.callers, Callers::All)).into()
-    }
-
-    pub(super) fn owns_state(&self) -> bool {
-        !matches!(self.meter, Meter::Shared(_, Role::Peek | Role::Count))
-    }
+/// Flow rules for particular callers go before those for all.
+pub(super) fn is_for_all_callers(check: &AnyCheck) -> bool {
+    let AnyCheck::Flow(check) = check else { return false };
+    check.selector.0.as_ref().is_none_or(|scope| matches!(scope.origins, Origins::All))
 }

@@ -10,7 +10,7 @@ use crate::base::{Counter, Exit, LeapArray, MILLISECOND, Nanos, Outcome, SECOND,
 const MIN_RT_RANGE: (Nanos, Nanos) = (MILLISECOND, 5 * SECOND);
 
 #[derive(Default)]
-pub(in crate::slots) struct Traffic {
+pub(crate) struct Traffic {
     pub(super) running: Counter,
     done: Striped<Mutex<LeapArray<Done>>>,
     /// Under contention, a reading is shared for a millisecond: the time it is good until, then its two figures.

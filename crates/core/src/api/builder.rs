@@ -1,0 +1,131 @@
+//! The settings that are fixed when a [`Sentinel`] is made.
+
+use std::{fmt, sync::Arc};
+
+use super::{Listener, Sentinel, sentinel::GLOBAL};
+use crate::{
+    base::Clock,
+    engine::{Engine, Registry},
+    host::{Sampler, SystemSample},
+    limit::KeyedCap,
+    slots::{Environment, Layout, Slot, Stage},
+};
+
+/// Makes a [`Sentinel`] with its own clock, slots, listeners or caps.
+///
+/// ```
+/// use tower_sentinel_core::Sentinel;
+///
+/// Sentinel::builder().max_origins(1000).max_keys(100_000).install_global()?;
+/// assert!(Sentinel::builder().install_global().is_err());
+/// # Ok::<(), tower_sentinel_core::AlreadyInstalled>(())
+/// ```
+#[must_use = "a builder does nothing until `build` or `install_global`"]
+pub struct Builder {
+    clock: Option<Clock>,
+    layout: Layout,
+    listeners: Vec<Box<dyn Listener>>,
+    sampler: Sampler,
+    max_resources: usize,
+    max_origins: usize,
+    max_keys: usize,
+}
+
+/// [`Builder::install_global`] came too late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the global Sentinel already exists: install it once, before anything uses it")]
+#[non_exhaustive]
+pub struct AlreadyInstalled;
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        let (layout, listeners, sampler) = Default::default();
+        Self { clock: None, layout, listeners, sampler, max_resources: 10_000, max_origins: 256, max_keys: 1_000_000 }
+    }
+
+    /// Sets the clock, usually to a [`ManualClock`](crate::ManualClock) or to `Clock::tokio()`.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = Some(clock.into());
+        self
+    }
+
+    /// Adds a slot at `order`, which places it among the [built-in ones](Stage::order). Lower runs first.
+    pub fn slot(mut self, order: i32, slot: impl Slot) -> Self {
+        self.layout.add(order, slot);
+        self
+    }
+
+    /// Removes a built-in slot. Its rules still load, and do nothing.
+    pub fn remove_slot(mut self, stage: Stage) -> Self {
+        self.layout.remove(stage);
+        self
+    }
+
+    /// Puts `slot` in place of a built-in one.
+    pub fn replace_slot(self, stage: Stage, slot: impl Slot) -> Self {
+        self.remove_slot(stage).slot(stage.order(), slot)
+    }
+
+    /// Adds a listener.
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.listeners.push(Box::new(listener));
+        self
+    }
+
+    /// Replaces the source of load and CPU usage. It is called at most once a second, and only for rules that need it.
+    pub fn system_sampler(mut self, mut sample: impl FnMut() -> SystemSample + Send + 'static) -> Self {
+        self.sampler = Sampler::new(move |_| sample());
+        self
+    }
+
+    /// Caps the resources that no rule names. The default is 10,000.
+    ///
+    /// Names beyond the cap are counted together as `__overflow__`, and stay under system and regex rules. A name
+    /// that only a rule brought past the cap is dropped by the first load after both the rule and its callers are gone.
+    pub fn max_resources(mut self, cap: usize) -> Self {
+        self.max_resources = cap;
+        self
+    }
+
+    /// Caps the origins that have statistics of their own on one resource. The default is 256.
+    ///
+    /// The others are counted together as `__overflow__`. Limits for each origin hold all the same.
+    pub fn max_origins(mut self, cap: usize) -> Self {
+        self.max_origins = cap;
+        self
+    }
+
+    /// Caps the origins or values for which one rule keeps state. The default is a million, which takes about 32 MiB.
+    ///
+    /// At the cap, the keys that have been refused least, and have used least, are forgotten first.
+    pub fn max_keys(mut self, cap: usize) -> Self {
+        self.max_keys = cap;
+        self
+    }
+
+    /// Makes the `Sentinel`.
+    pub fn build(self) -> Sentinel {
+        let env = Environment {
+            clock: self.clock.unwrap_or_else(Clock::real),
+            layout: self.layout,
+            keyed_cap: Arc::new(KeyedCap { max_keys: self.max_keys, evictions: 0.into() }),
+            sampler: Arc::new(self.sampler),
+            cluster: Arc::default(),
+            on_breaker: Arc::new(|_| {}),
+        };
+        let observer = (!self.listeners.is_empty()).then(|| Box::new(self.listeners) as _);
+        Sentinel::from_engine(Arc::new(Engine::new(env, Registry::new(self.max_resources, self.max_origins), observer)))
+    }
+
+    /// Makes the `Sentinel`, as the one that [`Sentinel::global`] returns.
+    pub fn install_global(self) -> Result<Sentinel, AlreadyInstalled> {
+        let sentinel = self.build();
+        GLOBAL.set(sentinel.clone()).map(|()| sentinel).map_err(|_| AlreadyInstalled)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("clock", &self.clock).finish_non_exhaustive()
+    }
+}

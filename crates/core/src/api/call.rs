@@ -1,0 +1,262 @@
+//! The description of a call, and the ways to enter it.
+
+use std::{cmp::Reverse, fmt, mem};
+
+use super::{Admission, Blocked, Context, Entry, Resource, Waiting};
+use crate::{
+    base::{Arg, Key, Origin, Quota},
+    chain::{CallInfo, Check, GatewayRequest, Reach, Receipt, Step},
+    engine::{Decision, Input, LocalRef, LocalResource, Pooled},
+    slots::AnyCheck,
+    stats::Label,
+};
+
+/// The description of one call of a resource. Start it with [`Resource::call`].
+///
+/// Unless it says otherwise, a call has the entrance and origin of the enclosing [`Context`].
+///
+/// ```
+/// # let sentinel = tower_sentinel_core::Sentinel::new();
+/// let orders = sentinel.resource("orders");
+/// let entry = orders.call().origin("web").arg("u1").count(2).try_enter()?;
+/// # Ok::<(), tower_sentinel_core::Blocked>(())
+/// ```
+#[must_use = "a call does nothing until it is entered"]
+pub struct Call<'a> {
+    pub(super) state: Pooled,
+    entrance: Entrance<'a>,
+    /// Whether the state's origin stands, even if it is `None`, in place of the context's.
+    has_own_origin: bool,
+    args: Vec<Arg<'a>>,
+    request: Option<&'a dyn GatewayRequest>,
+    pub(super) receipt: Option<&'a Receipt>,
+}
+
+#[derive(Clone, Copy)]
+enum Entrance<'a> {
+    Inherited,
+    Own,
+    Named(&'a str),
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(super) fn new(local: LocalRef) -> Self {
+        let (state, entrance) = (Pooled::new(local), Entrance::Inherited);
+        Self { state, entrance, has_own_origin: false, args: Vec::new(), request: None, receipt: None }
+    }
+
+    /// Names the caller. An empty name is no origin.
+    #[inline]
+    pub fn origin(mut self, origin: impl Into<Origin>) -> Self {
+        if self.state.origin.insert(origin.into()).is_empty() {
+            self.state.origin = None;
+        }
+        self.has_own_origin = true;
+        self
+    }
+
+    /// Marks a caller who should have an origin and has none. `other` rules limit all such callers as one.
+    pub fn anonymous(mut self) -> Self {
+        (self.state.origin, self.has_own_origin) = (Some(Origin::anonymous()), true);
+        self
+    }
+
+    /// Names the entrance, which chain rules match.
+    #[inline]
+    pub fn entrance(mut self, name: &'a str) -> Self {
+        self.entrance = Entrance::Named(name);
+        self
+    }
+
+    /// Makes the resource itself the entrance, as a route is for the calls that its handler makes.
+    #[inline]
+    pub fn own_entrance(mut self) -> Self {
+        self.entrance = Entrance::Own;
+        self
+    }
+
+    /// Adds the next argument, for param flow rules.
+    #[inline]
+    pub fn arg(self, arg: impl Into<Arg<'a>>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds each of `args` as an argument.
+    #[inline]
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
+        if self.args.capacity() == 0 {
+            // An earlier call has left room.
+            self.args = mem::take(&mut self.state.args);
+        }
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
+    #[inline]
+    pub fn count(mut self, count: u32) -> Self {
+        self.state.units = count;
+        self
+    }
+
+    /// Gives the call priority: over a QPS limit it may wait for the next bucket, and under overload it is shed last.
+    #[inline]
+    pub fn prioritized(mut self) -> Self {
+        self.state.prioritized = true;
+        self
+    }
+
+    /// Marks the call as coming into the process, which puts it under system rules.
+    #[inline]
+    pub fn inbound(mut self) -> Self {
+        self.state.inbound = true;
+        self
+    }
+
+    /// Enters further resources of the same `Sentinel` with this one: all of them, or none.
+    ///
+    /// Only the rules that name them apply there. System rules, patterns, the default breaker, and the application's
+    /// slots and listeners meet the call once, under its own name.
+    ///
+    /// ```
+    /// # use tower_sentinel_core::{Rules, Sentinel, rules::FlowRule};
+    /// # let sentinel = Sentinel::new();
+    /// sentinel.load_rules(Rules::new().with(FlowRule::qps("exports", 0)))?;
+    /// let (report, exports) = (sentinel.resource("report"), sentinel.resource("exports"));
+    /// assert_eq!(report.call().also(&[&exports]).try_enter().unwrap_err().resource(), "exports");
+    /// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+    /// ```
+    pub fn also(mut self, resources: &[&Resource]) -> Self {
+        resources.iter().for_each(|resource| self.state.also(resource.local(), Reach::Named));
+        self
+    }
+
+    /// Supplies the request from which gateway rules take their keys.
+    #[inline]
+    pub fn request(mut self, request: &'a dyn GatewayRequest) -> Self {
+        self.request = Some(request);
+        self
+    }
+
+    /// Enters if that takes no wait. Otherwise the call is refused, and consumes nothing.
+    ///
+    /// Under a rule in cluster mode, a replica that holds no quota admits such calls on credit, up to its share of the limit.
+    #[inline]
+    pub fn try_enter(self) -> Result<Entry, Blocked> {
+        match self.decide(false) {
+            Admission::Admitted(entry) => Ok(entry),
+            Admission::Blocked(blocked) => Err(blocked),
+            Admission::Waiting(_) => unreachable!("no step makes a call wait that cannot"),
+        }
+    }
+
+    /// Enters, after any wait that the rules give the call. A call that is dropped while it waits consumes nothing.
+    pub async fn enter(self) -> Result<Entry, Blocked> {
+        match self.admit() {
+            Admission::Admitted(entry) => Ok(entry),
+            Admission::Blocked(blocked) => Err(blocked),
+            Admission::Waiting(waiting) => waiting.await,
+        }
+    }
+
+    /// Like [`enter`](Self::enter), but waits by blocking the thread. Do not call it from async code.
+    pub fn enter_blocking(self) -> Result<Entry, Blocked> {
+        match self.admit() {
+            Admission::Admitted(entry) => Ok(entry),
+            Admission::Blocked(blocked) => Err(blocked),
+            Admission::Waiting(waiting) => waiting.block(),
+        }
+    }
+
+    /// Checks the call now, and leaves any wait to the caller. This is what adapters build on.
+    #[inline]
+    pub fn admit(self) -> Admission {
+        self.decide(true)
+    }
+
+    /// Of the rate limits that this call would meet, the one with the least left. The call is not made.
+    ///
+    /// It reads the flow, param flow and gateway rules that this process counts. Concurrency, pacing, relate and shadow
+    /// rules have no quota. It takes each limit's lock, so it costs more than an admission.
+    ///
+    /// ```
+    /// # use tower_sentinel_core::{ManualClock, Rules, Sentinel, rules::FlowRule};
+    /// # let sentinel = Sentinel::builder().clock(ManualClock::new()).build();
+    /// sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", 10)))?;
+    /// let orders = sentinel.resource("orders");
+    /// let _entry = orders.try_enter()?;
+    /// assert_eq!(orders.call().quota().map(|quota| quota.remaining), Some(9));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn quota(mut self) -> Option<Quota> {
+        let (now, mut least) = (self.state.local().clock.nanos(), None);
+        let mut report = |quota| {
+            least =
+                least.into_iter().chain([quota]).min_by_key(|quota: &Quota| (quota.remaining, Reverse(quota.reset)));
+        };
+        self.preview(|_, step, call| {
+            if !step.shadow {
+                step.check.quotas(call, now, &mut report);
+            }
+        });
+        least
+    }
+
+    /// Visits the steps that the call would go through, each with the position of its resource.
+    pub(super) fn preview(&mut self, visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>)) {
+        self.inherit();
+        self.state.preview(&self.args, self.request, visit);
+    }
+
+    /// Takes the entrance and origin from the context, unless the call has its own.
+    #[inline]
+    fn inherit(&mut self) {
+        let state = &mut *self.state;
+        Context::inherit(|entrance, origin| {
+            state.entrance = entrance;
+            if !self.has_own_origin {
+                state.origin = origin.cloned();
+            }
+        });
+        match self.entrance {
+            Entrance::Inherited => {}
+            Entrance::Own => state.entrance = state.local().node.entrance,
+            Entrance::Named(name) => state.entrance = Key::entrance(name),
+        }
+    }
+
+    #[inline]
+    fn decide(mut self, can_wait: bool) -> Admission {
+        self.inherit();
+        let Self { mut state, entrance, mut args, request, receipt, .. } = self;
+        let label = &|own: &LocalResource| match entrance {
+            Entrance::Inherited => Context::label(&own.engine),
+            Entrance::Own => Some(Label::new(&own.node.name, None)),
+            Entrance::Named(name) => Some(Label::new(name, None)),
+        };
+        let decision = state.admit(&Input { args: &args, request, receipt, label }, can_wait);
+        if args.capacity() > 0 {
+            args.clear();
+            // Collecting in place keeps the allocation, and ends the borrow.
+            state.args = args.into_iter().map(|_| Arg::missing()).collect();
+        }
+        match decision {
+            Decision::Admitted => Admission::Admitted(Entry(state)),
+            Decision::Refused(refused) => Admission::Blocked(Blocked(refused)),
+            Decision::Waiting(wait) => Admission::Waiting(Waiting { wait, call: Some(state) }),
+        }
+    }
+}
+
+impl Clone for Call<'_> {
+    fn clone(&self) -> Self {
+        Self { state: self.state.copy_description(), args: self.args.clone(), ..*self }
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("resource", &self.state.local().node.name).finish_non_exhaustive()
+    }
+}

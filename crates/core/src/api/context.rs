@@ -1,0 +1,240 @@
+//! The entrance, origin and current entry of the work in hand.
+//!
+//! A future owns its context and lends it to the thread for each poll, as `tracing` does with a span.
+
+use std::{
+    cell::RefCell,
+    fmt,
+    mem::{self, ManuallyDrop},
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll},
+    thread,
+};
+
+use pin_project_lite::pin_project;
+use smol_str::SmolStr;
+
+use super::Sentinel;
+use crate::{
+    base::{DEFAULT_ENTRANCE, Key, Origin, Outcome},
+    engine::{CallState, Engine, LocalResource, Node, Pooled},
+    stats::Label,
+};
+
+thread_local! {
+    /// It holds only what is on loan, so it needs no destructor, and works until the very end of the thread.
+    static CURRENT: RefCell<ManuallyDrop<Current>> =
+        const { RefCell::new(ManuallyDrop::new(Current { entry: None, context: None })) };
+}
+
+/// What the running code has been lent. If there are both, the entry is the inner one.
+struct Current {
+    entry: Option<Box<CallState>>,
+    context: Option<Box<Inherited>>,
+}
+
+/// The entrance and origin that calls inherit, and the entry that they are nested in.
+///
+/// The Layers, the macro and [`run`](crate::Resource::run) set it for the work that they guard. A spawned task starts
+/// with none, so hand it over:
+///
+/// ```
+/// # async fn example() {
+/// # async fn send_receipt() {}
+/// use tower_sentinel_core::Context;
+///
+/// tokio::spawn(Context::current().scope(send_receipt()));
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Context(Option<Box<Inherited>>);
+
+#[derive(Clone)]
+struct Inherited {
+    sentinel: Option<Sentinel>,
+    entrance: Key,
+    parent: Parent,
+    origin: Option<Origin>,
+}
+
+/// What calls are shown under in the call tree.
+#[derive(Clone)]
+enum Parent {
+    Entrance(SmolStr),
+    Resource(Arc<Node>),
+}
+
+impl Context {
+    pub(super) fn new(sentinel: Option<Sentinel>, entrance: &str) -> Self {
+        let (entrance, parent) = (Key::entrance(entrance), Parent::Entrance(entrance.into()));
+        Self(Some(Box::new(Inherited { sentinel, entrance, parent, origin: None })))
+    }
+
+    pub(super) fn of(entry: &CallState) -> Self {
+        let LocalResource { engine, node, .. } = entry.local();
+        let (sentinel, parent) = (Some(Sentinel::from_engine(engine.clone())), Parent::Resource(node.clone()));
+        Self(Some(Box::new(Inherited { sentinel, entrance: entry.entrance, parent, origin: entry.origin.clone() })))
+    }
+
+    /// The context of the running code. Outside any, it has the default entrance and no origin.
+    pub fn current() -> Self {
+        Current::with(|current| current.entry.as_deref().map_or_else(|| Self(current.context.clone()), Self::of))
+    }
+
+    /// Sets the origin that calls inherit.
+    #[must_use]
+    pub fn with_origin(self, origin: impl Into<Origin>) -> Self {
+        let mut this = if self.0.is_some() { self } else { Self::new(None, DEFAULT_ENTRANCE) };
+        let origin = Some(origin.into()).filter(|origin| origin.named().is_some());
+        this.0.iter_mut().for_each(|inherited| inherited.origin.clone_from(&origin));
+        this
+    }
+
+    /// The origin that calls inherit.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.0.as_ref()?.origin.as_ref()?.named()
+    }
+
+    /// The `Sentinel` that made the context.
+    pub fn sentinel(&self) -> Option<Sentinel> {
+        self.0.as_ref()?.sentinel.clone()
+    }
+
+    /// Runs `code` in this context.
+    pub fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
+        struct Swapped<'a> {
+            entry: Option<Box<CallState>>,
+            context: &'a mut Option<Box<Inherited>>,
+        }
+
+        impl Swapped<'_> {
+            fn swap(&mut self) {
+                Current::with_mut(|current| {
+                    mem::swap(&mut current.entry, &mut self.entry);
+                    mem::swap(&mut current.context, self.context);
+                });
+            }
+        }
+
+        impl Drop for Swapped<'_> {
+            fn drop(&mut self) {
+                self.swap();
+            }
+        }
+
+        let mut swapped = Swapped { entry: None, context: &mut self.0 };
+        swapped.swap();
+        code()
+    }
+
+    /// Runs `future` in this context, on whichever threads poll it.
+    pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
+        Scoped { future: Some(future), context: self }
+    }
+
+    /// Gives `inherit` the entrance and origin of the running code, if it has a context.
+    #[inline]
+    pub(super) fn inherit(inherit: impl FnOnce(Key, Option<&Origin>)) {
+        Current::with(|current| match (&current.entry, &current.context) {
+            (Some(entry), _) => inherit(entry.entrance, entry.origin.as_ref()),
+            (None, Some(context)) => inherit(context.entrance, context.origin.as_ref()),
+            (None, None) => {}
+        });
+    }
+
+    /// Gives `read` the engine of the running code's context, if it has one.
+    #[inline]
+    pub(super) fn with_engine<R>(read: impl FnOnce(&Arc<Engine>) -> R) -> Option<R> {
+        Current::with(|current| match &current.entry {
+            Some(entry) => Some(read(&entry.local().engine)),
+            None => Some(read(&current.context.as_ref()?.sentinel.as_ref()?.engine)),
+        })
+    }
+
+    /// How a call that inherits the running code's entrance is shown in the tree of `engine`.
+    pub(super) fn label(engine: &Engine) -> Option<Label> {
+        let under = |node: &Node, entrance| {
+            let parent = (node.engine == engine.id).then(|| node.name.clone());
+            Some(Label { name: node.stats.entrance_name(entrance)?, parent })
+        };
+        Current::with(|current| match (&current.entry, current.context.as_deref()) {
+            (Some(entry), _) => under(&entry.local().node, entry.entrance),
+            (None, Some(Inherited { parent: Parent::Resource(node), entrance, .. })) => under(node, *entrance),
+            (None, Some(Inherited { parent: Parent::Entrance(name), .. })) => Some(Label::new(name, None)),
+            (None, None) => Some(Label::new(DEFAULT_ENTRANCE, None)),
+        })
+    }
+}
+
+impl Current {
+    #[inline]
+    fn with<R>(read: impl FnOnce(&Self) -> R) -> R {
+        CURRENT.with(|current| read(&current.borrow()))
+    }
+
+    #[inline]
+    fn with_mut(change: impl FnOnce(&mut Self)) {
+        CURRENT.with(|current| change(&mut current.borrow_mut()));
+    }
+}
+
+/// Makes an entry the thread's context until this is dropped. Its state is moved there and back, so nothing is copied.
+pub(super) struct Loan<'a> {
+    entry: &'a mut Pooled,
+    was_panicking: bool,
+}
+
+impl<'a> Loan<'a> {
+    #[inline]
+    pub(super) fn new(entry: &'a mut Pooled) -> Self {
+        Current::with_mut(|current| mem::swap(&mut current.entry, &mut entry.0));
+        Self { entry, was_panicking: thread::panicking() }
+    }
+}
+
+impl Drop for Loan<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        Current::with_mut(|current| mem::swap(&mut current.entry, &mut self.entry.0));
+        if thread::panicking() && !self.was_panicking {
+            self.entry.set_outcome(Outcome::Failure);
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parent = self.0.as_ref().map(|inherited| &inherited.parent);
+        let resource = if let Some(Parent::Resource(node)) = parent { Some(node.name.as_str()) } else { None };
+        f.debug_struct("Context").field("resource", &resource).field("origin", &self.origin()).finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    /// The future of [`Context::scope`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless polled"]
+    pub struct Scoped<F> {
+        #[pin]
+        future: Option<F>,
+        context: Context,
+    }
+
+    impl<F> PinnedDrop for Scoped<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            this.context.in_scope(|| this.future.set(None));
+        }
+    }
+}
+
+impl<F: Future> Future for Scoped<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let future = this.future.as_pin_mut().expect("the future is only taken on drop");
+        this.context.in_scope(|| future.poll(cx))
+    }
+}

@@ -1,0 +1,76 @@
+//! A call that has passed its checks so far, and must wait.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures::FutureExt;
+
+use super::{Blocked, Entry};
+use crate::engine::{Pooled, Wait};
+
+/// The answer of [`Call::admit`](crate::Call::admit).
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel_core::{Admission, ManualClock, Rules, Sentinel, rules::FlowRule};
+///
+/// let sentinel = Sentinel::builder().clock(ManualClock::new()).build();
+/// sentinel.load_rules(Rules::new().with(FlowRule::qps("mail", 10).pace(Duration::from_secs(1))))?;
+///
+/// assert!(matches!(sentinel.call("mail").admit(), Admission::Admitted(_)));
+/// let Admission::Waiting(turn) = sentinel.call("mail").admit() else { panic!("the second call is paced") };
+/// assert_eq!(turn.delay(), Duration::from_millis(100));
+/// # Ok::<(), tower_sentinel_core::rules::RuleError>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "an admitted call ends when this is dropped"]
+pub enum Admission {
+    /// The call may run now.
+    Admitted(Entry),
+    /// The call is refused.
+    Blocked(Blocked),
+    /// The call must wait, for its turn or for an answer from elsewhere.
+    Waiting(Waiting),
+}
+
+/// A call that holds its reservations while it waits. Await it to enter; dropping it hands them back.
+#[must_use = "futures do nothing unless polled"]
+pub struct Waiting {
+    pub(super) wait: Box<Wait>,
+    pub(super) call: Option<Pooled>,
+}
+
+impl Waiting {
+    /// The wait that the rules gave the call, from its arrival.
+    pub fn delay(&self) -> Duration {
+        Duration::from_nanos(self.wait.delay)
+    }
+
+    pub(super) fn block(mut self) -> Result<Entry, Blocked> {
+        self.call.iter().for_each(|call| self.wait.block(call));
+        // An executor cannot start inside another, so it is used only if there is something left to wait for.
+        (&mut self).now_or_never().unwrap_or_else(|| futures::executor::block_on(self))
+    }
+}
+
+impl Future for Waiting {
+    type Output = Result<Entry, Blocked>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        const FINISHED: &str = "polled after it finished";
+        let Self { wait, call } = self.get_mut();
+        let decision = ready!(wait.poll(call.as_mut().expect(FINISHED), cx));
+        let call = call.take().expect(FINISHED);
+        Poll::Ready(decision.map(|()| Entry(call)).map_err(Blocked))
+    }
+}
+
+impl fmt::Debug for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Waiting").field("delay", &self.delay()).finish_non_exhaustive()
+    }
+}

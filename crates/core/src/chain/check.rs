@@ -1,0 +1,117 @@
+//! What every check does.
+
+use std::sync::Arc;
+
+use super::{CallInfo, CheckContext, LoadedRule, Reservation};
+use crate::base::{Exit, Key, Nanos, Quota, Refusal};
+
+/// The compiled form of one rule, or a slot of the application's.
+///
+/// Each reservation that [`check`](Self::check) makes is followed either by [`undo`](Self::undo), or by
+/// [`start`](Self::start), [`respond`](Self::respond), [`complete`](Self::complete) and [`release`](Self::release) in
+/// that order. Those four are left out for [quota](Reservation::is_quota), which a call that runs simply uses up.
+#[expect(unused_variables)]
+pub(crate) trait Check {
+    /// Admits the call and reserves what it needs, or refuses it.
+    fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal>;
+
+    /// The call will not run: a later check refused it, or it was dropped while it waited.
+    fn undo(&self, reservation: Reservation) {}
+
+    /// The call's wait is over, and it runs.
+    fn start(&self, reservation: &Reservation) {}
+
+    /// The call's response time is known. Its outcome may not be, and is then given as a success.
+    fn respond(&self, reservation: &Reservation, now: Nanos, exit: &Exit) {}
+
+    /// The call's outcome is known. Its response may still be streaming.
+    fn complete(&self, reservation: &Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {}
+
+    /// The call is over.
+    fn release(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {}
+
+    /// Takes over the state of the check that this one replaces in a reload.
+    fn inherit(&mut self, old: &Self, unchanged: bool) {}
+
+    /// Frees the state that callers can grow, because the `Sentinel` is gone.
+    fn close(&self) {}
+
+    /// What the engine and the adapters must supply.
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    /// The keys of the one origin that the check is about, if it is. Other origins' calls can then pass over it.
+    fn sole_origin(&self) -> Option<[Key; 2]> {
+        None
+    }
+
+    /// The looser rules that this check makes redundant.
+    fn covered(&self) -> &[Arc<LoadedRule>] {
+        &[]
+    }
+
+    /// Whether [`check`](Self::check) would apply to `call`.
+    fn applies_to(&self, call: &CallInfo<'_>) -> bool {
+        true
+    }
+
+    /// Reports what is left of each rate limit that `call` would meet.
+    fn quotas(&self, call: &CallInfo<'_>, now: Nanos, report: &mut dyn FnMut(Quota)) {}
+
+    /// The values that it has refused most lately, most first.
+    fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+}
+
+/// Whether a check that does not refuse a call was about it at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Applied {
+    Yes,
+    No,
+}
+
+/// What a check, or a whole chain, needs of a call.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub(crate) timing: Timing,
+    pub(crate) args: ArgUse,
+    /// Whether it reads the [`GatewayRequest`](super::GatewayRequest).
+    pub(crate) request: bool,
+}
+
+impl Needs {
+    pub(crate) fn timing(timing: Timing) -> Self {
+        Self { timing, ..Self::default() }
+    }
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        let (timing, args) = (self.timing.max(other.timing), self.args.max(other.args));
+        Self { timing, args, request: self.request || other.request }
+    }
+}
+
+/// How well a call is timed, cheapest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timing {
+    /// Well enough to choose a bucket.
+    #[default]
+    Coarse,
+    /// Its arrival is precise.
+    Arrival,
+    /// Its response time is too, and never comes from a sample.
+    Response,
+}
+
+/// What rules and slots do with a call's arguments, least first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ArgUse {
+    /// Nothing reads them, so an adapter need not find them.
+    #[default]
+    Unread,
+    /// Only shadow rules read them.
+    Watched,
+    /// They can get the call refused.
+    Checked,
+}

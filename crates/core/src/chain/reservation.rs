@@ -1,0 +1,66 @@
+//! What a check has set aside for one call.
+
+use std::any::Any;
+
+use crate::base::{Key, Nanos};
+
+/// What a check has set aside for one call. It means something only to that check.
+pub(crate) enum Reservation {
+    /// Quota, tokens or a pacing turn of a limit in this process.
+    Quota(Charge),
+    /// Quota of the fleet's, out of this replica's lease.
+    Lease(Charge),
+    /// Quota out of this replica's share, while the token service is away.
+    Share(Charge),
+    /// A place among the calls that run at once. See [`Grant::queued`](crate::limit::Grant::queued).
+    Place { key: Key, queued: bool },
+    /// Nothing, but the check is to hear how the call ends, as a closed breaker is.
+    Watch,
+    /// The probe of this number, of a half-open breaker.
+    Probe(u64),
+    /// A place under an adaptive limit, until the response begins.
+    Permit(Ticket),
+    /// What a slot of the application's holds for this origin. It takes no allocation if it has no size.
+    Custom { origin: Key, hold: Box<dyn Any + Send + Sync> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    pub(crate) key: Key,
+    pub(crate) units: u32,
+    /// The time against which it was counted.
+    pub(crate) at: Nanos,
+}
+
+/// How a call took its place under an adaptive limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) since: Nanos,
+    pub(crate) concurrency: u32,
+    /// Whether a probe measures the call.
+    pub(crate) probed: bool,
+}
+
+impl Reservation {
+    /// Whether a call that runs uses it up, so that its check need hear no more.
+    #[inline]
+    pub(crate) fn is_quota(&self) -> bool {
+        matches!(self, Self::Quota(_) | Self::Lease(_) | Self::Share(_))
+    }
+
+    /// Whether it is held for as long as the response streams.
+    #[inline]
+    pub(crate) fn outlasts_response(&self) -> bool {
+        matches!(self, Self::Place { .. } | Self::Custom { .. })
+    }
+
+    /// The key that it is for, and how much of a call's size it covers.
+    #[inline]
+    pub(crate) fn covers(&self) -> (Key, u32) {
+        match self {
+            Self::Quota(charge) | Self::Lease(charge) | Self::Share(charge) => (charge.key, charge.units),
+            Self::Place { key, .. } | Self::Custom { origin: key, .. } => (*key, u32::MAX),
+            Self::Watch | Self::Probe(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A call's way through the engine: [`admit`] checks and starts it, [`wait`] holds it meanwhile, and [`exit`] ends it.
+
+mod admit;
+mod exit;
+mod wait;
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+
+pub(crate) use self::{
+    admit::{Decision, Input, Refused},
+    wait::Wait,
+};
+use super::{LocalRef, LocalResource, Name, Trust, cache::Cache};
+use crate::{
+    base::{Arg, Key, Nanos, Origin, Outcome},
+    chain::{CallInfo, Position, Reach, Receipt, Reservation, Step, Timing},
+    slots::AnyCheck,
+    stats::NodeKeys,
+};
+
+/// All that is known of one call. It passes from the `Call` to the `Waiting` and the `Entry`, each a pointer to it.
+pub(crate) struct CallState {
+    /// The call's own resource, and then any further ones.
+    resources: Vec<Entered>,
+    pub(crate) entrance: Key,
+    /// This may be the anonymous caller.
+    pub(crate) origin: Option<Origin>,
+    pub(crate) units: u32,
+    pub(crate) inbound: bool,
+    pub(crate) prioritized: bool,
+    /// Always empty: room for the next call's arguments.
+    pub(crate) args: Vec<Arg<'static>>,
+    reservations: Vec<(Position, Reservation)>,
+    timing: Timing,
+    phase: Phase,
+    outcome: Outcome,
+}
+
+/// One resource that a call enters.
+struct Entered {
+    local: LocalRef,
+    reach: Reach,
+    /// The nodes that count the call.
+    keys: NodeKeys,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// It is being described, checked or kept waiting. Dropping it hands everything back.
+    Arriving,
+    /// `since` is precise if the call `is_timed`, and coarse otherwise.
+    Running { since: Nanos, is_timed: bool },
+    /// Its response time is fixed.
+    Responded { rt: Nanos },
+    /// Its outcome is recorded, and it holds only places.
+    Completed { rt: Nanos },
+}
+
+impl Default for CallState {
+    fn default() -> Self {
+        Self {
+            resources: Vec::with_capacity(1),
+            entrance: Key::DEFAULT_ENTRANCE,
+            origin: None,
+            units: 1,
+            inbound: false,
+            prioritized: false,
+            args: Vec::new(),
+            reservations: Vec::new(),
+            timing: Timing::Coarse,
+            phase: Phase::Arriving,
+            outcome: Outcome::Success,
+        }
+    }
+}
+
+impl CallState {
+    /// The call's own resource.
+    #[inline]
+    pub(crate) fn local(&self) -> &LocalResource {
+        &self.resources[0].local
+    }
+
+    #[inline]
+    pub(crate) fn locals(&self) -> impl Iterator<Item = &LocalResource> {
+        self.resources.iter().map(|entered| &*entered.local)
+    }
+
+    /// Adds a further resource. One that is given twice is entered once.
+    pub(crate) fn also(&mut self, local: LocalRef, reach: Reach) {
+        if !self.locals().any(|other| Arc::ptr_eq(&other.node, &local.node)) {
+            self.resources.push(Entered { local, reach, keys: NodeKeys::NONE });
+        }
+    }
+
+    /// Adds `method:name`, if rules are about it. `name` is the call's own.
+    pub(crate) fn also_with_method(&mut self, method: &str, name: &str) {
+        if let Some(local) = self.local().with_method(method, name) {
+            self.also(local, Reach::Matched);
+        }
+    }
+
+    /// Adds the API groups that `path` is in, and visits each.
+    pub(crate) fn also_groups(&mut self, path: &str, visit: impl Fn(&LocalResource)) {
+        let index = self.local().engine.index.load();
+        for group in index.group_matcher.matching(path) {
+            let local = LocalRef::named(&self.local().engine, Name::new(group), Trust::Trusted);
+            visit(&local);
+            self.also(local, Reach::Named);
+        }
+    }
+
+    /// The call as its own resource's slots and listeners see it, without what it borrows from the caller.
+    #[inline]
+    fn info(&self) -> CallInfo<'_> {
+        let Self { entrance, units, inbound, prioritized, .. } = *self;
+        let (resource, origin) = (&self.local().node.name, self.origin.as_ref());
+        CallInfo { resource, entrance, origin, args: &[], request: None, units, inbound, prioritized }
+    }
+
+    #[inline]
+    fn step(&self, position: Position) -> &Step<AnyCheck> {
+        &self.resources[position.resource].local.chain.steps[position.step]
+    }
+
+    #[inline]
+    fn now(&self) -> Nanos {
+        let clock = &self.local().clock;
+        if self.timing == Timing::Coarse { clock.coarse_nanos() } else { clock.nanos() }
+    }
+
+    /// Whether a rule or a slot counts the call as running until it is dropped.
+    #[inline]
+    pub(crate) fn holds_place(&self) -> bool {
+        self.reservations.iter().any(|(_, reservation)| reservation.outlasts_response())
+    }
+
+    /// Lists what the call has been charged.
+    #[inline]
+    pub(crate) fn add_to(&self, receipt: &mut Receipt) {
+        if self.inbound {
+            receipt.push(self.local().engine.id, Key::NO_VALUE, self.units);
+        }
+        self.locals().for_each(|local| receipt.push(local.id, self.origin_key(), self.units));
+        for (position, reservation) in &self.reservations {
+            let (key, units) = reservation.covers();
+            receipt.push(self.step(*position).id, key, units);
+        }
+    }
+
+    #[inline]
+    fn origin_key(&self) -> Key {
+        self.origin.as_ref().map_or(Key::NO_VALUE, |origin| origin.key)
+    }
+}
+
+/// A call's state. Dropping it ends the call, whatever its phase, and leaves the box for the thread's next call.
+///
+/// It is empty only while the thread has the call as its context.
+pub(crate) struct Pooled(pub(crate) Option<Box<CallState>>);
+
+impl Pooled {
+    #[inline]
+    pub(crate) fn new(local: LocalRef) -> Self {
+        let mut state = Cache::take_state().unwrap_or_default();
+        state.resources.push(Entered { local, reach: Reach::Own, keys: NodeKeys::NONE });
+        Self(Some(state))
+    }
+
+    /// Another call like this one, which has yet to be admitted.
+    pub(crate) fn copy_description(&self) -> Self {
+        let mut copy = Self::new(self.resources[0].local.clone());
+        self.resources[1..].iter().for_each(|entered| copy.also(entered.local.clone(), entered.reach));
+        (copy.origin, copy.units) = (self.origin.clone(), self.units);
+        (copy.inbound, copy.prioritized) = (self.inbound, self.prioritized);
+        copy
+    }
+}
+
+impl Deref for Pooled {
+    type Target = CallState;
+
+    #[inline]
+    fn deref(&self) -> &CallState {
+        self.0.as_deref().expect("the state is not on loan")
+    }
+}
+
+impl DerefMut for Pooled {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut CallState {
+        self.0.as_deref_mut().expect("the state is not on loan")
+    }
+}
+
+impl Drop for Pooled {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(recycle);
+    }
+}
+
+fn recycle(mut state: Box<CallState>) {
+    state.finish();
+    state.resources.clear();
+    (state.entrance, state.origin, state.units) = (Key::DEFAULT_ENTRANCE, None, 1);
+    (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
+    Cache::keep_state(state);
+}

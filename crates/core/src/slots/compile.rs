@@ -1,0 +1,111 @@
+//! Compiles the rules that are on one resource into its chain.
+
+use std::{collections::HashSet, sync::Arc};
+
+use smol_str::SmolStr;
+
+use super::{
+    AnyCheck, BreakerEvent, CircuitBreaker, Layout, Stage, adaptive, authority, degrade, flow, gateway, param_flow,
+};
+use crate::{
+    base::Clock,
+    chain::{Chain, Check, LoadedRule, Step},
+    cluster::{ClusterLimits, Link},
+    host::Sampler,
+    limit::KeyedCap,
+    rules::{Rule, predecessors},
+    stats::Stats,
+};
+
+/// What all the checks of one engine share.
+pub(crate) struct Environment {
+    pub(crate) clock: Clock,
+    pub(crate) layout: Layout,
+    pub(crate) keyed_cap: Arc<KeyedCap>,
+    pub(crate) sampler: Arc<Sampler>,
+    pub(crate) cluster: Arc<Link>,
+    pub(crate) on_breaker: Arc<dyn Fn(&BreakerEvent<'_>) + Send + Sync>,
+}
+
+/// A resource, and the rules that go into its chain.
+pub(crate) struct Subject<'a> {
+    pub(crate) name: &'a SmolStr,
+    pub(crate) stats: &'a Arc<Stats>,
+    /// The rules on it, by name and then by pattern.
+    pub(crate) rules: Vec<&'a Arc<LoadedRule>>,
+    /// The relate rules that read its traffic.
+    pub(crate) readers: Vec<&'a Arc<LoadedRule>>,
+    /// Compiled already, since all resources share their state.
+    pub(crate) system: &'a [Step<AnyCheck>],
+}
+
+/// A chain, with every rule that went into it. While those stay the same, a reload keeps it.
+pub(crate) struct Compiled {
+    pub(crate) chain: Chain<AnyCheck>,
+    sources: Box<[Arc<LoadedRule>]>,
+}
+
+impl Compiled {
+    /// Each step takes over the state of the step in `old` that counted the same calls in the same way.
+    pub(crate) fn new(env: &Environment, subject: Subject<'_>, old: Option<&Arc<Self>>) -> Arc<Self> {
+        let Subject { name, stats, rules, readers, system } = subject;
+        let sources = rules.iter().chain(&readers).copied().chain(system.iter().filter_map(|step| step.rule.as_ref()));
+        if let Some(old) = old.filter(|old| old.sources.iter().map(Arc::as_ptr).eq(sources.clone().map(Arc::as_ptr))) {
+            return old.clone();
+        }
+        let (sources, old) = (sources.cloned().collect(), old.map_or(&[][..], |old| &old.chain.steps));
+
+        let (rules, covered) = flow::drop_covered(rules);
+        let old_checks = old.iter().filter_map(|step| Some((&step.rule.as_ref()?.rule, &step.check)));
+        let inherited = predecessors(old_checks, rules.iter().map(|loaded| &loaded.rule));
+        let (flows, mut clusters) = (flow::Flows::new(env, stats, &rules, &covered), ClusterLimits::default());
+
+        let mut steps: Vec<_> = system.iter().map(|step| adaptive::for_resource(env, step, old)).collect();
+        for (loaded, inherited) in rules.iter().zip(inherited) {
+            let cluster = clusters.compile(&env.cluster, &env.clock, &env.keyed_cap, &loaded.rule);
+            let mut step = match &loaded.rule {
+                Rule::Authority(rule) => authority::step(loaded, rule),
+                Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),
+                Rule::ParamFlow(rule) => param_flow::step(env, loaded, rule, cluster),
+                Rule::Flow(rule) => flows.step(loaded, rule, cluster),
+                Rule::Degrade(rule) => degrade::step(env, name, loaded, rule),
+                Rule::System(_) | Rule::ApiGroup(_) => continue,
+            };
+            if let Some((old, unchanged)) = inherited {
+                step.check.inherit(old, unchanged);
+            }
+            let companion = flow::count_other_origins(&step);
+            steps.extend([step].into_iter().chain(companion));
+        }
+        steps.retain(|step| !env.layout.is_removed(step.order));
+        steps.extend(env.layout.steps());
+        // Shadow rules go first in their slot, so that they see the calls that a real rule then refuses.
+        steps.sort_by_key(|step| {
+            let in_cluster = step.rule.as_ref().is_some_and(|loaded| loaded.rule.cluster().is_some());
+            (step.order, !step.shadow, in_cluster, flow::is_for_all_callers(&step.check))
+        });
+        if !env.layout.is_removed(Stage::Flow.order()) {
+            steps.extend(readers.into_iter().filter_map(flow::count_for_reader));
+        }
+        Arc::new(Self { chain: Chain::new(steps), sources })
+    }
+
+    /// The rules that can refuse calls of the resource `name`, which leaves out those that only measure it.
+    pub(crate) fn rules(&self, name: &str) -> impl Iterator<Item = &Arc<LoadedRule>> {
+        let only_reads = move |rule: &Rule| flow::reads_traffic_of(rule, name) && rule.resource() != Some(name);
+        // A system rule is a source once for each of its fields.
+        let mut seen = HashSet::with_hasher(foldhash::fast::FixedState::default());
+        self.sources.iter().filter(move |loaded| !only_reads(&loaded.rule) && seen.insert(Arc::as_ptr(loaded)))
+    }
+
+    pub(crate) fn breakers(&self) -> impl Iterator<Item = CircuitBreaker> {
+        let checks = self.chain.steps.iter().map(|step| &step.check);
+        checks.filter_map(|check| if let AnyCheck::Degrade(breaker) = check { Some(breaker.handle()) } else { None })
+    }
+
+    /// Tells listeners what a reload did to the resource's breakers.
+    pub(crate) fn retire(&self, successor: &Self) {
+        self.breakers().filter(|old| !successor.breakers().any(|new| old.is(&new))).for_each(|old| old.retire());
+        successor.breakers().for_each(|new| new.announce());
+    }
+}

@@ -1,0 +1,179 @@
+//! What flow, param flow and gateway rules have in common: each selects keys from a call, and holds them to a limit.
+
+use std::sync::Arc;
+
+use crate::{
+    base::{Exit, Key, Nanos, Quota, Refusal},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, LoadedRule, Needs, Reservation, Timing},
+    cluster::ClusterLimit,
+    limit::{Grant, KeyedLimiter, Limiter, Role},
+};
+
+/// Says which keys a rule limits a call by.
+pub(crate) trait Selector {
+    /// Visits each key with the text that it stands for, until one is refused.
+    fn each_key(
+        &self,
+        call: &CallInfo<'_>,
+        visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
+    ) -> Result<Applied, Refusal>;
+
+    /// As the methods of [`Check`].
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn sole_origin(&self) -> Option<[Key; 2]> {
+        None
+    }
+
+    fn covered(&self) -> &[Arc<LoadedRule>] {
+        &[]
+    }
+}
+
+/// Where a limit's state is.
+#[derive(Clone)]
+pub(crate) enum Meter {
+    /// One count for all keys.
+    Shared(Limiter, Role),
+    /// A count for each key.
+    Keyed(KeyedLimiter),
+    /// With the fleet's token service.
+    Cluster(Arc<ClusterLimit>),
+}
+
+#[derive(Clone)]
+pub(crate) struct LimitCheck<S> {
+    pub(super) selector: S,
+    pub(super) meter: Meter,
+}
+
+impl Meter {
+    #[inline]
+    pub(super) fn take(&self, cx: &mut CheckContext<'_>, key: Key, text: &str) -> Result<(), Refusal> {
+        let Some(ask) = cx.owed(key) else { return Ok(()) };
+        let (grant, is_place) = match self {
+            Self::Shared(limiter, role) => (limiter.take(&ask, *role), limiter.is_concurrency() && *role != Role::Peek),
+            Self::Keyed(limiter) => (limiter.take(key, text, &ask), limiter.is_concurrency()),
+            Self::Cluster(limit) => return limit.take(cx, ask, key, text),
+        };
+        let Grant { wait, at, queued } = grant.map_err(|denial| denial.at(ask.now))?;
+        cx.ask.wait = wait;
+        cx.reserve(if is_place {
+            Reservation::Place { key, queued }
+        } else {
+            Reservation::Quota(Charge { key, units: ask.units, at })
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn give_back(&self, reservation: &Reservation) {
+        match (self, reservation) {
+            (Self::Shared(limiter, role), Reservation::Quota(charge)) => {
+                limiter.give_back(charge.units, charge.at, *role)
+            }
+            (Self::Shared(limiter, role), Reservation::Place { .. }) => limiter.give_back(1, 0, *role),
+            (Self::Keyed(limiter), Reservation::Quota(charge)) => {
+                limiter.give_back(charge.key, charge.units, charge.at)
+            }
+            (Self::Keyed(limiter), Reservation::Place { key, .. }) => limiter.give_back(*key, 1, 0),
+            (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(charge),
+            (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(charge),
+            _ => unreachable!("a meter gets its own reservation back"),
+        }
+    }
+
+    pub(super) fn inherit(&mut self, old: &Self, unchanged: bool) {
+        match (self, old) {
+            // A relate rule's state is with the rule, not with a step.
+            (Self::Shared(new, Role::Take), Self::Shared(old, Role::Take)) => new.inherit(old),
+            (Self::Keyed(new), Self::Keyed(old)) => new.inherit(old),
+            (Self::Cluster(new), Self::Cluster(old)) => ClusterLimit::inherit(new, old, unchanged),
+            _ => {}
+        }
+    }
+
+    /// The call has started, or never will.
+    #[inline]
+    fn leave_queue(&self, reservation: &Reservation) {
+        if let (Self::Shared(limiter, _), Reservation::Place { queued: true, .. }) = (self, reservation) {
+            limiter.leave_queue();
+        }
+    }
+}
+
+impl<S: Selector> Check for LimitCheck<S> {
+    #[inline]
+    fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
+        self.selector.each_key(call, |key, text| self.meter.take(cx, key, text))
+    }
+
+    fn undo(&self, reservation: Reservation) {
+        self.meter.leave_queue(&reservation);
+        self.meter.give_back(&reservation);
+    }
+
+    fn start(&self, reservation: &Reservation) {
+        self.meter.leave_queue(reservation);
+    }
+
+    fn release(&self, place: Reservation, _: &CallInfo<'_>, _: &Exit) {
+        self.meter.give_back(&place);
+    }
+
+    fn inherit(&mut self, old: &Self, unchanged: bool) {
+        self.meter.inherit(&old.meter, unchanged);
+    }
+
+    fn close(&self) {
+        match &self.meter {
+            Meter::Shared(..) => {}
+            Meter::Keyed(limiter) => limiter.clear(),
+            Meter::Cluster(limit) => limit.clear(),
+        }
+    }
+
+    fn needs(&self) -> Needs {
+        let is_precise = match &self.meter {
+            Meter::Shared(limiter, _) => limiter.needs_precise_time(),
+            Meter::Keyed(limiter) => limiter.needs_precise_time(),
+            // A lease must not be used after its period has ended.
+            Meter::Cluster(_) => true,
+        };
+        self.selector.needs().and(Needs::timing(if is_precise { Timing::Arrival } else { Timing::Coarse }))
+    }
+
+    fn sole_origin(&self) -> Option<[Key; 2]> {
+        self.selector.sole_origin()
+    }
+
+    fn covered(&self) -> &[Arc<LoadedRule>] {
+        self.selector.covered()
+    }
+
+    fn applies_to(&self, call: &CallInfo<'_>) -> bool {
+        self.selector.each_key(call, |_, _| Ok(())) == Ok(Applied::Yes)
+    }
+
+    fn quotas(&self, call: &CallInfo<'_>, now: Nanos, report: &mut dyn FnMut(Quota)) {
+        let _ = self.selector.each_key(call, |key, _| {
+            let quota = match &self.meter {
+                Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
+                Meter::Keyed(limiter) => limiter.quota(key, now),
+                Meter::Shared(..) | Meter::Cluster(_) => None,
+            };
+            quota.into_iter().for_each(&mut *report);
+            Ok(())
+        });
+    }
+
+    fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+        match &self.meter {
+            Meter::Shared(..) => Vec::new(),
+            Meter::Keyed(limiter) => limiter.most_refused(now),
+            Meter::Cluster(limit) => limit.most_refused(now),
+        }
+    }
+}
