@@ -32,7 +32,7 @@ pub use crate::chain::{ArgUse, Receipt};
 use crate::{
     base::Outcome,
     chain::Check,
-    engine::{LocalRef, Name, Trust},
+    engine::{Cache, Name, Trust},
     rules::{KeySource, Rule},
 };
 
@@ -56,7 +56,7 @@ impl Sentinel {
     /// [`max_resources`](crate::Builder::max_resources), and make way for others after an idle minute.
     #[inline]
     pub fn call_untrusted<'a>(&self, name: &str) -> Call<'a> {
-        Call::new(LocalRef::named(&self.engine, Name::new(name), Trust::Untrusted))
+        Call::new(Cache::call_named(&self.engine, Name::new(name), Trust::Untrusted))
     }
 
     /// Whether a rule in force has `name` as its resource or its `refResource`.
@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
     /// where the key differs. A larger [`count`](Self::count) is charged the difference.
     #[inline]
     pub fn after(mut self, receipt: &'a Receipt) -> Self {
-        self.receipt = Some(receipt);
+        self.input.receipt = Some(receipt);
         self
     }
 

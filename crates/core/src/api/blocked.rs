@@ -24,7 +24,7 @@ pub struct Blocked(pub(super) Refused);
 impl Blocked {
     /// The resource that refused the call.
     pub fn resource(&self) -> &str {
-        &self.0.local.node.name
+        &self.0.local().node.name
     }
 
     /// The sort of rule that refused it.
@@ -40,14 +40,14 @@ impl Blocked {
 
     /// The reason that a [`Slot`](crate::Slot) gave.
     pub fn reason(&self) -> Option<&'static str> {
-        self.0.refusal.reason
+        self.0.refusal().reason
     }
 
     /// How long until the rule would admit the same call, if no other takes its place.
     ///
     /// It is `None` where time alone does not decide, as with a concurrency limit, a list, or a threshold of zero.
     pub fn retry_after(&self) -> Option<Duration> {
-        let Refused { local, refusal, .. } = &self.0;
+        let (local, refusal) = (self.0.local(), self.0.refusal());
         // The coarse clock shows that a time has come only at its next tick.
         let is_coarse = refusal.reason.is_none() && local.chain.needs.timing == Timing::Coarse;
         let step = if is_coarse { local.clock.tick() } else { 1 };

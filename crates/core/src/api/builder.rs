@@ -7,7 +7,6 @@ use crate::{
     base::Clock,
     engine::{Engine, Registry},
     host::{Sampler, SystemSample},
-    limit::KeyedCap,
     slots::{Environment, Layout, Slot, Stage},
 };
 
@@ -105,14 +104,8 @@ impl Builder {
 
     /// Makes the `Sentinel`.
     pub fn build(self) -> Sentinel {
-        let env = Environment {
-            clock: self.clock.unwrap_or_else(Clock::real),
-            layout: self.layout,
-            keyed_cap: Arc::new(KeyedCap { max_keys: self.max_keys, evictions: 0.into() }),
-            sampler: Arc::new(self.sampler),
-            cluster: Arc::default(),
-            on_breaker: Arc::new(|_| {}),
-        };
+        let env = Environment::new(self.clock.unwrap_or_else(Clock::real), self.max_keys);
+        let env = Environment { layout: self.layout, sampler: Arc::new(self.sampler), ..env };
         let observer = (!self.listeners.is_empty()).then(|| Box::new(self.listeners) as _);
         Sentinel::from_engine(Arc::new(Engine::new(env, Registry::new(self.max_resources, self.max_origins), observer)))
     }

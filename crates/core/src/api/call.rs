@@ -1,14 +1,13 @@
 //! The description of a call, and the ways to enter it.
 
-use std::{cmp::Reverse, fmt, mem};
+use std::{cmp::Reverse, fmt};
 
 use super::{Admission, Blocked, Context, Entry, Resource, Waiting};
 use crate::{
     base::{Arg, Key, Origin, Quota},
-    chain::{CallInfo, Check, GatewayRequest, Reach, Receipt, Step},
-    engine::{Decision, Input, LocalRef, LocalResource, Pooled},
+    chain::{CallInfo, Check, GatewayRequest, Reach, Step},
+    engine::{Args, Decision, Entrance, Input, Pooled, Refused},
     slots::AnyCheck,
-    stats::Label,
 };
 
 /// The description of one call of a resource. Start it with [`Resource::call`].
@@ -24,26 +23,17 @@ use crate::{
 #[must_use = "a call does nothing until it is entered"]
 pub struct Call<'a> {
     pub(super) state: Pooled,
-    entrance: Entrance<'a>,
+    pub(super) input: Input<'a>,
     /// Whether the state's origin stands, even if it is `None`, in place of the context's.
     has_own_origin: bool,
-    args: Vec<Arg<'a>>,
-    request: Option<&'a dyn GatewayRequest>,
-    pub(super) receipt: Option<&'a Receipt>,
-}
-
-#[derive(Clone, Copy)]
-enum Entrance<'a> {
-    Inherited,
-    Own,
-    Named(&'a str),
 }
 
 impl<'a> Call<'a> {
     #[inline]
-    pub(super) fn new(local: LocalRef) -> Self {
-        let (state, entrance) = (Pooled::new(local), Entrance::Inherited);
-        Self { state, entrance, has_own_origin: false, args: Vec::new(), request: None, receipt: None }
+    pub(super) fn new(state: Pooled) -> Self {
+        let input =
+            Input { entrance: Entrance::Inherited(Context::label), args: Args::None, request: None, receipt: None };
+        Self { state, input, has_own_origin: false }
     }
 
     /// Names the caller. An empty name is no origin.
@@ -65,32 +55,28 @@ impl<'a> Call<'a> {
     /// Names the entrance, which chain rules match.
     #[inline]
     pub fn entrance(mut self, name: &'a str) -> Self {
-        self.entrance = Entrance::Named(name);
+        self.input.entrance = Entrance::Named(name);
         self
     }
 
     /// Makes the resource itself the entrance, as a route is for the calls that its handler makes.
     #[inline]
     pub fn own_entrance(mut self) -> Self {
-        self.entrance = Entrance::Own;
+        self.input.entrance = Entrance::Own;
         self
     }
 
     /// Adds the next argument, for param flow rules.
     #[inline]
-    pub fn arg(self, arg: impl Into<Arg<'a>>) -> Self {
-        self.args([arg])
+    pub fn arg(mut self, arg: impl Into<Arg<'a>>) -> Self {
+        self.input.args = self.input.args.with(arg.into(), &mut self.state.args);
+        self
     }
 
     /// Adds each of `args` as an argument.
     #[inline]
-    pub fn args(mut self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
-        if self.args.capacity() == 0 {
-            // An earlier call has left room.
-            self.args = mem::take(&mut self.state.args);
-        }
-        self.args.extend(args.into_iter().map(Into::into));
-        self
+    pub fn args(self, args: impl IntoIterator<Item: Into<Arg<'a>>>) -> Self {
+        args.into_iter().fold(self, Self::arg)
     }
 
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
@@ -135,7 +121,7 @@ impl<'a> Call<'a> {
     /// Supplies the request from which gateway rules take their keys.
     #[inline]
     pub fn request(mut self, request: &'a dyn GatewayRequest) -> Self {
-        self.request = Some(request);
+        self.input.request = Some(request);
         self
     }
 
@@ -206,21 +192,18 @@ impl<'a> Call<'a> {
     /// Visits the steps that the call would go through, each with the position of its resource.
     pub(super) fn preview(&mut self, visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>)) {
         self.inherit();
-        self.state.preview(&self.args, self.request, visit);
+        self.state.preview(&self.input, visit);
     }
 
     /// Takes the entrance and origin from the context, unless the call has its own.
     #[inline]
     fn inherit(&mut self) {
         let state = &mut *self.state;
-        Context::inherit(|entrance, origin| {
-            state.entrance = entrance;
-            if !self.has_own_origin {
-                state.origin = origin.cloned();
-            }
-        });
-        match self.entrance {
-            Entrance::Inherited => {}
+        if Context::is_set() {
+            Context::pass_on(state, self.has_own_origin);
+        }
+        match self.input.entrance {
+            Entrance::Inherited(_) => {}
             Entrance::Own => state.entrance = state.local().node.entrance,
             Entrance::Named(name) => state.entrance = Key::entrance(name),
         }
@@ -228,30 +211,24 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn decide(mut self, can_wait: bool) -> Admission {
+        match self.check(can_wait) {
+            Decision::Admitted => Admission::Admitted(Entry(self.state)),
+            Decision::Refused => Admission::Blocked(Blocked(Refused(self.state))),
+            Decision::Waiting(wait) => Admission::Waiting(Waiting { wait, call: Some(self.state) }),
+        }
+    }
+
+    fn check(&mut self, can_wait: bool) -> Decision {
         self.inherit();
-        let Self { mut state, entrance, mut args, request, receipt, .. } = self;
-        let label = &|own: &LocalResource| match entrance {
-            Entrance::Inherited => Context::label(&own.engine),
-            Entrance::Own => Some(Label::new(&own.node.name, None)),
-            Entrance::Named(name) => Some(Label::new(name, None)),
-        };
-        let decision = state.admit(&Input { args: &args, request, receipt, label }, can_wait);
-        if args.capacity() > 0 {
-            args.clear();
-            // Collecting in place keeps the allocation, and ends the borrow.
-            state.args = args.into_iter().map(|_| Arg::missing()).collect();
-        }
-        match decision {
-            Decision::Admitted => Admission::Admitted(Entry(state)),
-            Decision::Refused(refused) => Admission::Blocked(Blocked(refused)),
-            Decision::Waiting(wait) => Admission::Waiting(Waiting { wait, call: Some(state) }),
-        }
+        let decision = self.state.admit(&self.input, can_wait);
+        self.input.args.leave_room(&mut self.state.args);
+        decision
     }
 }
 
 impl Clone for Call<'_> {
     fn clone(&self) -> Self {
-        Self { state: self.state.copy_description(), args: self.args.clone(), ..*self }
+        Self { state: self.state.copy_description(), input: self.input.clone(), ..*self }
     }
 }
 

@@ -28,6 +28,8 @@ thread_local! {
         const { RefCell::new(ManuallyDrop::new(Current { entry: None, context: None })) };
 }
 
+const NEVER_DESTROYED: &str = "it has no destructor";
+
 /// What the running code has been lent. If there are both, the entry is the inner one.
 struct Current {
     entry: Option<Box<CallState>>,
@@ -133,13 +135,23 @@ impl Context {
         Scoped { future: Some(future), context: self }
     }
 
-    /// Gives `inherit` the entrance and origin of the running code, if it has a context.
+    /// Whether the running code has a context.
     #[inline]
-    pub(super) fn inherit(inherit: impl FnOnce(Key, Option<&Origin>)) {
-        Current::with(|current| match (&current.entry, &current.context) {
-            (Some(entry), _) => inherit(entry.entrance, entry.origin.as_ref()),
-            (None, Some(context)) => inherit(context.entrance, context.origin.as_ref()),
-            (None, None) => {}
+    pub(super) fn is_set() -> bool {
+        Current::with(|current| current.entry.is_some() || current.context.is_some())
+    }
+
+    /// Gives `call` the entrance of the running code, and its origin unless the call `has_own_origin`.
+    pub(super) fn pass_on(call: &mut CallState, has_own_origin: bool) {
+        Current::with(|current| {
+            let of_entry = current.entry.as_deref().map(|entry| (entry.entrance, &entry.origin));
+            let of_context = || current.context.as_deref().map(|context| (context.entrance, &context.origin));
+            if let Some((entrance, origin)) = of_entry.or_else(of_context) {
+                call.entrance = entrance;
+                if !has_own_origin {
+                    call.origin.clone_from(origin);
+                }
+            }
         });
     }
 
@@ -170,12 +182,12 @@ impl Context {
 impl Current {
     #[inline]
     fn with<R>(read: impl FnOnce(&Self) -> R) -> R {
-        CURRENT.with(|current| read(&current.borrow()))
+        CURRENT.try_with(|current| read(&current.borrow())).expect(NEVER_DESTROYED)
     }
 
     #[inline]
     fn with_mut(change: impl FnOnce(&mut Self)) {
-        CURRENT.with(|current| change(&mut current.borrow_mut()));
+        CURRENT.try_with(|current| change(&mut current.borrow_mut())).expect(NEVER_DESTROYED);
     }
 }
 

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use super::{AsError, Blocked, Call, Entry, RunError, Sentinel};
 use crate::{
     adaptive::{AdaptiveLimit, Guard},
-    engine::{LocalRef, Name, Node, Trust},
+    engine::{Cache, LocalResource, Name, Node, Trust},
     slots::{AdaptiveCheck, CircuitBreaker, Compiled},
 };
 
@@ -95,7 +95,10 @@ impl Resource {
     /// Starts describing a call.
     #[inline]
     pub fn call<'a>(&self) -> Call<'a> {
-        Call::new(self.local())
+        Call::new(match &self.unlisted {
+            None => Cache::call_of(&self.sentinel.engine, &self.node),
+            Some(_) => Cache::call_of(&self.sentinel.engine, &self.current_node()),
+        })
     }
 
     /// Enters if that takes no wait. See [`Call::try_enter`].
@@ -149,12 +152,8 @@ impl Resource {
         AdaptiveCheck::among(&self.compiled().chain.steps)?.guard.as_ref().map(Guard::read)
     }
 
-    #[inline]
-    pub(super) fn local(&self) -> LocalRef {
-        match &self.unlisted {
-            None => LocalRef::of(&self.sentinel.engine, &self.node),
-            Some(_) => LocalRef::of(&self.sentinel.engine, &self.current_node()),
-        }
+    pub(super) fn local(&self) -> Arc<LocalResource> {
+        Cache::local_of(&self.sentinel.engine, &self.current_node())
     }
 
     pub(super) fn current_node(&self) -> Arc<Node> {

@@ -12,7 +12,7 @@ use super::{Builder, Call, Context, Resource};
 use crate::{
     base::Clock,
     cluster::{AlreadyShared, ClusterOptions, TokenService},
-    engine::{Engine, LocalRef, Name, RuleIndex, Trust},
+    engine::{Cache, Engine, Name, RuleIndex, Trust},
     rules::{RuleError, RuleKind, Rules},
 };
 
@@ -129,7 +129,7 @@ impl Sentinel {
     /// Starts describing a call of the resource `name`. A [`Resource`] that is kept saves the look-up.
     #[inline]
     pub fn call<'a>(&self, name: &str) -> Call<'a> {
-        Call::new(LocalRef::named(&self.engine, Name::new(name), Trust::Trusted))
+        Call::new(Cache::call_named(&self.engine, Name::new(name), Trust::Trusted))
     }
 
     /// A new context, for work that starts outside a Layer, such as a job or a message.
@@ -139,7 +139,7 @@ impl Sentinel {
 
     /// The switch. While it is off, every call passes unchecked, and is still counted in the statistics.
     pub fn set_enabled(&self, enabled: bool) {
-        self.engine.enabled.store(enabled, Ordering::Relaxed);
+        self.engine.set_enabled(enabled);
     }
 
     /// Whether the switch is on, as it is at first.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once, OnceLock, atomic::Ordering};
 
 use super::{Call, Context, ResourceType, Sentinel, sentinel::ANY_RULES};
-use crate::engine::{Engine, LocalRef, Name, Trust};
+use crate::engine::{Cache, Engine, Name, Pooled, Trust};
 
 /// Keeps a resource's name ready for each call, and no `Sentinel` alive. Keep it in a `static`.
 #[derive(Debug)]
@@ -29,7 +29,8 @@ impl Site {
     #[inline]
     pub fn call<'a>(&self) -> Call<'a> {
         // Finding a resource may run listeners, which must be free to use the context.
-        let cached = Context::with_engine(|engine| LocalRef::cached(engine, self.name()).ok_or_else(|| engine.clone()));
+        let cached =
+            Context::with_engine(|engine| Cache::call_hot_named(engine, self.name()).ok_or_else(|| engine.clone()));
         self.typed(match cached {
             Some(found) => found.unwrap_or_else(|engine| self.find(&engine)),
             None => {
@@ -54,14 +55,14 @@ impl Site {
     }
 
     #[inline]
-    fn find(&self, engine: &Arc<Engine>) -> LocalRef {
-        LocalRef::named(engine, self.name(), Trust::Trusted)
+    fn find(&self, engine: &Arc<Engine>) -> Pooled {
+        Cache::call_named(engine, self.name(), Trust::Trusted)
     }
 
     #[inline]
-    fn typed<'a>(&self, local: LocalRef) -> Call<'a> {
-        self.resource_type.iter().for_each(|resource_type| resource_type.set_on(&local.node));
-        Call::new(local)
+    fn typed<'a>(&self, state: Pooled) -> Call<'a> {
+        self.resource_type.iter().for_each(|resource_type| resource_type.set_on(&state.local().node));
+        Call::new(state)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use futures::FutureExt;
 
 use super::{Blocked, Entry};
-use crate::engine::{Pooled, Wait};
+use crate::engine::{Pooled, Refused, Wait};
 
 /// The answer of [`Call::admit`](crate::Call::admit).
 ///
@@ -63,9 +63,9 @@ impl Future for Waiting {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const FINISHED: &str = "polled after it finished";
         let Self { wait, call } = self.get_mut();
-        let decision = ready!(wait.poll(call.as_mut().expect(FINISHED), cx));
+        let is_admitted = ready!(wait.poll(call.as_mut().expect(FINISHED), cx));
         let call = call.take().expect(FINISHED);
-        Poll::Ready(decision.map(|()| Entry(call)).map_err(Blocked))
+        Poll::Ready(if is_admitted { Ok(Entry(call)) } else { Err(Blocked(Refused(call))) })
     }
 }
 

@@ -44,6 +44,12 @@ impl Origin {
         "".into()
     }
 
+    /// The key of a caller who may have no origin.
+    #[inline]
+    pub(crate) fn key_of(origin: Option<&Self>) -> Key {
+        origin.map_or(Key::NO_VALUE, |origin| origin.key)
+    }
+
     /// The name to show in statistics.
     #[inline]
     pub(crate) fn label(&self) -> &str {

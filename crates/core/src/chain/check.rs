@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{CallInfo, CheckContext, LoadedRule, Reservation};
-use crate::base::{Exit, Key, Nanos, Quota, Refusal};
+use super::{CallInfo, CheckContext, Holds, LoadedRule, Reservation};
+use crate::base::{Clock, Exit, Key, Nanos, Quota, Refusal};
 
 /// The compiled form of one rule, or a slot of the application's.
 ///
@@ -15,20 +15,35 @@ pub(crate) trait Check {
     /// Admits the call and reserves what it needs, or refuses it.
     fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal>;
 
-    /// The call will not run: a later check refused it, or it was dropped while it waited.
-    fn undo(&self, reservation: Reservation) {}
+    /// The fast path: [`check`](Self::check), where that is simple and gives no wait. Otherwise it does nothing.
+    ///
+    /// The call has no request, and no Layer further out has charged it.
+    fn try_check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        None
+    }
 
-    /// The call's wait is over, and it runs.
-    fn start(&self, reservation: &Reservation) {}
+    /// The call will not run: a later check refused it, or it was dropped while it waited.
+    fn undo(&self, reservation: Reservation, holds: &mut Holds) {}
+
+    /// The call's wait is over, and it runs. Only a reservation that [awaits this](Reservation::awaits_start) comes here.
+    fn start(&self, reservation: Reservation) {}
 
     /// The call's response time is known. Its outcome may not be, and is then given as a success.
-    fn respond(&self, reservation: &Reservation, now: Nanos, exit: &Exit) {}
+    fn respond(&self, reservation: Reservation, now: Nanos, exit: &Exit) {}
 
     /// The call's outcome is known. Its response may still be streaming.
-    fn complete(&self, reservation: &Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {}
+    fn complete(&self, reservation: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {}
 
     /// The call is over.
-    fn release(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {}
+    fn release(&self, reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) {}
+
+    /// All three, for the usual call, which does not stream.
+    #[inline]
+    fn exit(&self, reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
+        self.respond(reservation, now, exit);
+        self.complete(reservation, call, now, exit);
+        self.release(reservation, holds, call, exit);
+    }
 
     /// Takes over the state of the check that this one replaces in a reload.
     fn inherit(&mut self, old: &Self, unchanged: bool) {}
@@ -102,6 +117,13 @@ pub(crate) enum Timing {
     Arrival,
     /// Its response time is too, and never comes from a sample.
     Response,
+}
+
+impl Timing {
+    #[inline]
+    pub(crate) fn read(self, clock: &Clock) -> Nanos {
+        if self == Self::Coarse { clock.coarse_nanos() } else { clock.nanos() }
+    }
 }
 
 /// What rules and slots do with a call's arguments, least first.

@@ -1,6 +1,9 @@
 //! A call on its way through a chain.
 
+use std::any::Any;
+
 use futures::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::{Receipt, Reservation};
 use crate::{
@@ -11,8 +14,8 @@ use crate::{
 /// Which step of which of a call's resources. Its own resource is the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Position {
-    pub(crate) resource: usize,
-    pub(crate) step: usize,
+    pub(crate) resource: u32,
+    pub(crate) step: u32,
 }
 
 /// A check's answer that is not known yet. It is first polled once the call's wait is over.
@@ -21,17 +24,44 @@ pub(crate) struct Pending {
     pub(crate) answer: BoxFuture<'static, Result<Option<Reservation>, Refusal>>,
 }
 
+/// What the application's slots hold for a call. Reservations go back last first, so a slot's own is then the last.
+pub(crate) type Holds = Vec<Box<dyn Any + Send + Sync>>;
+
+/// All that checks have set aside for one call.
+#[derive(Default)]
+pub(crate) struct Reserved {
+    /// In the order in which they were made.
+    pub(crate) list: SmallVec<[(Position, Reservation); 3]>,
+    /// Whether any is not [quota](Reservation::is_quota), and so must hear of the call's start and end.
+    pub(crate) is_watched: bool,
+    pub(crate) holds: Holds,
+}
+
+impl Reserved {
+    #[inline]
+    pub(crate) fn push(&mut self, position: Position, reservation: Reservation) {
+        self.is_watched |= !reservation.is_quota();
+        self.list.push((position, reservation));
+    }
+}
+
 /// What a check is told of the admission so far, and where it leaves what it reserves.
 pub(crate) struct CheckContext<'a> {
     pub(crate) ask: Ask,
     pub(crate) position: Position,
     /// What the request has already been charged, with the id of the current step.
     pub(crate) earlier: Option<(&'a Receipt, Id)>,
-    pub(crate) reservations: &'a mut Vec<(Position, Reservation)>,
-    pub(crate) pending: &'a mut Vec<Pending>,
+    pub(crate) reserved: &'a mut Reserved,
+    /// The fast path has none.
+    pub(crate) pending: Option<&'a mut Vec<Pending>>,
 }
 
-impl CheckContext<'_> {
+impl<'a> CheckContext<'a> {
+    #[inline]
+    pub(crate) fn new(ask: Ask, reserved: &'a mut Reserved, pending: Option<&'a mut Vec<Pending>>) -> Self {
+        Self { ask, position: Position::default(), earlier: None, reserved, pending }
+    }
+
     /// What the call still has to ask of this check for `key`, unless a Layer further out has asked all of it.
     #[inline]
     pub(crate) fn owed(&self, key: Key) -> Option<Ask> {
@@ -43,7 +73,7 @@ impl CheckContext<'_> {
 
     #[inline]
     pub(crate) fn reserve(&mut self, reservation: Reservation) {
-        self.reservations.push((self.position, reservation));
+        self.reserved.push(self.position, reservation);
     }
 
     /// Leaves the check's answer for later. Only a call that [can wait](Ask::can_wait) may be given one.
@@ -52,6 +82,7 @@ impl CheckContext<'_> {
         answer: impl Future<Output = Result<Option<Reservation>, Refusal>> + Send + 'static,
     ) {
         debug_assert!(self.ask.can_wait);
-        self.pending.push(Pending { position: self.position, answer: Box::pin(answer) });
+        let pending = self.pending.as_mut().expect("only `Check::check` defers");
+        pending.push(Pending { position: self.position, answer: Box::pin(answer) });
     }
 }

@@ -13,11 +13,11 @@ pub(super) struct BlockLog {
 impl<C> Step<C> {
     /// Logs that the step has refused `call`, or as a shadow would have.
     #[inline]
-    pub(crate) fn log(&self, now: Nanos, call: &CallInfo<'_>, refusal: &Refusal) {
+    pub(crate) fn log<'a>(&self, now: Nanos, refusal: &Refusal, call: impl FnOnce() -> CallInfo<'a>) {
         let quiet_until = &self.log.quiet_until;
         let is_due = |until| (now >= until).then_some(now + SECOND);
         if quiet_until.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
-            log(|| self.write(call, refusal.reason));
+            self.write(&call(), refusal.reason);
         }
     }
 
@@ -27,10 +27,12 @@ impl<C> Step<C> {
         let (resource, kind) = (call.resource(), self.kind.as_str());
         let origin = call.origin().map(|origin| tracing::field::debug(shortened(origin)));
         let rule = self.rule.as_ref().map(|loaded| tracing::field::display(&loaded.rule));
-        if self.shadow {
-            tracing::info!(target: "tower_sentinel", ?resource, kind, origin, rule, "a shadow rule would block calls");
-        } else {
-            tracing::warn!(target: "tower_sentinel", ?resource, kind, origin, rule, reason, "blocking calls");
-        }
+        log(|| {
+            if self.shadow {
+                tracing::info!(target: "tower_sentinel", ?resource, kind, origin, rule, "a shadow rule would block calls");
+            } else {
+                tracing::warn!(target: "tower_sentinel", ?resource, kind, origin, rule, reason, "blocking calls");
+            }
+        });
     }
 }

@@ -20,7 +20,7 @@ pub use self::{
 };
 pub(crate) use self::{
     check::{Applied, Check, Needs, Timing},
-    context::{CheckContext, Pending, Position},
+    context::{CheckContext, Holds, Pending, Position, Reserved},
     loaded::LoadedRule,
     reservation::{Charge, Reservation, Ticket},
     steps::{Chain, Reach, Step},

@@ -1,10 +1,9 @@
 //! What a check has set aside for one call.
 
-use std::any::Any;
-
 use crate::base::{Key, Nanos};
 
 /// What a check has set aside for one call. It means something only to that check.
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Reservation {
     /// Quota, tokens or a pacing turn of a limit in this process.
     Quota(Charge),
@@ -20,8 +19,8 @@ pub(crate) enum Reservation {
     Probe(u64),
     /// A place under an adaptive limit, until the response begins.
     Permit(Ticket),
-    /// What a slot of the application's holds for this origin. It takes no allocation if it has no size.
-    Custom { origin: Key, hold: Box<dyn Any + Send + Sync> },
+    /// What a slot of the application's holds for this origin, which is in the call's [`Holds`](super::Holds).
+    Custom { origin: Key },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +47,12 @@ impl Reservation {
         matches!(self, Self::Quota(_) | Self::Lease(_) | Self::Share(_))
     }
 
+    /// Whether its check has something to do when the call starts.
+    #[inline]
+    pub(crate) fn awaits_start(&self) -> bool {
+        matches!(self, Self::Probe(_) | Self::Place { queued: true, .. })
+    }
+
     /// Whether it is held for as long as the response streams.
     #[inline]
     pub(crate) fn outlasts_response(&self) -> bool {
@@ -59,7 +64,7 @@ impl Reservation {
     pub(crate) fn covers(&self) -> (Key, u32) {
         match self {
             Self::Quota(charge) | Self::Lease(charge) | Self::Share(charge) => (charge.key, charge.units),
-            Self::Place { key, .. } | Self::Custom { origin: key, .. } => (*key, u32::MAX),
+            Self::Place { key, .. } | Self::Custom { origin: key } => (*key, u32::MAX),
             Self::Watch | Self::Probe(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
         }
     }

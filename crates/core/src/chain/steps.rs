@@ -29,6 +29,13 @@ pub(crate) enum Reach {
     Inbound,
 }
 
+impl Reach {
+    #[inline]
+    pub(crate) fn own(inbound: bool) -> Self {
+        if inbound { Self::Inbound } else { Self::Own }
+    }
+}
+
 /// One check of one resource.
 pub(crate) struct Step<C> {
     pub(crate) check: C,
@@ -68,6 +75,12 @@ impl<C: Check> Step<C> {
             self.meet();
         }
         result.map(drop)
+    }
+
+    /// The fast path cannot report a shadow rule's verdict, or that a rule has met its first call.
+    #[inline]
+    pub(crate) fn try_run(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        if !self.shadow && self.met.load(Ordering::Relaxed) { self.check.try_check(call, cx) } else { None }
     }
 
     #[cold]

@@ -5,13 +5,12 @@
 
 use std::{
     cell::RefCell,
-    ops::Deref,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
 use super::{
-    CallState, Engine, LocalResource, Name, Node, Trust,
+    CallState, Engine, LocalResource, Name, Node, Pooled, Trust,
     threads::{ThreadState, increment},
 };
 use crate::{
@@ -19,7 +18,7 @@ use crate::{
     stats::{Event, Label, NodeKeys, Stripe},
 };
 
-pub(super) const HOT: usize = 128;
+pub(super) const HOT: usize = 64;
 /// A thread drops what it has not used for between one and two of these.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// The most states of ended calls that a thread keeps.
@@ -27,13 +26,14 @@ const MAX_SPARES: usize = 256;
 
 thread_local! {
     static CACHE: RefCell<Cache> = const {
-        RefCell::new(Cache { hot: [const { None }; HOT], engines: Vec::new(), spares: Vec::new(), swept: None })
+        let hot = [const { Hot { cached: None, spare: None } }; HOT];
+        RefCell::new(Cache { hot, engines: Vec::new(), spares: Vec::new(), swept: None })
     };
 }
 
-pub(super) struct Cache {
+pub(crate) struct Cache {
     /// By the hash of the name.
-    hot: [Option<Box<Cached>>; HOT],
+    hot: [Hot; HOT],
     engines: Vec<(Id, Arc<ThreadState>)>,
     #[expect(clippy::vec_box, reason = "a call is a pointer to its state")]
     spares: Vec<Box<CallState>>,
@@ -41,27 +41,34 @@ pub(super) struct Cache {
     swept: Option<Instant>,
 }
 
+struct Hot {
+    cached: Option<Box<Cached>>,
+    /// The state of the last call. It still points to its resource, so the next call changes no reference count.
+    spare: Option<Box<CallState>>,
+}
+
 /// What one thread keeps for one resource.
 pub(super) struct Cached {
     id: Id,
+    hash: u64,
     node: Arc<Node>,
     thread: Arc<ThreadState>,
     /// A thread that has only ended the resource's calls has none.
     local: Option<Arc<LocalResource>>,
-    /// The reference to `local` that the last call had, so that the next changes no count.
-    spare: Option<Arc<LocalResource>>,
     stripe: Stripe,
     /// Whether a bucket has turned over since the last sweep.
     used: bool,
 }
 
 impl Cached {
-    /// A reference for a new call, unless a reload has come since the last.
     #[inline]
-    fn lend(&mut self) -> Option<LocalRef> {
-        let local = self.local.as_ref().filter(|local| local.is_current())?;
-        increment(&self.thread.uses.made);
-        Some(LocalRef(Some(self.spare.take().unwrap_or_else(|| local.clone()))))
+    fn current(&self) -> Option<&Arc<LocalResource>> {
+        self.local.as_ref().filter(|local| local.is_current())
+    }
+
+    #[inline]
+    fn is_named(&self, engine: &Engine, name: Name<'_>) -> bool {
+        self.node.engine == engine.id && self.node.name == name.text
     }
 }
 
@@ -85,49 +92,41 @@ impl Cache {
     }
 
     #[inline]
-    fn find(&mut self, engine: &Engine, hash: u64, is_it: impl Fn(&Cached) -> bool) -> Option<&mut Cached> {
-        if !self.hot[Self::place(hash)].as_deref().is_some_and(&is_it) {
-            self.promote(engine.id, hash, &is_it)?;
-        }
-        self.hot[Self::place(hash)].as_deref_mut()
+    fn find_hot(&mut self, local: &LocalResource) -> Option<&mut Cached> {
+        self.hot[Self::place(local.hash)].cached.as_deref_mut().filter(|cached| cached.id == local.id)
     }
 
-    #[inline]
-    fn find_local(&mut self, local: &LocalResource) -> Option<&mut Cached> {
-        self.find(&local.engine, local.hash, |cached| cached.id == local.id)
-    }
-
-    /// Exchanges a cold resource with the hot one in its place.
-    #[cold]
-    fn promote(&mut self, engine: Id, hash: u64, is_it: &dyn Fn(&Cached) -> bool) -> Option<()> {
-        let (_, thread) = self.engines.iter().find(|(id, _)| *id == engine)?;
-        let mut cold = thread.cold.lock();
-        let (found, _) = cold.find_entry(hash, |cached| is_it(cached)).ok()?.remove();
-        match self.hot[Self::place(hash)].replace(found) {
-            Some(old) if Arc::ptr_eq(&old.thread, thread) => {
-                _ = cold.insert_unique(old.node.hash, old, |old| old.node.hash)
+    /// Finds a resource, and exchanges it with the hot one in its place if it is cold.
+    fn find(&mut self, engine: Id, hash: u64, is_it: impl Fn(&Cached) -> bool) -> Option<&mut Cached> {
+        let place = &mut self.hot[Self::place(hash)].cached;
+        if !place.as_deref().is_some_and(&is_it) {
+            let (_, thread) = self.engines.iter().find(|(id, _)| *id == engine)?;
+            let mut cold = thread.cold.lock();
+            let (found, _) = cold.find_entry(hash, |cached| is_it(cached)).ok()?.remove();
+            match place.replace(found) {
+                Some(old) if Arc::ptr_eq(&old.thread, thread) => _ = cold.insert_unique(old.hash, old, |old| old.hash),
+                old => Self::demote(old),
             }
-            old => Self::demote(old),
         }
-        Some(())
+        place.as_deref_mut()
     }
 
     fn demote(cached: Option<Box<Cached>>) {
         if let Some(cached) = cached {
-            cached.thread.clone().cold.lock().insert_unique(cached.node.hash, cached, |cached| cached.node.hash);
+            cached.thread.clone().cold.lock().insert_unique(cached.hash, cached, |cached| cached.hash);
         }
     }
 
     fn find_or_add(&mut self, local: &LocalResource) -> &mut Cached {
         let (engine, place) = (&local.engine, Self::place(local.hash));
-        if self.find_local(local).is_none() {
+        if self.find(engine.id, local.hash, |cached| cached.id == local.id).is_none() {
             let known = self.engines.iter().find(|(id, _)| *id == engine.id).map(|(_, thread)| thread.clone());
             let thread = known.unwrap_or_else(|| self.engines.push_mut((engine.id, engine.threads.join())).1.clone());
             let (id, node, stripe) = (local.id, local.node.clone(), Stripe::default());
-            let cached = Cached { id, node, thread, local: None, spare: None, stripe, used: true };
-            Self::demote(self.hot[place].replace(Box::new(cached)));
+            let cached = Cached { id, hash: local.hash, node, thread, local: None, stripe, used: true };
+            Self::demote(self.hot[place].cached.replace(Box::new(cached)));
         }
-        self.hot[place].as_deref_mut().expect("it was found or added")
+        self.hot[place].cached.as_deref_mut().expect("it was found or added")
     }
 
     /// Drops what has not been used since the last sweep, if the next is due.
@@ -139,32 +138,149 @@ impl Cache {
         // A state keeps the room that its largest call needed.
         self.spares.clear();
         let is_unused = |cached: &mut Box<Cached>| !std::mem::take(&mut cached.used);
-        self.hot.iter_mut().for_each(|cached| drop(cached.take_if(is_unused)));
+        self.hot.iter_mut().for_each(|hot| drop((hot.spare.take(), hot.cached.take_if(is_unused))));
         self.engines.retain(|(_, thread)| {
             let unused: Vec<_> = thread.cold.lock().extract_if(is_unused).collect();
             drop(unused);
             !thread.cold.lock().is_empty()
-                || self.hot.iter().flatten().any(|cached| Arc::ptr_eq(&cached.thread, thread))
+                || self.hot.iter().flat_map(|hot| &hot.cached).any(|cached| Arc::ptr_eq(&cached.thread, thread))
         });
     }
 
     /// Drops this thread's part of an engine that is closing.
     pub(super) fn forget(engine: Id) {
-        let _dropped = Self::with(|cache| {
-            let (_, thread) = cache.engines.swap_remove(cache.engines.iter().position(|(id, _)| *id == engine)?);
-            let hot = cache.hot.iter_mut().filter_map(|hot| hot.take_if(|cached| Arc::ptr_eq(&cached.thread, &thread)));
-            Some(hot.collect::<Vec<_>>())
+        Self::with(|cache| {
+            cache.engines.retain(|(id, _)| *id != engine);
+            cache.spares.retain(|state| state.local().engine.id != engine);
+            for Hot { cached, spare } in &mut cache.hot {
+                cached.take_if(|cached| cached.node.engine == engine);
+                spare.take_if(|state| state.local().engine.id == engine);
+            }
+            Some(())
         });
     }
+}
 
+/// Finding a resource, and starting a call of it.
+impl Cache {
     #[inline]
-    pub(super) fn take_state() -> Option<Box<CallState>> {
-        Self::with(|cache| cache.spares.pop())
+    pub(crate) fn call_of(engine: &Arc<Engine>, node: &Arc<Node>) -> Pooled {
+        Self::call_hot(node.hash, |cached| cached.id == node.id)
+            .unwrap_or_else(|| Self::call(Self::local_of(engine, node)))
     }
 
     #[inline]
-    pub(super) fn keep_state(state: Box<CallState>) {
-        Self::with(|cache| (cache.spares.len() < MAX_SPARES).then(|| cache.spares.push(state)));
+    pub(crate) fn call_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Pooled {
+        Self::call_hot_named(engine, name).unwrap_or_else(|| Self::call(Self::local_named(engine, name, trust)))
+    }
+
+    #[inline]
+    pub(crate) fn call_hot_named(engine: &Engine, name: Name<'_>) -> Option<Pooled> {
+        Self::call_hot(name.hash, |cached| cached.is_named(engine, name))
+    }
+
+    /// The fast path, for the resource that the thread has called last of those in its place.
+    #[inline]
+    fn call_hot(hash: u64, is_it: impl Fn(&Cached) -> bool) -> Option<Pooled> {
+        Self::with(move |cache| {
+            let Hot { cached, spare } = &mut cache.hot[Self::place(hash)];
+            let cached = cached.as_deref().filter(|cached| is_it(cached))?;
+            let local = cached.current()?;
+            let state = spare.take_if(|state| std::ptr::eq(state.local(), &**local))?;
+            increment(&cached.thread.uses.made);
+            Some(Pooled(Some(state)))
+        })
+    }
+
+    pub(super) fn call(local: Arc<LocalResource>) -> Pooled {
+        let spare = Self::with(|cache| {
+            increment(&cache.find_hot(&local)?.thread.uses.made);
+            Some(cache.hot[Self::place(local.hash)].spare.take().or_else(|| cache.spares.pop()))
+        });
+        if spare.is_none() {
+            local.engine.threads.others.made.fetch_add(1, Ordering::Release);
+        }
+        Pooled(Some(CallState::of(local, spare.flatten())))
+    }
+
+    /// The thread's view of `node` under the newest rules.
+    pub(crate) fn local_of(engine: &Arc<Engine>, node: &Arc<Node>) -> Arc<LocalResource> {
+        Self::with(|cache| cache.find(engine.id, node.hash, |cached| cached.id == node.id)?.current().cloned())
+            .unwrap_or_else(|| {
+                let local = Arc::new(LocalResource::new(engine, node));
+                Self::with(|cache| cache.find_or_add(&local).local.replace(local.clone()));
+                local
+            })
+    }
+
+    pub(super) fn local_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Arc<LocalResource> {
+        Self::with(|cache| cache.find(engine.id, name.hash, |cached| cached.is_named(engine, name))?.current().cloned())
+            .unwrap_or_else(|| Self::local_of(engine, &engine.resolve(name, trust)))
+    }
+
+    /// Keeps the state of a call that has ended for the thread's next one.
+    #[inline]
+    pub(super) fn recycle(state: Box<CallState>) {
+        let mut state = Some(state);
+        Self::with(|cache| {
+            let local = state.as_ref()?.local();
+            let Hot { cached, spare: spare @ None } = &mut cache.hot[Self::place(local.hash)] else { return None };
+            let cached = cached.as_ref().filter(|cached| cached.id == local.id && local.is_current())?;
+            increment(&cached.thread.uses.dropped);
+            *spare = state.take();
+            Some(())
+        });
+        if let Some(state) = state {
+            Self::recycle_slowly(state);
+        }
+    }
+
+    fn recycle_slowly(state: Box<CallState>) {
+        let local = state.local();
+        if Self::with(|cache| cache.find_hot(local).map(|cached| increment(&cached.thread.uses.dropped))).is_none() {
+            local.engine.threads.others.dropped.fetch_add(1, Ordering::Release);
+        }
+        if local.is_current() {
+            Self::with(|cache| (cache.spares.len() < MAX_SPARES).then(|| cache.spares.push(state)));
+        } else {
+            // The last `Sentinel` may have been dropped while the call ran.
+            local.engine.close_if_unused();
+        }
+    }
+}
+
+/// Counting events on the thread's stripe.
+impl Cache {
+    /// The fast path, which says whether it could count the event without a lock.
+    #[inline]
+    pub(super) fn try_count(local: &LocalResource, now: Nanos, keys: &mut NodeKeys, event: impl Fn() -> Event) -> bool {
+        Self::with(move |cache| cache.find_hot(local)?.stripe.try_record(now, keys, event()).then_some(())).is_some()
+    }
+
+    /// `label` is needed only to make the node of a new entrance.
+    pub(super) fn count(
+        local: &LocalResource,
+        now: Nanos,
+        keys: &mut NodeKeys,
+        event: Event,
+        origin: Option<&Origin>,
+        label: &dyn Fn() -> Option<Label>,
+    ) {
+        let stats = &local.node.stats;
+        let on_own_stripe = Self::with(|cache| {
+            let cached = cache.find_or_add(local);
+            if !cached.stripe.try_record(now, keys, event) {
+                cached.used = true;
+                cached.stripe.record(stats, now, keys, event, origin, label);
+                cache.sweep();
+            }
+            Some(())
+        });
+        if on_own_stripe.is_none() {
+            let mut stripe = Stripe::default();
+            stripe.record(stats, now, keys, event, origin, label);
+            stripe.close(stats);
+        }
     }
 }
 
@@ -174,123 +290,15 @@ impl Drop for Cache {
     }
 }
 
-/// A call's reference to a resource. It comes from the thread's cache, and goes back to it when it is dropped.
-pub(crate) struct LocalRef(Option<Arc<LocalResource>>);
-
-impl LocalRef {
-    #[inline]
-    pub(crate) fn of(engine: &Arc<Engine>, node: &Arc<Node>) -> Self {
-        Cache::with(|cache| cache.find(engine, node.hash, |cached| cached.id == node.id)?.lend())
-            .unwrap_or_else(|| Self::open(engine, node))
-    }
-
-    #[inline]
-    pub(crate) fn named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Self {
-        Self::cached(engine, name).unwrap_or_else(|| Self::of(engine, &engine.resolve(name, trust)))
-    }
-
-    /// The resource `name`, if this thread has called it since the last reload.
-    #[inline]
-    pub(crate) fn cached(engine: &Engine, name: Name<'_>) -> Option<Self> {
-        let is_it = |cached: &Cached| cached.node.engine == engine.id && cached.node.name == name.text;
-        Cache::with(|cache| cache.find(engine, name.hash, is_it)?.lend())
-    }
-
-    /// Caches the resource with its newest chain.
-    #[cold]
-    fn open(engine: &Arc<Engine>, node: &Arc<Node>) -> Self {
-        let local = Arc::new(LocalResource::new(engine, node));
-        Cache::with(|cache| {
-            let cached = cache.find_or_add(&local);
-            (cached.local, cached.spare) = (Some(local.clone()), None);
-            Some(())
-        });
-        Self::counted(local)
-    }
-
-    fn counted(local: Arc<LocalResource>) -> Self {
-        if Cache::with(|cache| cache.find_local(&local).map(|cached| increment(&cached.thread.uses.made))).is_none() {
-            local.engine.threads.others.made.fetch_add(1, Ordering::Release);
-        }
-        Self(Some(local))
-    }
-
-    /// Counts an event on this thread's stripe. `label` is needed only to make the node of a new entrance.
-    #[inline]
-    pub(super) fn count(
-        &self,
-        now: Nanos,
-        keys: &mut NodeKeys,
-        event: Event,
-        origin: Option<&Origin>,
-        label: &dyn Fn() -> Option<Label>,
-    ) {
-        if Cache::with(|cache| cache.find_local(self)?.stripe.try_record(now, keys, event).then_some(())).is_none() {
-            self.count_locked(&mut |stripe| stripe.record(&self.node.stats, now, keys, event, origin, label));
-        }
-    }
-
-    #[cold]
-    fn count_locked(&self, record: &mut dyn FnMut(&mut Stripe)) {
-        let on_own_stripe = Cache::with(|cache| {
-            let cached = cache.find_or_add(self);
-            cached.used = true;
-            record(&mut cached.stripe);
-            cache.sweep();
-            Some(())
-        });
-        if on_own_stripe.is_none() {
-            let mut stripe = Stripe::default();
-            record(&mut stripe);
-            stripe.close(&self.node.stats);
-        }
-    }
-}
-
-impl Deref for LocalRef {
-    type Target = LocalResource;
-
-    #[inline]
-    fn deref(&self) -> &LocalResource {
-        self.0.as_deref().expect("it is only taken on drop")
-    }
-}
-
-impl Clone for LocalRef {
-    fn clone(&self) -> Self {
-        Self::counted(self.0.clone().expect("it is only taken on drop"))
-    }
-}
-
-impl Drop for LocalRef {
-    #[inline]
-    fn drop(&mut self) {
-        let counted = Cache::with(|cache| {
-            let cached = cache.find_local(self)?;
-            increment(&cached.thread.uses.dropped);
-            if cached.spare.is_none() && !self.engine.orphaned.load(Ordering::Relaxed) {
-                cached.spare = self.0.take_if(|local| cached.local.as_ref().is_some_and(|own| Arc::ptr_eq(own, local)));
-            }
-            Some(())
-        });
-        if let Some(local) = self.0.take() {
-            if counted.is_none() {
-                local.engine.threads.others.dropped.fetch_add(1, Ordering::Release);
-            }
-            if local.engine.orphaned.load(Ordering::Relaxed) {
-                local.engine.close_if_unused();
-            }
-        }
-    }
-}
-
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+    use crate::{base::Clock, engine::Registry, slots::Environment};
 
     #[test]
     fn a_sweep_drops_the_states_that_a_burst_left() {
-        (0..300).for_each(|_| Cache::keep_state(Box::default()));
+        let engine = Arc::new(Engine::new(Environment::new(Clock::real(), 1), Registry::new(1, 1), None));
+        drop(Vec::from_iter((0..300).map(|_| Cache::call_named(&engine, Name::new("burst"), Trust::Trusted))));
         CACHE.with_borrow_mut(|cache| {
             cache.sweep();
             assert_eq!(cache.spares.len(), MAX_SPARES);

@@ -7,7 +7,7 @@ use std::sync::{
 
 use smallvec::SmallVec;
 
-use super::{Engine, LocalRef, Name, Node, Trust};
+use super::{Cache, Engine, Name, Node, Observer, Trust};
 use crate::{
     base::{Clock, Id},
     chain::{Chain, Timing},
@@ -32,6 +32,8 @@ pub(crate) struct LocalResource {
     pub(super) id: Id,
     pub(super) hash: u64,
     pub(crate) clock: Clock,
+    pub(super) is_enabled: bool,
+    pub(super) has_listeners: bool,
     pub(crate) has_method_rules: bool,
     pub(crate) has_api_groups: bool,
 }
@@ -54,6 +56,8 @@ impl LocalResource {
             id: node.id,
             hash: node.hash,
             clock: engine.env.clock.clone(),
+            is_enabled: engine.enabled.load(Ordering::Relaxed),
+            has_listeners: engine.observer.is_some(),
             has_method_rules: index.has_method_rules,
             has_api_groups: !index.api_groups.is_empty(),
         }
@@ -64,8 +68,17 @@ impl LocalResource {
         self.epoch == self.engine.epoch.load(Ordering::Acquire)
     }
 
+    #[inline]
+    pub(super) fn notify(&self, tell: impl FnOnce(&dyn Observer)) {
+        if self.has_listeners
+            && let Some(observer) = &self.engine.observer
+        {
+            observer.with(|observer| tell(observer));
+        }
+    }
+
     /// The resource `method:name`, if a rule is about it that is not about `name`, which is this resource's real one.
-    pub(super) fn with_method(&self, method: &str, name: &str) -> Option<LocalRef> {
+    pub(super) fn with_method(&self, method: &str, name: &str) -> Option<Arc<Self>> {
         let standard = METHODS.iter().position(|standard| *standard == method);
         // Names beyond the cap share this resource, so nothing is remembered for them.
         let shift = standard.filter(|_| !self.node.is_overflow()).map(|position| 2 * position);
@@ -81,6 +94,6 @@ impl LocalResource {
             self.methods.fetch_or((u32::from(has_rules) << 1 | 1) << shift, Ordering::Relaxed);
         }
         let trust = if shift.is_some() && !self.node.is_untrusted() { Trust::Trusted } else { Trust::Untrusted };
-        has_rules.then(|| LocalRef::named(&self.engine, Name::new(full), trust))
+        has_rules.then(|| Cache::local_named(&self.engine, Name::new(full), trust))
     }
 }

@@ -17,10 +17,10 @@ use std::sync::{
 use arc_swap::ArcSwap;
 use futures::channel::oneshot;
 
-use self::{cache::Cache, threads::Threads};
+use self::threads::Threads;
 pub(crate) use self::{
-    cache::LocalRef,
-    call::{CallState, Decision, Input, Pooled, Refused, Wait},
+    cache::Cache,
+    call::{Args, CallState, Decision, Entrance, Input, Pooled, Refused, Wait},
     index::RuleIndex,
     local::LocalResource,
     node::{Name, Node},
@@ -58,8 +58,6 @@ pub(crate) struct Engine {
     threads: Threads,
     /// The `Sentinel` values alive.
     pub(crate) handles: AtomicUsize,
-    /// Whether `handles` has been zero. Unlike that, it is not written while calls read it.
-    orphaned: AtomicBool,
     /// Dropped with the last handle, which wakes those who wait for that.
     pub(crate) dependents: parking_lot::Mutex<Vec<oneshot::Sender<()>>>,
 }
@@ -83,7 +81,6 @@ impl Engine {
             loading: Mutex::new(()),
             threads: Threads::default(),
             handles: AtomicUsize::new(0),
-            orphaned: AtomicBool::new(false),
             dependents: parking_lot::Mutex::default(),
         }
     }
@@ -119,20 +116,19 @@ impl Engine {
     }
 
     fn outdate_caches(&self) {
-        self.epoch.fetch_add(1, Ordering::Release);
+        self.epoch.fetch_add(1, Ordering::SeqCst);
     }
 
-    #[inline]
-    fn notify(&self, tell: impl FnOnce(&dyn Observer)) {
-        if let Some(observer) = &self.observer {
-            observer.with(|observer| tell(observer));
-        }
+    pub(crate) fn set_enabled(&self, enabled: bool) {
+        self.enabled.store(enabled, Ordering::Relaxed);
+        self.outdate_caches();
     }
 
     /// A `Sentinel` has been dropped.
     pub(crate) fn drop_handle(&self) {
         if self.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.orphaned.store(true, Ordering::SeqCst);
+            // Each call that ends from now on looks whether it was the last.
+            self.outdate_caches();
             // A waker may do anything, so the senders are dropped outside the lock.
             let _dependents = std::mem::take(&mut *self.dependents.lock());
             self.close_if_unused();
@@ -145,7 +141,9 @@ impl Engine {
     /// calls that change no reference count. What stays is at most [`cache::HOT`] empty resources for each such thread.
     #[cold]
     fn close_if_unused(&self) {
-        if self.threads.has_calls() || self.handles.load(Ordering::Acquire) > 0 {
+        // A running call can make a new handle, so they are looked at again after the calls.
+        let is_held = || self.handles.load(Ordering::Acquire) > 0;
+        if is_held() || self.threads.has_calls() || is_held() {
             return;
         }
         self.threads.clear();

@@ -30,7 +30,7 @@ pub(super) struct ThreadState {
     pub(super) uses: CachePadded<Uses>,
 }
 
-/// Counts the [`LocalRef`](super::LocalRef)s that a thread has made and dropped, which together are those alive.
+/// Counts the calls that a thread has made and dropped, which together give those that are alive.
 #[derive(Default)]
 pub(super) struct Uses {
     pub(super) made: AtomicU64,

@@ -12,13 +12,18 @@ use crate::base::{AtomicU64, Mutex, Nanos, Quota};
 const MAX_LOAN: u64 = 4096;
 
 pub(crate) struct Shared<C: Control> {
+    front: Front,
+    inner: Mutex<Inner<C>>,
+}
+
+/// What answers most calls without the lock.
+struct Front {
     leases: Leases,
     loan_length: Nanos,
     /// Until then, a plain call of one unit is refused.
     full_until: AtomicU64,
     /// What such a call is told; zero if unknown.
     retry_at: AtomicU64,
-    inner: Mutex<Inner<C>>,
 }
 
 struct Inner<C: Control> {
@@ -31,13 +36,9 @@ struct Inner<C: Control> {
 
 impl<C: Control> Shared<C> {
     pub(crate) fn new(control: C, state: C::State) -> Arc<Self> {
-        Arc::new(Self {
-            leases: Leases::default(),
-            loan_length: control.loan_length(),
-            full_until: AtomicU64::new(0),
-            retry_at: AtomicU64::new(0),
-            inner: Mutex::new(Inner { control, state, lent_until: None }),
-        })
+        let (leases, full_until, retry_at) = Default::default();
+        let front = Front { leases, loan_length: control.loan_length(), full_until, retry_at };
+        Arc::new(Self { front, inner: Mutex::new(Inner { control, state, lent_until: None }) })
     }
 
     /// Takes the threshold of `new`, and keeps what has been used.
@@ -50,26 +51,6 @@ impl<C: Control> Shared<C> {
         self.clone()
     }
 
-    /// Answers from this thread's lease, or from a remembered refusal, if either can.
-    #[inline]
-    fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        let need = u64::from(ask.units.max(1));
-        let leased = match role {
-            Role::Peek => self.leases.covers(ask.now, need),
-            Role::Take | Role::Count => self.leases.withdraw(ask.now, self.loan_length, need, C::amount(ask.units)),
-        };
-        if leased {
-            return Ok(Grant::at_once(ask));
-        }
-        let until = self.full_until.load(Ordering::Acquire);
-        if ask.now < until && is_plain(ask, role) {
-            let retry_at = self.retry_at.load(Ordering::Relaxed);
-            return Err(Denial { retry_at: (retry_at > 0).then_some(retry_at), until });
-        }
-        self.take_locked(ask, role)
-    }
-
-    #[cold]
     fn take_locked(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         let inner = &mut *self.inner.lock();
         if inner.lent_until.is_some_and(|until| ask.now >= until) {
@@ -87,19 +68,12 @@ impl<C: Control> Shared<C> {
         match result {
             Ok(_) => self.lend(inner),
             Err(denial) if is_plain(ask, role) => {
-                self.retry_at.store(denial.retry_at.unwrap_or(0), Ordering::Relaxed);
-                self.full_until.store(denial.until, Ordering::Release);
+                self.front.retry_at.store(denial.retry_at.unwrap_or(0), Ordering::Relaxed);
+                self.front.full_until.store(denial.until, Ordering::Release);
             }
             Err(_) => {}
         }
         result
-    }
-
-    #[inline]
-    pub(crate) fn give_back(&self, units: u32, at: Nanos, role: Role) {
-        if role == Role::Peek || !self.leases.deposit(at, self.loan_length, C::amount(units)) {
-            self.give_back_locked(units, at, role);
-        }
     }
 
     #[cold]
@@ -116,8 +90,8 @@ impl<C: Control> Shared<C> {
     }
 
     fn lend(&self, inner: &mut Inner<C>) {
-        if let Some(loan) = inner.control.lend(&mut inner.state, 2 * self.leases.width(), MAX_LOAN) {
-            let left = self.leases.open(loan.until, loan.amount);
+        if let Some(loan) = inner.control.lend(&mut inner.state, 2 * self.front.leases.width(), MAX_LOAN) {
+            let left = self.front.leases.open(loan.until, loan.amount);
             inner.control.give_back(&mut inner.state, left, loan.until - 1, Role::Take);
             inner.lent_until = Some(loan.until);
         }
@@ -125,12 +99,12 @@ impl<C: Control> Shared<C> {
 
     fn recall(&self, inner: &mut Inner<C>) {
         if let Some(until) = inner.lent_until.take() {
-            inner.control.give_back(&mut inner.state, self.leases.recall(), until - 1, Role::Take);
+            inner.control.give_back(&mut inner.state, self.front.leases.recall(), until - 1, Role::Take);
         }
     }
 
     fn forget_refusal(&self) {
-        self.full_until.store(0, Ordering::Release);
+        self.front.full_until.store(0, Ordering::Release);
     }
 }
 
@@ -159,14 +133,38 @@ macro_rules! dispatch {
 }
 
 impl Limiter {
-    #[inline]
     pub(crate) fn take(&self, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        dispatch!(self, limit => limit.take(ask, role))
+        self.try_take(ask, role).unwrap_or_else(|| dispatch!(self, limit => limit.take_locked(ask, role)))
+    }
+
+    /// Answers from this thread's lease, or from a remembered refusal, if either can.
+    #[inline]
+    pub(crate) fn try_take(&self, ask: &Ask, role: Role) -> Option<Result<Grant, Denial>> {
+        let Front { leases, loan_length, full_until, retry_at } = dispatch!(self, limit => &limit.front);
+        let need = u64::from(ask.units.max(1));
+        let leased = match role {
+            Role::Peek => leases.covers(ask.now, need),
+            Role::Take | Role::Count => leases.withdraw(ask.now, *loan_length, need, self.amount(ask.units)),
+        };
+        if leased {
+            return Some(Ok(Grant::at_once(ask)));
+        }
+        let until = full_until.load(Ordering::Acquire);
+        let retry_at = || Some(retry_at.load(Ordering::Relaxed)).filter(|at| *at > 0);
+        (ask.now < until && is_plain(ask, role)).then(|| Err(Denial { retry_at: retry_at(), until }))
     }
 
     #[inline]
     pub(crate) fn give_back(&self, units: u32, at: Nanos, role: Role) {
-        dispatch!(self, limit => limit.give_back(units, at, role));
+        let Front { leases, loan_length, .. } = dispatch!(self, limit => &limit.front);
+        if role == Role::Peek || !leases.deposit(at, *loan_length, self.amount(units)) {
+            dispatch!(self, limit => limit.give_back_locked(units, at, role));
+        }
+    }
+
+    #[inline]
+    fn amount(&self, units: u32) -> u64 {
+        if self.is_concurrency() { Inheriting::amount(units) } else { units.into() }
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.
@@ -191,6 +189,7 @@ impl Limiter {
     }
 
     /// Whether a call gives back what it took when it ends.
+    #[inline]
     pub(crate) fn is_concurrency(&self) -> bool {
         matches!(self, Self::Concurrency(_))
     }

@@ -6,7 +6,7 @@ use super::{AnyCheck, Environment, Stage};
 use crate::{
     adaptive::{Guard, Hush, Scheduler},
     base::{Exit, Nanos, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Needs, Reach, Reservation, Step, Timing},
+    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
     rules::Rule,
 };
 
@@ -49,15 +49,15 @@ impl Check for AdaptiveCheck {
         self.guard.as_ref().map_or(Ok(Applied::No), |guard| guard.check(cx).map(|()| Applied::Yes))
     }
 
-    fn undo(&self, reservation: Reservation) {
+    fn undo(&self, reservation: Reservation, _: &mut Holds) {
         if let (Some(guard), Reservation::Permit(ticket)) = (&self.guard, reservation) {
             guard.withdraw(ticket);
         }
     }
 
-    fn respond(&self, reservation: &Reservation, now: Nanos, exit: &Exit) {
+    fn respond(&self, reservation: Reservation, now: Nanos, exit: &Exit) {
         if let (Some(guard), Reservation::Permit(ticket)) = (&self.guard, reservation) {
-            guard.leave(*ticket, now, exit);
+            guard.leave(ticket, now, exit);
         }
     }
 

@@ -21,6 +21,12 @@ pub(super) fn step(loaded: &Arc<LoadedRule>, rule: &AuthorityRule) -> Step<AnyCh
 }
 
 impl Check for AuthorityCheck {
+    #[inline]
+    fn try_check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        Some(self.check(call, cx).map(drop))
+    }
+
+    #[inline]
     fn check(&self, call: &CallInfo<'_>, _: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
         let listed = call.origin().is_some_and(|origin| self.listed.contains(&origin.key));
         if listed == (self.access == Access::Allow) { Ok(Applied::Yes) } else { Err(Refusal::default()) }

@@ -27,6 +27,14 @@ pub(crate) struct Environment {
     pub(crate) on_breaker: Arc<dyn Fn(&BreakerEvent<'_>) + Send + Sync>,
 }
 
+impl Environment {
+    pub(crate) fn new(clock: Clock, max_keys: usize) -> Self {
+        let (layout, sampler, cluster) = Default::default();
+        let keyed_cap = Arc::new(KeyedCap { max_keys, evictions: 0.into() });
+        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker: Arc::new(|_| {}) }
+    }
+}
+
 /// A resource, and the rules that go into its chain.
 pub(crate) struct Subject<'a> {
     pub(crate) name: &'a SmolStr,

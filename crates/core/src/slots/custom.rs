@@ -4,8 +4,10 @@ use std::{any::Any, sync::Arc};
 
 use super::AnyCheck;
 use crate::{
-    base::{BlockKind, Exit, Hook, Key, Refusal, contain},
-    chain::{Applied, ArgUse, CallInfo, Check, CheckContext, LoadedRule, Needs, Reach, Reservation, Step, Timing},
+    base::{BlockKind, Exit, Hook, Origin, Refusal, contain},
+    chain::{
+        Applied, ArgUse, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing,
+    },
 };
 
 /// A check of the application's own, which every call of every resource goes through.
@@ -132,19 +134,20 @@ pub(crate) struct CustomCheck(Arc<Hook<dyn AnySlot>>);
 
 impl Check for CustomCheck {
     fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        let origin = call.origin.map_or(Key::NO_VALUE, |origin| origin.key);
+        let origin = Origin::key_of(call.origin);
         if let Some(hold) = cx.owed(origin).and_then(|_| self.0.with(|slot| slot.check(call))) {
-            cx.reserve(Reservation::Custom { origin, hold: hold? });
+            cx.reserved.holds.push(hold?);
+            cx.reserve(Reservation::Custom { origin });
         }
         Ok(Applied::Yes)
     }
 
-    fn undo(&self, reservation: Reservation) {
-        contain("slot", || _ = self.0.with(|slot| slot.undo(reservation)));
+    fn undo(&self, _: Reservation, holds: &mut Holds) {
+        contain("slot", || _ = self.0.with(|slot| slot.undo(holds)));
     }
 
-    fn release(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {
-        contain("slot", || _ = self.0.with(|slot| slot.exit(reservation, call, exit)));
+    fn release(&self, _: Reservation, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) {
+        contain("slot", || _ = self.0.with(|slot| slot.exit(holds, call, exit)));
     }
 
     fn needs(&self) -> Needs {
@@ -155,8 +158,8 @@ impl Check for CustomCheck {
 /// A [`Slot`] with the type of its hold erased.
 trait AnySlot: Send + Sync {
     fn check(&self, call: &CallInfo<'_>) -> Result<Box<dyn Any + Send + Sync>, Refusal>;
-    fn undo(&self, reservation: Reservation);
-    fn exit(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit);
+    fn undo(&self, holds: &mut Holds);
+    fn exit(&self, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit);
 }
 
 impl<S: Slot> AnySlot for S {
@@ -164,16 +167,16 @@ impl<S: Slot> AnySlot for S {
         Ok(Box::new(Slot::check(self, call)?))
     }
 
-    fn undo(&self, reservation: Reservation) {
-        Slot::undo(self, hold_of::<S>(reservation));
+    fn undo(&self, holds: &mut Holds) {
+        Slot::undo(self, hold_of::<S>(holds));
     }
 
-    fn exit(&self, reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) {
-        Slot::exit(self, hold_of::<S>(reservation), call, exit);
+    fn exit(&self, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) {
+        Slot::exit(self, hold_of::<S>(holds), call, exit);
     }
 }
 
-fn hold_of<S: Slot>(reservation: Reservation) -> S::Hold {
-    let hold = if let Reservation::Custom { hold, .. } = reservation { hold.downcast().ok() } else { None };
+fn hold_of<S: Slot>(holds: &mut Holds) -> S::Hold {
+    let hold = holds.pop().and_then(|hold| hold.downcast().ok());
     *hold.expect("a slot gets its own hold back")
 }

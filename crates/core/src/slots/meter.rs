@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     base::{Exit, Key, Nanos, Quota, Refusal},
-    chain::{Applied, CallInfo, Charge, Check, CheckContext, LoadedRule, Needs, Reservation, Timing},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Timing},
     cluster::ClusterLimit,
-    limit::{Grant, KeyedLimiter, Limiter, Role},
+    limit::{Denial, Grant, KeyedLimiter, Limiter, Role},
 };
 
 /// Says which keys a rule limits a call by.
@@ -17,6 +17,11 @@ pub(crate) trait Selector {
         call: &CallInfo<'_>,
         visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
     ) -> Result<Applied, Refusal>;
+
+    /// The fast path: the key that it would visit, if it is easy to see that there is just one.
+    fn sole_key<'a>(&self, _call: &CallInfo<'a>) -> Option<(Key, &'a str)> {
+        None
+    }
 
     /// As the methods of [`Check`].
     fn needs(&self) -> Needs {
@@ -53,23 +58,53 @@ impl Meter {
     #[inline]
     pub(super) fn take(&self, cx: &mut CheckContext<'_>, key: Key, text: &str) -> Result<(), Refusal> {
         let Some(ask) = cx.owed(key) else { return Ok(()) };
-        let (grant, is_place) = match self {
-            Self::Shared(limiter, role) => (limiter.take(&ask, *role), limiter.is_concurrency() && *role != Role::Peek),
-            Self::Keyed(limiter) => (limiter.take(key, text, &ask), limiter.is_concurrency()),
+        let grant = match self {
+            Self::Shared(limiter, role) => limiter.take(&ask, *role),
+            Self::Keyed(limiter) => limiter.take(key, text, &ask),
             Self::Cluster(limit) => return limit.take(cx, ask, key, text),
         };
-        let Grant { wait, at, queued } = grant.map_err(|denial| denial.at(ask.now))?;
+        self.accept(cx, key, ask.units, grant)
+    }
+
+    #[inline]
+    pub(super) fn try_take(&self, cx: &mut CheckContext<'_>, key: Key, text: &str) -> Option<Result<(), Refusal>> {
+        let ask = cx.ask;
+        let grant = match self {
+            Self::Shared(limiter, role) => limiter.try_take(&ask, *role)?,
+            // A prioritized call may be given a wait for the next bucket.
+            Self::Keyed(limiter) if !ask.prioritized && !matches!(limiter, KeyedLimiter::Pace(_)) => {
+                limiter.take(key, text, &{ ask })
+            }
+            Self::Keyed(_) | Self::Cluster(_) => return None,
+        };
+        Some(self.accept(cx, key, ask.units, grant))
+    }
+
+    #[inline]
+    fn accept(
+        &self,
+        cx: &mut CheckContext<'_>,
+        key: Key,
+        units: u32,
+        grant: Result<Grant, Denial>,
+    ) -> Result<(), Refusal> {
+        let Grant { wait, at, queued } = grant.map_err(|denial| denial.at(cx.ask.now))?;
         cx.ask.wait = wait;
-        cx.reserve(if is_place {
-            Reservation::Place { key, queued }
+        let is_place = match self {
+            Self::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
+            Self::Keyed(limiter) => limiter.is_concurrency(),
+            Self::Cluster(_) => false,
+        };
+        if is_place {
+            cx.reserve(Reservation::Place { key, queued });
         } else {
-            Reservation::Quota(Charge { key, units: ask.units, at })
-        });
+            cx.reserve(Reservation::Quota(Charge { key, units, at }));
+        }
         Ok(())
     }
 
     #[inline]
-    pub(super) fn give_back(&self, reservation: &Reservation) {
+    pub(super) fn give_back(&self, reservation: Reservation) {
         match (self, reservation) {
             (Self::Shared(limiter, role), Reservation::Quota(charge)) => {
                 limiter.give_back(charge.units, charge.at, *role)
@@ -78,9 +113,9 @@ impl Meter {
             (Self::Keyed(limiter), Reservation::Quota(charge)) => {
                 limiter.give_back(charge.key, charge.units, charge.at)
             }
-            (Self::Keyed(limiter), Reservation::Place { key, .. }) => limiter.give_back(*key, 1, 0),
-            (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(charge),
-            (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(charge),
+            (Self::Keyed(limiter), Reservation::Place { key, .. }) => limiter.give_back(key, 1, 0),
+            (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(&charge),
+            (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(&charge),
             _ => unreachable!("a meter gets its own reservation back"),
         }
     }
@@ -97,7 +132,7 @@ impl Meter {
 
     /// The call has started, or never will.
     #[inline]
-    fn leave_queue(&self, reservation: &Reservation) {
+    fn leave_queue(&self, reservation: Reservation) {
         if let (Self::Shared(limiter, _), Reservation::Place { queued: true, .. }) = (self, reservation) {
             limiter.leave_queue();
         }
@@ -110,17 +145,23 @@ impl<S: Selector> Check for LimitCheck<S> {
         self.selector.each_key(call, |key, text| self.meter.take(cx, key, text))
     }
 
-    fn undo(&self, reservation: Reservation) {
-        self.meter.leave_queue(&reservation);
-        self.meter.give_back(&reservation);
+    #[inline]
+    fn try_check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        let (key, text) = self.selector.sole_key(call)?;
+        self.meter.try_take(cx, key, text)
     }
 
-    fn start(&self, reservation: &Reservation) {
+    fn undo(&self, reservation: Reservation, _: &mut Holds) {
+        self.meter.leave_queue(reservation);
+        self.meter.give_back(reservation);
+    }
+
+    fn start(&self, reservation: Reservation) {
         self.meter.leave_queue(reservation);
     }
 
-    fn release(&self, place: Reservation, _: &CallInfo<'_>, _: &Exit) {
-        self.meter.give_back(&place);
+    fn release(&self, place: Reservation, _: &mut Holds, _: &CallInfo<'_>, _: &Exit) {
+        self.meter.give_back(place);
     }
 
     fn inherit(&mut self, old: &Self, unchanged: bool) {

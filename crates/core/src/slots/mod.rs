@@ -28,7 +28,7 @@ pub use self::{
 };
 use crate::{
     base::{Exit, Key, Nanos, Quota, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Needs, Reservation},
+    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reservation},
 };
 
 /// Declares the enum of all checks, which passes each method on with no dynamic dispatch.
@@ -42,11 +42,13 @@ macro_rules! checks {
         impl Check for AnyCheck {
             checks! { @forward [$($kind)*]
                 fn check(call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal>;
-                fn undo(reservation: Reservation) -> ();
-                fn start(reservation: &Reservation) -> ();
-                fn respond(reservation: &Reservation, now: Nanos, exit: &Exit) -> ();
-                fn complete(reservation: &Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
-                fn release(reservation: Reservation, call: &CallInfo<'_>, exit: &Exit) -> ();
+                fn try_check(call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>>;
+                fn undo(reservation: Reservation, holds: &mut Holds) -> ();
+                fn start(reservation: Reservation) -> ();
+                fn respond(reservation: Reservation, now: Nanos, exit: &Exit) -> ();
+                fn complete(reservation: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
+                fn release(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) -> ();
+                fn exit(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
                 fn close() -> ();
                 fn needs() -> Needs;
                 fn sole_origin() -> Option<[Key; 2]>;

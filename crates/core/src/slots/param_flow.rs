@@ -7,7 +7,7 @@ use super::{
     meter::{LimitCheck, Meter, Selector},
 };
 use crate::{
-    base::{Key, Refusal, item_keys},
+    base::{Arg, Key, Refusal, item_keys},
     chain::{Applied, ArgUse, CallInfo, LoadedRule, Needs, Step},
     cluster::ClusterLimit,
     limit::{Concurrency, Keyed, KeyedControl, KeyedLimiter, Pace, TokenBucket},
@@ -45,6 +45,13 @@ pub(super) fn meter(env: &Environment, limit: &KeyedLimit, cluster: Option<Arc<C
     })
 }
 
+impl ArgIndex {
+    #[inline]
+    fn of<'a>(&self, call: &CallInfo<'a>) -> Option<&'a Arg<'a>> {
+        call.args.get(usize::try_from(self.0).ok().or_else(|| call.args.len().checked_add_signed(self.0))?)
+    }
+}
+
 impl Selector for ArgIndex {
     #[inline]
     fn each_key(
@@ -52,9 +59,13 @@ impl Selector for ArgIndex {
         call: &CallInfo<'_>,
         mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
     ) -> Result<Applied, Refusal> {
-        let index = usize::try_from(self.0).ok().or_else(|| call.args.len().checked_add_signed(self.0));
-        let Some(arg) = index.and_then(|index| call.args.get(index)) else { return Ok(Applied::No) };
+        let Some(arg) = self.of(call) else { return Ok(Applied::No) };
         arg.try_for_each(&mut |value| visit(Key::of(value), value)).map(|()| Applied::Yes)
+    }
+
+    #[inline]
+    fn sole_key<'a>(&self, call: &CallInfo<'a>) -> Option<(Key, &'a str)> {
+        self.of(call)?.as_str().map(|value| (Key::of(value), value))
     }
 
     fn needs(&self) -> Needs {

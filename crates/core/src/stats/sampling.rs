@@ -2,23 +2,21 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::base::{MILLISECOND, Nanos};
+use crate::base::Nanos;
 
 /// A thread times this many calls of a resource in each period of about half a second, and then a sample.
 const TIMED_CALLS: u64 = 512;
 const PERIOD: Nanos = 1 << 29;
 /// The sample is one call in this many.
-const ONE_IN: u64 = 128;
-/// The coarse clock is good enough for a call that takes longer than this, so no slow call is missed.
-const SHORT: Nanos = 50 * MILLISECOND;
+const ONE_IN: u64 = 64;
 
 /// The sampling of one resource on one thread.
 #[derive(Debug, Default)]
 pub(crate) struct RtSampler {
     period: AtomicU64,
     calls: AtomicU64,
-    /// The response time of the last short call that was timed, or zero.
-    last_short: AtomicU64,
+    /// The response time of the last call that was timed, or zero.
+    last: AtomicU64,
 }
 
 impl RtSampler {
@@ -36,15 +34,13 @@ impl RtSampler {
     }
 
     pub(crate) fn record(&self, rt: Nanos) {
-        if rt <= SHORT {
-            self.last_short.store(rt, Relaxed);
-        }
+        self.last.store(rt, Relaxed);
     }
 
-    /// The response time to count for a call that was not timed, and that took `elapsed` by the coarse clock.
+    /// The response time to count for a call that was not timed: each timed call stands for those that follow it.
     #[inline]
-    pub(crate) fn estimate(&self, elapsed: Nanos) -> Nanos {
-        Some(self.last_short.load(Relaxed)).filter(|rt| *rt > 0 && elapsed <= SHORT).unwrap_or(elapsed)
+    pub(crate) fn estimate(&self) -> Option<Nanos> {
+        Some(self.last.load(Relaxed)).filter(|rt| *rt > 0)
     }
 }
 
@@ -54,16 +50,13 @@ mod tests {
 
     /// The mean that is counted for a second of calls, and the number that were timed.
     fn mean_of(calls: u64, rt: impl Fn(u64) -> Nanos) -> (f64, u64) {
-        let (sampler, coarse) = (RtSampler::default(), |time: Nanos| time - time % (4 * MILLISECOND));
-        let (mut sum, mut timed) = (0, 0);
+        let (sampler, mut sum, mut timed) = (RtSampler::default(), 0, 0);
         for call in 0..calls {
-            let (now, rt) = (call * 1000 * MILLISECOND / calls, rt(call));
-            if sampler.picks(coarse(now)) {
-                sampler.record(rt);
-                (sum, timed) = (sum + rt, timed + 1);
-            } else {
-                sum += sampler.estimate(coarse(now + rt) - coarse(now));
+            if sampler.picks(call * 1_000_000_000 / calls) {
+                sampler.record(rt(call));
+                timed += 1;
             }
+            sum += sampler.estimate().unwrap();
         }
         (sum as f64 / calls as f64, timed)
     }
@@ -78,13 +71,7 @@ mod tests {
         for cycle in [2, 3, 4, 8, 10, 16, 32] {
             let (mean, timed) = mean_of(1_000_000, |call| if call % cycle == 0 { 101_000 } else { 1000 });
             let expected = 1000.0 + 100_000.0 / cycle as f64;
-            assert!((mean / expected - 1.0).abs() < 0.1 && timed < 10_000, "{cycle}: {mean}, {timed}");
+            assert!((mean / expected - 1.0).abs() < 0.1 && timed < 20_000, "{cycle}: {mean}, {timed}");
         }
-    }
-
-    #[test]
-    fn a_rare_slow_call_is_never_missed() {
-        let (mean, _) = mean_of(1_000_000, |call| if call == 700_001 { 2000 * MILLISECOND } else { 1000 });
-        assert!((mean - 3000.0).abs() < 5.0, "{mean}");
     }
 }

@@ -133,7 +133,9 @@ impl Stripe {
             let Some(origin) = origins.get(keys.origin) else { return false };
             origin.record(event);
         }
-        entrance.into_iter().for_each(|entrance| entrance.record(event));
+        if let Some(entrance) = entrance {
+            entrance.record(event);
+        }
         true
     }
 

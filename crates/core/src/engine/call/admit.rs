@@ -1,256 +1,168 @@
 //! Takes a call through its chains. Every check runs on arrival, and if one refuses, all that was reserved goes back.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, atomic::Ordering},
-};
-
-use super::{CallState, Entered, Phase, Wait};
+use super::{CallState, Input, Phase, Refused, Wait, input::Labeller, resources::Entered};
 use crate::{
-    base::{Arg, Nanos, Origin, Refusal},
-    chain::{CallInfo, Check, CheckContext, GatewayRequest, Pending, Position, Reach, Receipt, Step, Timing},
-    engine::{LocalRef, LocalResource, Observer},
+    base::Nanos,
+    chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Timing},
+    engine::{Cache, Observer},
     limit::Ask,
     slots::AnyCheck,
-    stats::{Event, Label, NodeKeys},
+    stats::{Event, NodeKeys},
 };
-
-/// What a call borrows from its caller while it is checked.
-pub(crate) struct Input<'a> {
-    pub(crate) args: &'a [Arg<'a>],
-    pub(crate) request: Option<&'a dyn GatewayRequest>,
-    pub(crate) receipt: Option<&'a Receipt>,
-    /// How the entrance is shown under the call's own resource. It is needed only to make that node.
-    pub(crate) label: Labeller<'a>,
-}
-
-pub(super) type Labeller<'a> = &'a dyn Fn(&LocalResource) -> Option<Label>;
 
 pub(crate) enum Decision {
     Admitted,
-    Refused(Refused),
+    Refused,
     Waiting(Box<Wait>),
-}
-
-/// Which step of which resource has refused a call, and what it said.
-#[derive(Clone)]
-pub(crate) struct Refused {
-    pub(crate) local: LocalRef,
-    step: usize,
-    pub(crate) refusal: Refusal,
-}
-
-impl Refused {
-    #[inline]
-    pub(crate) fn step(&self) -> &Step<AnyCheck> {
-        &self.local.chain.steps[self.step]
-    }
 }
 
 impl CallState {
     /// Every way of entering comes here.
+    #[inline]
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
-        self.arrive(input.receipt);
-        let (now, mut pending) = (self.now(), Vec::new());
-        match self.reserve(now, input, can_wait, &mut pending) {
-            Err((position, refusal)) => Decision::Refused(self.refuse(now, position, refusal, input.label)),
-            Ok(wait) if wait > 0 || !pending.is_empty() => {
-                Decision::Waiting(Wait::new(self.local(), now, wait, pending, input.label))
-            }
-            Ok(_) => {
-                self.start(now, input.label);
-                Decision::Admitted
+        let Self { entrance, units, inbound, prioritized, .. } = *self;
+        let Entered { local, reach, keys } = &mut self.resources.own;
+        if !(input.receipt.is_none() && self.resources.further.is_empty() && local.is_current() && local.is_enabled) {
+            self.arrive(input.receipt);
+            return self.admit_from(0, self.now(), can_wait, input);
+        }
+        // The fast path: the usual call has one resource, whose steps all answer at once.
+        let (origin, args) = (self.origin.as_ref(), input.args.as_slice());
+        (*reach, *keys, self.timing) =
+            (Reach::own(inbound), NodeKeys::new(entrance, inbound, origin), local.chain.needs.timing);
+        let now = self.timing.read(&local.clock);
+        let call =
+            CallInfo { resource: &local.node.name, entrance, origin, args, request: None, units, inbound, prioritized };
+        let ask = Ask { now, units, wait: 0, can_wait, prioritized };
+        let mut cx = CheckContext::new(ask, &mut self.reserved, None);
+        for step in &*local.chain.steps {
+            match if step.reach <= *reach { step.try_run(&call, &mut cx) } else { Some(Ok(())) } {
+                Some(Ok(())) => cx.position.step += 1,
+                Some(Err(refusal)) => {
+                    self.refusal = (cx.position, refusal);
+                    return self.refuse(now, input);
+                }
+                None => {
+                    let next = cx.position.step;
+                    return self.admit_from(next, now, can_wait, input);
+                }
             }
         }
+        self.start(now, input)
+    }
+
+    /// Runs the call's own steps from the position `next` on, and then those of its further resources.
+    fn admit_from(&mut self, next: u32, now: Nanos, can_wait: bool, input: &Input<'_>) -> Decision {
+        if !self.local().is_enabled {
+            return self.start(now, input);
+        }
+        let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
+        let (origin, args) = (origin.as_ref(), input.args.as_slice());
+        let (resource, request) = (&resources.own.local.node.name, input.request);
+        let mut call = CallInfo { resource, entrance, origin, args, request, units, inbound, prioritized };
+        let (ask, mut next) =
+            (Ask { now, units, wait: 0, can_wait, prioritized }, Position { resource: 0, step: next });
+        let mut pending = Vec::new();
+        let mut cx = CheckContext::new(ask, &mut self.reserved, Some(&mut pending));
+        while let Some((position, local, step)) = resources.next_step(&mut next, origin) {
+            call.resource = &local.node.name;
+            (cx.position, cx.earlier) = (position, input.receipt.map(|receipt| (receipt, step.id)));
+            if step.shadow {
+                resources.run_shadow(&call, &mut cx, input);
+            } else if let Err(refusal) = step.run(&call, &mut cx) {
+                self.refusal = (position, refusal);
+                return self.refuse(now, input);
+            }
+        }
+        let wait = cx.ask.wait;
+        if wait > 0 || !pending.is_empty() {
+            return Decision::Waiting(Wait::new(self.local(), now, wait, pending, input));
+        }
+        self.start(now, input)
     }
 
     /// Moves the call to the newest chains, and settles which rules and statistics are about it.
-    #[inline]
     fn arrive(&mut self, receipt: Option<&Receipt>) {
-        let origin = self.origin_key();
         self.inbound &= receipt.is_none_or(|receipt| !receipt.has(self.local().engine.id));
-        self.resources[0].reach = if self.inbound { Reach::Inbound } else { Reach::Own };
-        self.timing = Timing::Coarse;
-        for Entered { local, reach, keys } in &mut self.resources {
-            if !local.is_current() {
-                *local = LocalRef::of(&local.engine, &local.node);
-            }
-            self.timing = self.timing.max(local.chain.needs.timing);
-            *keys = NodeKeys::new(self.entrance, *reach == Reach::Inbound, self.origin.as_ref());
-            if let Some(receipt) = receipt.filter(|receipt| receipt.has(local.id)) {
-                *keys = if receipt.find(local.id, origin).is_some() { NodeKeys::NONE } else { keys.origin_only() };
-            }
+        self.resources.own.reach = Reach::own(self.inbound);
+        self.timing = self.resources.own.arrive(self.entrance, self.origin.as_ref(), receipt);
+        for entered in &mut self.resources.further {
+            self.timing = self.timing.max(entered.arrive(self.entrance, self.origin.as_ref(), receipt));
         }
     }
 
-    /// Runs every step that is about the call. Returns the wait that they give it, or the first refusal.
-    #[inline]
-    fn reserve(
-        &mut self,
-        now: Nanos,
-        input: &Input<'_>,
-        can_wait: bool,
-        pending: &mut Vec<Pending>,
-    ) -> Result<Nanos, (Position, Refusal)> {
-        let Self { ref resources, entrance, ref origin, units, inbound, prioritized, ref mut reservations, .. } = *self;
-        if !resources[0].local.engine.enabled.load(Ordering::Relaxed) {
-            return Ok(0);
-        }
-        let (origin, args, request) = (origin.as_ref(), input.args, input.request);
-        let ask = Ask { now, units, wait: 0, can_wait, prioritized };
-        let mut cx = CheckContext { ask, position: Position::default(), earlier: None, reservations, pending };
-        each_step(resources, origin, |position, local, step| {
-            let call =
-                CallInfo { resource: &local.node.name, entrance, origin, args, request, units, inbound, prioritized };
-            (cx.position, cx.earlier) = (position, input.receipt.map(|receipt| (receipt, step.id)));
-            if step.shadow {
-                run_shadow(resources, &call, &mut cx, input.label);
-                return Ok(());
-            }
-            step.run(&call, &mut cx).map_err(|refusal| (position, refusal))
-        })?;
-        Ok(cx.ask.wait)
-    }
-
-    /// Visits the steps that the call would go through. Nothing is reserved.
-    pub(crate) fn preview(
-        &mut self,
-        args: &[Arg<'_>],
-        request: Option<&dyn GatewayRequest>,
-        mut visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>),
-    ) {
+    /// Visits the steps that the call would go through, each with the position of its resource. Nothing is reserved.
+    pub(crate) fn preview(&mut self, input: &Input<'_>, mut visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>)) {
         self.arrive(None);
-        let Ok(()) = each_step::<Infallible>(&self.resources, self.origin.as_ref(), |position, local, step| {
-            visit(position.resource, step, &CallInfo { resource: &local.node.name, args, request, ..self.info() });
-            Ok(())
-        });
+        let (call, mut next) =
+            (CallInfo { args: input.args.as_slice(), request: input.request, ..self.info() }, Position::default());
+        while let Some((position, local, step)) = self.resources.next_step(&mut next, call.origin) {
+            visit(position.resource as usize, step, &CallInfo { resource: &local.node.name, ..call });
+        }
     }
 
     /// Starts a call that every step has admitted, once its wait is over.
     #[inline]
-    pub(super) fn start(&mut self, now: Nanos, label: Labeller<'_>) {
-        self.count(now, Event::Pass(self.units), label);
+    pub(super) fn start(&mut self, now: Nanos, label: &dyn Labeller) -> Decision {
+        let units = self.units;
+        self.count(now, move || Event::Pass(units), label);
         let local = self.local();
         let is_timed = self.timing == Timing::Response || local.sampler.picks(now);
         let since = if is_timed && self.timing == Timing::Coarse { local.clock.nanos() } else { now };
         self.phase = Phase::Running { since, is_timed };
-        self.each_held(|step, reservation| step.check.start(reservation));
+        if self.reserved.is_watched {
+            for (position, reservation) in
+                self.reserved.list.iter().filter(|(_, reservation)| reservation.awaits_start())
+            {
+                self.resources.step(*position).check.start(*reservation);
+            }
+        }
         self.notify(|observer| observer.on_pass(&self.info()));
+        Decision::Admitted
     }
 
-    /// Ends a call that the step at `position` has refused.
+    /// Ends a call that a step has refused.
     #[inline]
-    pub(super) fn refuse(&mut self, now: Nanos, position: Position, refusal: Refusal, label: Labeller<'_>) -> Refused {
+    pub(super) fn refuse(&mut self, now: Nanos, label: &dyn Labeller) -> Decision {
         self.hand_back();
-        let (step, call) = (self.step(position), self.info());
-        let event = Event::Block(step.kind, self.units);
-        count_refusal(&self.resources, 0, now, event, &call, label);
+        let (resources, (position, refusal)) = (&self.resources, &self.refusal);
+        let (step, local) = (resources.step(*position), &resources.get(position.resource).local);
+        let event = || Event::Block(step.kind, self.units);
+        resources.count_refusal(0, now, event, self.entrance, self.origin.as_ref(), label);
         if position.resource > 0 {
-            count_refusal(&self.resources, position.resource, now, event, &call, label);
+            resources.count_refusal(position.resource, now, event, self.entrance, self.origin.as_ref(), label);
         }
-        let local = &self.resources[position.resource].local;
-        step.log(now, &CallInfo { resource: &local.node.name, ..call }, &refusal);
-        let refused = |local| Refused { local, step: position.step, refusal };
-        local.engine.notify(|observer| observer.on_refusal(&call, refused(local.clone())));
-        refused(self.resources.swap_remove(position.resource).local)
+        step.log(now, refusal, || CallInfo { resource: &local.node.name, ..self.info() });
+        let refused = || Refused::new(local, position.step, *refusal);
+        local.notify(|observer| observer.on_refusal(&self.info(), refused()));
+        Decision::Refused
     }
 
     /// Counts an event on each of the call's resources.
     #[inline]
-    pub(super) fn count(&mut self, now: Nanos, event: Event, label: Labeller<'_>) {
-        for index in 0..self.resources.len() {
-            let Entered { local, keys, .. } = &self.resources[index];
-            let mut keys = *keys;
-            local.count(now, &mut keys, event, self.origin.as_ref(), &|| label_at(&self.resources, index, label));
-            self.resources[index].keys = keys;
+    pub(super) fn count(&mut self, now: Nanos, event: impl Fn() -> Event + Copy, label: &dyn Labeller) {
+        if !(self.resources.further.is_empty()
+            && Cache::try_count(&self.resources.own.local, now, &mut self.resources.own.keys, event))
+        {
+            self.count_on_each(now, event(), label);
+        }
+    }
+
+    #[cold]
+    pub(super) fn count_on_each(&mut self, now: Nanos, event: Event, label: &dyn Labeller) {
+        for index in 0..=self.resources.further.len() as u32 {
+            let resources = &self.resources;
+            let Entered { ref local, mut keys, .. } = *resources.get(index);
+            Cache::count(local, now, &mut keys, event, self.origin.as_ref(), &|| resources.label(index, label));
+            self.resources.get_mut(index).keys = keys;
         }
     }
 
     /// Tells listeners of the call, unless a Layer further out has counted it under the same name.
     #[inline]
     pub(super) fn notify(&self, tell: impl FnOnce(&dyn Observer)) {
-        if self.resources[0].keys.has_entrance() {
-            self.local().engine.notify(tell);
+        if self.resources.own.keys.has_entrance() {
+            self.local().notify(tell);
         }
     }
-}
-
-/// Visits the steps that a call from `origin` meets, in order, until one fails.
-#[inline]
-fn each_step<'a, E>(
-    resources: &'a [Entered],
-    origin: Option<&Origin>,
-    mut visit: impl FnMut(Position, &'a LocalResource, &'a Step<AnyCheck>) -> Result<(), E>,
-) -> Result<(), E> {
-    for (resource, Entered { local, reach, .. }) in resources.iter().enumerate() {
-        let mut from = 0;
-        while let Some((index, step)) = local.chain.next(from, origin) {
-            from = index + 1;
-            if step.reach <= *reach && !(*reach == Reach::Matched && is_matched_by(&resources[..resource], step)) {
-                visit(Position { resource, step: index }, local, step)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Whether the step is of a pattern that has already met the call under one of these names.
-#[cold]
-fn is_matched_by(resources: &[Entered], step: &Step<AnyCheck>) -> bool {
-    let matched = resources.iter().filter(|entered| entered.reach >= Reach::Matched);
-    let mut rules = matched.flat_map(|entered| &*entered.local.chain.steps).flat_map(Step::rules);
-    step.rule.as_ref().is_some_and(|rule| rules.any(|other| Arc::ptr_eq(other, rule)))
-}
-
-/// Runs a step that may neither refuse nor delay the call.
-#[cold]
-fn run_shadow(resources: &[Entered], call: &CallInfo<'_>, cx: &mut CheckContext<'_>, label: Labeller<'_>) {
-    let (position, wait) = (cx.position, cx.ask.wait);
-    let step = &resources[position.resource].local.chain.steps[position.step];
-    if let Err(refusal) = step.run(call, cx) {
-        while let Some((_, reservation)) = cx.reservations.pop_if(|(of, _)| *of == position) {
-            step.check.undo(reservation);
-        }
-        report_shadow(resources, position, refusal, cx.ask.now, call, label);
-    }
-    cx.ask.wait = wait;
-}
-
-/// Reports that the shadow rule at `position` would have refused a call.
-pub(super) fn report_shadow(
-    resources: &[Entered],
-    position: Position,
-    refusal: Refusal,
-    now: Nanos,
-    call: &CallInfo<'_>,
-    label: Labeller<'_>,
-) {
-    let local = &resources[position.resource].local;
-    let (step, call) = (&local.chain.steps[position.step], &CallInfo { resource: &local.node.name, ..*call });
-    count_refusal(resources, position.resource, now, Event::WouldBlock(step.kind, call.units), call, label);
-    step.rule.iter().flat_map(|rule| &rule.would_block).for_each(|calls| calls.add(call.units.into()));
-    step.log(now, call, &refusal);
-    let refused = || Refused { local: local.clone(), step: position.step, refusal };
-    local.engine.notify(|observer| observer.on_refusal(call, refused()));
-}
-
-/// A refusal counts in full, even where a Layer further out has counted the call as passed.
-#[inline]
-fn count_refusal(
-    resources: &[Entered],
-    index: usize,
-    now: Nanos,
-    event: Event,
-    call: &CallInfo<'_>,
-    label: Labeller<'_>,
-) {
-    let Entered { local, reach, .. } = &resources[index];
-    let mut keys = NodeKeys::new(call.entrance, *reach == Reach::Inbound, call.origin);
-    local.count(now, &mut keys, event, call.origin, &|| label_at(resources, index, label));
-}
-
-/// A further resource is shown under the call's own.
-fn label_at(resources: &[Entered], index: usize, label: Labeller<'_>) -> Option<Label> {
-    let own = &resources[0].local;
-    label(own).map(|label| if index == 0 { label } else { Label { parent: Some(own.node.name.clone()), ..label } })
 }

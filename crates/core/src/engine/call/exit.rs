@@ -1,9 +1,12 @@
 //! The ways in which a call ends: handed back, or responded to, completed and released.
 
+use std::thread;
+
 use super::{CallState, Phase};
 use crate::{
     base::{Exit, Nanos, Outcome},
-    chain::{Check, Reservation, Step, Timing},
+    chain::{CallInfo, Check, Holds, Reservation, Timing},
+    engine::Cache,
     slots::AnyCheck,
     stats::Event,
 };
@@ -25,7 +28,11 @@ impl CallState {
     /// Records the outcome of a call that goes on holding its places.
     pub(crate) fn complete(&mut self) {
         if !matches!(self.phase, Phase::Completed { .. }) {
-            let exit = self.record_outcome(false);
+            let (now, outcome, units) = (self.now(), self.outcome, self.units);
+            let exit = Exit { outcome, rt: self.respond(now, outcome) };
+            self.phase = Phase::Completed { rt: exit.rt };
+            self.count_on_each(now, Event::Complete { exit, units, released: false }, &None);
+            self.each_watcher(|check, reservation, _, call| check.complete(reservation, call, now, &exit));
             self.notify(|observer| observer.on_exit(&self.info(), &exit));
         }
     }
@@ -33,73 +40,96 @@ impl CallState {
     /// Ends the call, whatever its phase.
     #[inline]
     pub(super) fn finish(&mut self) {
-        match self.phase {
-            Phase::Arriving => self.hand_back(),
-            Phase::Running { .. } | Phase::Responded { .. } => {
-                if self.outcome == Outcome::Success && std::thread::panicking() {
-                    self.outcome = Outcome::Failure;
-                }
-                let exit = self.record_outcome(true);
-                self.release(&exit);
-                self.notify(|observer| observer.on_exit(&self.info(), &exit));
-            }
-            Phase::Completed { rt } => {
-                self.count(self.now(), Event::Release, &|_| None);
-                self.release(&Exit { outcome: self.outcome, rt });
-            }
+        if self.phase == Phase::Arriving {
+            self.hand_back();
+        } else if !self.finish_untimed() {
+            self.finish_running();
+        }
+        self.reserved.list.clear();
+        self.reserved.is_watched = false;
+    }
+
+    fn finish_running(&mut self) {
+        if thread::panicking() && self.outcome == Outcome::Success {
+            self.set_outcome(Outcome::Failure);
+        }
+        if let Phase::Responded { .. } = self.phase {
+            self.complete();
+        }
+        let (now, outcome, units) = (self.now(), self.outcome, self.units);
+        let exit = Exit { outcome, rt: self.response_time(now) };
+        if let Phase::Completed { .. } = self.phase {
+            self.count_on_each(now, Event::Release, &None);
+            self.each_watcher(|check, reservation, holds, call| check.release(reservation, holds, call, &exit));
+        } else {
+            self.count(now, move || Event::Complete { exit, units, released: true }, &None);
+            self.each_watcher(|check, reservation, holds, call| check.exit(reservation, holds, call, now, &exit));
+            self.notify(|observer| observer.on_exit(&self.info(), &exit));
         }
     }
 
     /// Returns all that was reserved for a call that will not run, last first.
     #[inline]
     pub(super) fn hand_back(&mut self) {
-        while let Some((position, reservation)) = self.reservations.pop() {
-            self.step(position).check.undo(reservation);
+        while let Some((position, reservation)) = self.reserved.list.pop() {
+            self.resources.step(position).check.undo(reservation, &mut self.reserved.holds);
         }
     }
 
-    /// Visits the reservations that a running call has not simply used up.
+    /// Visits the reservations that a running call has not simply used up, last first.
     #[inline]
-    pub(super) fn each_held(&self, visit: impl Fn(&Step<AnyCheck>, &Reservation)) {
-        let held = self.reservations.iter().filter(|(_, reservation)| !reservation.is_quota());
-        held.for_each(|(position, reservation)| visit(self.step(*position), reservation));
+    fn each_watcher(&mut self, visit: impl Fn(&AnyCheck, Reservation, &mut Holds, &CallInfo<'_>)) {
+        if !self.reserved.is_watched {
+            return;
+        }
+        let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
+        let (resource, origin) = (&resources.own.local.node.name, origin.as_ref());
+        let call = CallInfo { resource, entrance, origin, args: &[], request: None, units, inbound, prioritized };
+        for (position, reservation) in
+            self.reserved.list.iter().rev().filter(|(_, reservation)| !reservation.is_quota())
+        {
+            visit(&resources.step(*position).check, *reservation, &mut self.reserved.holds, &call);
+        }
     }
 
     /// The response time, which is fixed now unless it has been.
-    #[inline]
     fn respond(&mut self, now: Nanos, outcome: Outcome) -> Nanos {
+        let rt = self.response_time(now);
+        if let Phase::Running { .. } = self.phase {
+            self.phase = Phase::Responded { rt };
+            self.each_watcher(|check, reservation, _, _| check.respond(reservation, now, &Exit { outcome, rt }));
+        }
+        rt
+    }
+
+    #[inline]
+    fn response_time(&self, now: Nanos) -> Nanos {
         let local = self.local();
-        let rt = match self.phase {
+        match self.phase {
             Phase::Arriving => unreachable!("an entry has started"),
-            Phase::Responded { rt } | Phase::Completed { rt } => return rt,
-            Phase::Running { since, is_timed: false } => local.sampler.estimate(now.saturating_sub(since)),
+            Phase::Responded { rt } | Phase::Completed { rt } => rt,
+            Phase::Running { since, is_timed: false } => local.sampler.estimate().unwrap_or(now.saturating_sub(since)),
             Phase::Running { since, is_timed: true } => {
                 let rt = if self.timing == Timing::Coarse { local.clock.nanos() } else { now }.saturating_sub(since);
                 local.sampler.record(rt);
                 rt
             }
-        };
-        self.phase = Phase::Responded { rt };
-        self.each_held(|step, reservation| step.check.respond(reservation, now, &Exit { outcome, rt }));
-        rt
-    }
-
-    #[inline]
-    fn record_outcome(&mut self, released: bool) -> Exit {
-        let (now, outcome) = (self.now(), self.outcome);
-        let exit = Exit { outcome, rt: self.respond(now, outcome) };
-        self.phase = Phase::Completed { rt: exit.rt };
-        self.count(now, Event::Complete { exit, units: self.units, released }, &|_| None);
-        self.each_held(|step, reservation| step.check.complete(reservation, &self.info(), now, &exit));
-        exit
-    }
-
-    #[inline]
-    fn release(&mut self, exit: &Exit) {
-        while let Some((position, reservation)) = self.reservations.pop() {
-            if !reservation.is_quota() {
-                self.step(position).check.release(reservation, &self.info(), exit);
-            }
         }
+    }
+
+    /// Ends the usual call of a busy resource: a success that was not timed, and that only the statistics hear of.
+    ///
+    /// It goes in the thread's current bucket, with no reading of the clock. Returns whether the call was such a one.
+    #[inline]
+    fn finish_untimed(&mut self) -> bool {
+        let Phase::Running { since, is_timed: false } = self.phase else { return false };
+        let Some(rt) = self.local().sampler.estimate() else { return false };
+        let units = self.units;
+        let event = move || Event::Complete { exit: Exit { outcome: Outcome::Success, rt }, units, released: true };
+        self.outcome == Outcome::Success
+            && !self.reserved.is_watched
+            && self.resources.further.is_empty()
+            && !thread::panicking()
+            && Cache::try_count(&self.resources.own.local, since, &mut self.resources.own.keys, event)
     }
 }

@@ -2,6 +2,9 @@
 
 mod admit;
 mod exit;
+mod input;
+mod refused;
+mod resources;
 mod wait;
 
 use std::{
@@ -9,22 +12,22 @@ use std::{
     sync::Arc,
 };
 
+use self::resources::{Entered, Resources};
 pub(crate) use self::{
-    admit::{Decision, Input, Refused},
+    admit::Decision,
+    input::{Args, Entrance, Input},
+    refused::Refused,
     wait::Wait,
 };
-use super::{LocalRef, LocalResource, Name, Trust, cache::Cache};
+use super::{LocalResource, Name, Trust, cache::Cache};
 use crate::{
-    base::{Arg, Key, Nanos, Origin, Outcome},
-    chain::{CallInfo, Position, Reach, Receipt, Reservation, Step, Timing},
-    slots::AnyCheck,
-    stats::NodeKeys,
+    base::{Arg, Key, Nanos, Origin, Outcome, Refusal},
+    chain::{CallInfo, Position, Reach, Receipt, Reserved, Timing},
 };
 
 /// All that is known of one call. It passes from the `Call` to the `Waiting` and the `Entry`, each a pointer to it.
 pub(crate) struct CallState {
-    /// The call's own resource, and then any further ones.
-    resources: Vec<Entered>,
+    resources: Resources,
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<Origin>,
@@ -33,18 +36,12 @@ pub(crate) struct CallState {
     pub(crate) prioritized: bool,
     /// Always empty: room for the next call's arguments.
     pub(crate) args: Vec<Arg<'static>>,
-    reservations: Vec<(Position, Reservation)>,
+    reserved: Reserved,
+    /// The step that has refused the call, and its answer.
+    refusal: (Position, Refusal),
     timing: Timing,
     phase: Phase,
     outcome: Outcome,
-}
-
-/// One resource that a call enters.
-struct Entered {
-    local: LocalRef,
-    reach: Reach,
-    /// The nodes that count the call.
-    keys: NodeKeys,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,29 +56,33 @@ enum Phase {
     Completed { rt: Nanos },
 }
 
-impl Default for CallState {
-    fn default() -> Self {
-        Self {
-            resources: Vec::with_capacity(1),
+impl CallState {
+    /// A new call of `local`, in the box of one that has ended if there is a `spare`.
+    pub(super) fn of(local: Arc<LocalResource>, spare: Option<Box<Self>>) -> Box<Self> {
+        if let Some(mut state) = spare {
+            state.resources.own.local = local;
+            return state;
+        }
+        Box::new(Self {
+            resources: Resources { own: Entered::new(local, Reach::Own), further: Vec::new() },
             entrance: Key::DEFAULT_ENTRANCE,
             origin: None,
             units: 1,
             inbound: false,
             prioritized: false,
             args: Vec::new(),
-            reservations: Vec::new(),
+            reserved: Reserved::default(),
+            refusal: Default::default(),
             timing: Timing::Coarse,
             phase: Phase::Arriving,
             outcome: Outcome::Success,
-        }
+        })
     }
-}
 
-impl CallState {
     /// The call's own resource.
     #[inline]
     pub(crate) fn local(&self) -> &LocalResource {
-        &self.resources[0].local
+        &self.resources.own.local
     }
 
     #[inline]
@@ -90,9 +91,9 @@ impl CallState {
     }
 
     /// Adds a further resource. One that is given twice is entered once.
-    pub(crate) fn also(&mut self, local: LocalRef, reach: Reach) {
+    pub(crate) fn also(&mut self, local: Arc<LocalResource>, reach: Reach) {
         if !self.locals().any(|other| Arc::ptr_eq(&other.node, &local.node)) {
-            self.resources.push(Entered { local, reach, keys: NodeKeys::NONE });
+            self.resources.further.push(Entered::new(local, reach));
         }
     }
 
@@ -107,7 +108,7 @@ impl CallState {
     pub(crate) fn also_groups(&mut self, path: &str, visit: impl Fn(&LocalResource)) {
         let index = self.local().engine.index.load();
         for group in index.group_matcher.matching(path) {
-            let local = LocalRef::named(&self.local().engine, Name::new(group), Trust::Trusted);
+            let local = Cache::local_named(&self.local().engine, Name::new(group), Trust::Trusted);
             visit(&local);
             self.also(local, Reach::Named);
         }
@@ -122,20 +123,14 @@ impl CallState {
     }
 
     #[inline]
-    fn step(&self, position: Position) -> &Step<AnyCheck> {
-        &self.resources[position.resource].local.chain.steps[position.step]
-    }
-
-    #[inline]
     fn now(&self) -> Nanos {
-        let clock = &self.local().clock;
-        if self.timing == Timing::Coarse { clock.coarse_nanos() } else { clock.nanos() }
+        self.timing.read(&self.local().clock)
     }
 
     /// Whether a rule or a slot counts the call as running until it is dropped.
     #[inline]
     pub(crate) fn holds_place(&self) -> bool {
-        self.reservations.iter().any(|(_, reservation)| reservation.outlasts_response())
+        self.reserved.list.iter().any(|(_, reservation)| reservation.outlasts_response())
     }
 
     /// Lists what the call has been charged.
@@ -144,16 +139,11 @@ impl CallState {
         if self.inbound {
             receipt.push(self.local().engine.id, Key::NO_VALUE, self.units);
         }
-        self.locals().for_each(|local| receipt.push(local.id, self.origin_key(), self.units));
-        for (position, reservation) in &self.reservations {
+        self.locals().for_each(|local| receipt.push(local.id, Origin::key_of(self.origin.as_ref()), self.units));
+        for (position, reservation) in &self.reserved.list {
             let (key, units) = reservation.covers();
-            receipt.push(self.step(*position).id, key, units);
+            receipt.push(self.resources.step(*position).id, key, units);
         }
-    }
-
-    #[inline]
-    fn origin_key(&self) -> Key {
-        self.origin.as_ref().map_or(Key::NO_VALUE, |origin| origin.key)
     }
 }
 
@@ -163,17 +153,10 @@ impl CallState {
 pub(crate) struct Pooled(pub(crate) Option<Box<CallState>>);
 
 impl Pooled {
-    #[inline]
-    pub(crate) fn new(local: LocalRef) -> Self {
-        let mut state = Cache::take_state().unwrap_or_default();
-        state.resources.push(Entered { local, reach: Reach::Own, keys: NodeKeys::NONE });
-        Self(Some(state))
-    }
-
     /// Another call like this one, which has yet to be admitted.
     pub(crate) fn copy_description(&self) -> Self {
-        let mut copy = Self::new(self.resources[0].local.clone());
-        self.resources[1..].iter().for_each(|entered| copy.also(entered.local.clone(), entered.reach));
+        let mut copy = Cache::call(self.resources.own.local.clone());
+        self.resources.further.iter().for_each(|entered| copy.also(entered.local.clone(), entered.reach));
         (copy.origin, copy.units) = (self.origin.clone(), self.units);
         (copy.inbound, copy.prioritized) = (self.inbound, self.prioritized);
         copy
@@ -199,14 +182,18 @@ impl DerefMut for Pooled {
 impl Drop for Pooled {
     #[inline]
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(recycle);
+        if let Some(state) = self.0.take() {
+            recycle(state);
+        }
     }
 }
 
 fn recycle(mut state: Box<CallState>) {
     state.finish();
-    state.resources.clear();
+    if !state.resources.further.is_empty() {
+        state.resources.further.clear();
+    }
     (state.entrance, state.origin, state.units) = (Key::DEFAULT_ENTRANCE, None, 1);
     (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
-    Cache::keep_state(state);
+    Cache::recycle(state);
 }

@@ -1,13 +1,13 @@
 //! What a call that has passed its checks so far must still wait for.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll, ready},
+};
 
 use futures::FutureExt;
 
-use super::{
-    CallState, Refused,
-    admit::{Labeller, report_shadow},
-};
+use super::{CallState, input::Labeller};
 use crate::{
     base::{Nanos, Sleep},
     chain::Pending,
@@ -20,8 +20,7 @@ pub(crate) struct Wait {
     pub(crate) delay: Nanos,
     deadline: Nanos,
     sleep: Option<Sleep>,
-    /// Last first, so that the next is at the end.
-    pending: Vec<Pending>,
+    pending: VecDeque<Pending>,
     /// Worked out on arrival, since the context is gone by the time the call starts.
     label: Option<Label>,
 }
@@ -32,13 +31,12 @@ impl Wait {
         own: &LocalResource,
         now: Nanos,
         delay: Nanos,
-        mut pending: Vec<Pending>,
-        label: Labeller<'_>,
+        pending: Vec<Pending>,
+        label: &dyn Labeller,
     ) -> Box<Self> {
-        pending.reverse();
         let deadline = now.saturating_add(delay);
         let sleep = (delay > 0).then(|| own.clock.sleep_until(deadline));
-        Box::new(Self { delay, deadline, sleep, pending, label: label(own) })
+        Box::new(Self { delay, deadline, sleep, pending: pending.into(), label: label.label(own) })
     }
 
     /// Blocks the thread until the call's turn.
@@ -48,28 +46,32 @@ impl Wait {
         }
     }
 
-    /// Starts or refuses the call, once there is nothing left to wait for.
-    pub(crate) fn poll(&mut self, call: &mut CallState, cx: &mut Context<'_>) -> Poll<Result<(), Refused>> {
+    /// Starts or refuses the call, once there is nothing left to wait for. Says whether it started.
+    pub(crate) fn poll(&mut self, call: &mut CallState, cx: &mut Context<'_>) -> Poll<bool> {
         if let Some(sleep) = &mut self.sleep {
             ready!(sleep.poll_unpin(cx));
             self.sleep = None;
         }
-        let label = &|_: &LocalResource| self.label.clone();
-        while let Some(next) = self.pending.last_mut() {
+        let label = &self.label;
+        while let Some(next) = self.pending.front_mut() {
             let (answer, position) = (ready!(next.answer.poll_unpin(cx)), next.position);
-            self.pending.pop();
+            self.pending.pop_front();
             match answer {
-                Ok(reservation) => call.reservations.extend(reservation.map(|reservation| (position, reservation))),
-                Err(refusal) if call.step(position).shadow => {
-                    report_shadow(&call.resources, position, refusal, call.now(), &call.info(), label);
+                Ok(reservation) => {
+                    reservation.into_iter().for_each(|reservation| call.reserved.push(position, reservation))
+                }
+                Err(refusal) if call.resources.step(position).shadow => {
+                    call.resources.report_shadow(position, refusal, call.now(), &call.info(), label);
                 }
                 Err(refusal) => {
                     self.pending.clear();
-                    return Poll::Ready(Err(call.refuse(call.now(), position, refusal, label)));
+                    call.refusal = (position, refusal);
+                    call.refuse(call.now(), label);
+                    return Poll::Ready(false);
                 }
             }
         }
         call.start(call.now(), label);
-        Poll::Ready(Ok(()))
+        Poll::Ready(true)
     }
 }

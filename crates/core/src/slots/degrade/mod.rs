@@ -15,7 +15,7 @@ pub use self::handle::{BreakerEvent, BreakerState, CircuitBreaker};
 use super::{AnyCheck, Environment, Stage};
 use crate::{
     base::{AtomicU64, Exit, Key, Mutex, Nanos, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Needs, Reach, Reservation, Step, Timing},
+    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
     limit::{Ask, Leases},
     rules::{DegradeRule, Trip},
 };
@@ -66,18 +66,24 @@ pub(super) fn step(
 
 impl Check for Arc<Breaker> {
     #[inline]
-    fn check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        let Some(Ask { now, wait, .. }) = cx.owed(Key::NO_VALUE) else { return Ok(Applied::Yes) };
-        let reservation = match self.passage.load(Ordering::Acquire) {
-            0 => Reservation::Watch,
-            until if now < until & !1 => return Err(Refusal::until((until & 1 == 0).then_some(until), now)),
-            _ => self.enter_locked(now, wait)?,
-        };
-        cx.reserve(reservation);
+    fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
+        if let Some(Ask { now, wait, .. }) = cx.owed(Key::NO_VALUE) {
+            self.try_check(call, cx).unwrap_or_else(|| self.enter_locked(now, wait).map(|probe| cx.reserve(probe)))?;
+        }
         Ok(Applied::Yes)
     }
 
-    fn undo(&self, reservation: Reservation) {
+    #[inline]
+    fn try_check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        let (until, now) = (self.passage.load(Ordering::Acquire), cx.ask.now);
+        if until == 0 {
+            cx.reserve(Reservation::Watch);
+            return Some(Ok(()));
+        }
+        (now < until & !1).then(|| Err(Refusal::until((until & 1 == 0).then_some(until), now)))
+    }
+
+    fn undo(&self, reservation: Reservation, _: &mut Holds) {
         if let Reservation::Probe(probe) = reservation {
             self.update(|circuit| circuit.withdraw(&self.settings, 0, probe));
             self.announce();
@@ -85,18 +91,18 @@ impl Check for Arc<Breaker> {
     }
 
     #[inline]
-    fn start(&self, reservation: &Reservation) {
+    fn start(&self, reservation: Reservation) {
         if let Reservation::Probe(_) = reservation {
             self.announce();
         }
     }
 
     #[inline]
-    fn complete(&self, reservation: &Reservation, _: &CallInfo<'_>, now: Nanos, exit: &Exit) {
+    fn complete(&self, reservation: Reservation, _: &CallInfo<'_>, now: Nanos, exit: &Exit) {
         let sample = self.settings.sample(exit);
         // Leases are open only while the breaker is closed, when a probe's end is like any other call's.
         if sample != Sample::Good || !self.good.deposit(now, Nanos::MAX, 1) {
-            let probe = if let Reservation::Probe(probe) = reservation { Some(*probe) } else { None };
+            let probe = if let Reservation::Probe(probe) = reservation { Some(probe) } else { None };
             self.complete_locked(now, probe, sample);
         }
     }

@@ -57,12 +57,16 @@ impl Selector for Callers {
         call: &CallInfo<'_>,
         mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
     ) -> Result<Applied, Refusal> {
-        let (key, text) = match (self.0.as_deref(), call.origin) {
-            (Some(scope), _) if !scope.includes(call) => return Ok(Applied::No),
-            (Some(scope), Some(origin)) if scope.per_origin => (origin.key, origin.label()),
-            _ => (Key::NO_VALUE, ""),
-        };
-        visit(key, text).map(|()| Applied::Yes)
+        self.sole_key(call).map_or(Ok(Applied::No), |(key, text)| visit(key, text).map(|()| Applied::Yes))
+    }
+
+    #[inline]
+    fn sole_key<'a>(&self, call: &CallInfo<'a>) -> Option<(Key, &'a str)> {
+        match (self.0.as_deref(), call.origin) {
+            (Some(scope), _) if !scope.includes(call) => None,
+            (Some(scope), Some(origin)) if scope.per_origin => Some((origin.key, origin.label())),
+            _ => Some((Key::NO_VALUE, "")),
+        }
     }
 
     fn sole_origin(&self) -> Option<[Key; 2]> {

@@ -8,7 +8,7 @@ use self::traffic::Traffic;
 use super::{AnyCheck, Environment, Stage, adaptive, meter::Meter};
 use crate::{
     base::{Exit, Key, Nanos, Refusal, SECOND, Span, nanos},
-    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Reach, Reservation, Step},
+    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
     host::Sampler,
     limit::{Concurrency, Inheriting, Limiter, Rate, Role, Shared},
     rules::{Rule, SystemRule},
@@ -95,23 +95,32 @@ impl Check for SystemCheck {
         Ok(Applied::Yes)
     }
 
-    fn undo(&self, reservation: Reservation) {
+    #[inline]
+    fn try_check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        if let Self::Qps(meter) | Self::MaxThread(meter) = self { meter.try_take(cx, Key::NO_VALUE, "") } else { None }
+    }
+
+    fn undo(&self, reservation: Reservation, _: &mut Holds) {
         match self {
-            Self::Qps(meter) | Self::MaxThread(meter) => meter.give_back(&reservation),
+            Self::Qps(meter) | Self::MaxThread(meter) => meter.give_back(reservation),
             Self::Load(_, traffic, _) => traffic.running.add(-1),
             Self::AvgRt(..) | Self::Cpu(..) => {}
         }
     }
 
-    fn complete(&self, _: &Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
+    fn complete(&self, _: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
         if let Self::AvgRt(_, traffic) | Self::Load(_, traffic, _) = self {
             traffic.complete(now, exit, call.units);
         }
     }
 
     /// Only a place is held this long, and it goes back as for a call that never ran.
-    fn release(&self, reservation: Reservation, _: &CallInfo<'_>, _: &Exit) {
-        self.undo(reservation);
+    fn release(&self, reservation: Reservation, holds: &mut Holds, _: &CallInfo<'_>, _: &Exit) {
+        self.undo(reservation, holds);
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::timing(if matches!(self, Self::AvgRt(..) | Self::Load(..)) { Timing::Response } else { Timing::Coarse })
     }
 
     fn inherit(&mut self, old: &Self, unchanged: bool) {
