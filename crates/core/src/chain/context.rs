@@ -3,7 +3,6 @@
 use std::any::Any;
 
 use futures::future::BoxFuture;
-use smallvec::SmallVec;
 
 use super::{Receipt, Reservation};
 use crate::{
@@ -31,7 +30,7 @@ pub(crate) type Holds = Vec<Box<dyn Any + Send + Sync>>;
 #[derive(Default)]
 pub(crate) struct Reserved {
     /// In the order in which they were made.
-    pub(crate) list: SmallVec<[(Position, Reservation); 3]>,
+    pub(crate) list: Vec<(Position, Reservation)>,
     /// Whether any is not [quota](Reservation::is_quota), and so must hear of the call's start and end.
     pub(crate) is_watched: bool,
     pub(crate) holds: Holds,
