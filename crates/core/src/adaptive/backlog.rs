@@ -12,13 +12,13 @@ const EVIDENCE: u32 = 32;
 
 /// The times that a queue is judged by, for calls that take `latency` once they run.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(super) struct QueueTimeouts {
     pub(super) latency: Nanos,
     /// The times that a call goes through the queue. Only one of them is timed.
     passes: u64,
 }
 
-impl Patience {
+impl QueueTimeouts {
     pub(super) const LEAST: Self = Self::of(0);
     /// A call has been through the run queue once, unseen, by the time that it yields.
     pub(super) const RUN_QUEUE: Self = Self { latency: 0, passes: 2 };
@@ -27,13 +27,13 @@ impl Patience {
         Self { latency, passes: 1 }
     }
 
-    /// The wait that a call is allowed once the queue stands.
-    pub(super) fn allowance(self, prioritized: bool) -> Nanos {
+    /// The target delay: the wait that a call is allowed once the queue stands.
+    pub(super) fn target(self, prioritized: bool) -> Nanos {
         if prioritized { self.burst() } else { self.burst() / 20 }
     }
 
     /// The wait after which a call gives up, whatever the state of the queue.
-    pub(super) fn utmost(self) -> Nanos {
+    pub(super) fn max_wait(self) -> Nanos {
         self.burst() * 5
     }
 
@@ -52,7 +52,7 @@ impl Patience {
     }
 
     /// How long a queue as long as a burst's must last to be standing.
-    fn standing(self) -> Nanos {
+    fn interval(self) -> Nanos {
         self.burst() * 5 / 2
     }
 }
@@ -75,50 +75,50 @@ impl Backlog {
 
     /// Whether the queue stands, or is well on its way to that.
     pub(super) fn is_pressing(&self, now: Nanos) -> bool {
-        self.pressure_at(now) > Patience::LEAST.burst() / 2
+        self.pressure_at(now) > QueueTimeouts::LEAST.burst() / 2
     }
 
     /// Notes that a call has waited for `wait`, and says whether it is to be shed.
-    pub(super) fn sheds(&mut self, now: Nanos, wait: Nanos, prioritized: bool, patience: Patience) -> bool {
-        self.note(now, wait, patience);
+    pub(super) fn sheds(&mut self, now: Nanos, wait: Nanos, prioritized: bool, timeouts: QueueTimeouts) -> bool {
+        self.note(now, wait, timeouts);
         if self.is_standing(now) {
-            wait > patience.allowance(prioritized)
+            wait > timeouts.target(prioritized)
         } else {
-            wait > patience.burst() && self.long_waits >= EVIDENCE
+            wait > timeouts.burst() && self.long_waits >= EVIDENCE
         }
     }
 
-    pub(super) fn note(&mut self, now: Nanos, wait: Nanos, patience: Patience) {
-        self.note_as(now, wait, wait.saturating_mul(patience.passes), patience);
+    pub(super) fn note(&mut self, now: Nanos, wait: Nanos, timeouts: QueueTimeouts) {
+        self.note_as(now, wait, wait.saturating_mul(timeouts.passes), timeouts);
     }
 
     /// Notes that a caller gave up. It had waited too long, though perhaps mostly in a queue of its own.
-    pub(super) fn note_abandoned(&mut self, now: Nanos, patience: Patience) {
-        self.note_as(now, patience.long_wait() + 1, patience.burst(), patience);
+    pub(super) fn note_abandoned(&mut self, now: Nanos, timeouts: QueueTimeouts) {
+        self.note_as(now, timeouts.long_wait() + 1, timeouts.burst(), timeouts);
     }
 
     /// Notes a `wait` that shows a queue of this `depth`.
-    fn note_as(&mut self, now: Nanos, wait: Nanos, depth: Nanos, patience: Patience) {
+    fn note_as(&mut self, now: Nanos, wait: Nanos, depth: Nanos, timeouts: QueueTimeouts) {
         let began = now.saturating_sub(wait);
         if self.is_standing(began) {
             // Shedding keeps waits short, so short ones count, and one that runs out stands for the long one it spares.
-            let allowance = patience.allowance(false);
-            if wait > allowance / 4 {
-                let covered = if wait > allowance { patience.spared().max(wait.saturating_mul(2)) } else { wait };
-                self.cover(now.saturating_sub(covered), now, 1.0, patience);
+            let target = timeouts.target(false);
+            if wait > target / 4 {
+                let covered = if wait > target { timeouts.spared().max(wait.saturating_mul(2)) } else { wait };
+                self.cover(now.saturating_sub(covered), now, 1.0, timeouts);
             }
-        } else if wait > patience.long_wait() {
+        } else if wait > timeouts.long_wait() {
             if self.pressure_at(began) == 0 {
                 (self.standing, self.long_waits, self.longest) = (false, 0, 0);
             }
             self.long_waits = self.long_waits.saturating_add(1);
-            self.longest = self.longest.max(depth).min(patience.burst());
+            self.longest = self.longest.max(depth).min(timeouts.burst());
             // Bursts that run into each other keep a queue for a while, so the shorter it is the longer it may last.
-            self.cover(began, now, self.longest as f64 / patience.burst() as f64, patience);
+            self.cover(began, now, self.longest as f64 / timeouts.burst() as f64, timeouts);
             let draining = depth < self.longest / 4 * 3;
-            let has_lasted = self.pressure >= patience.standing() && !draining;
-            if self.long_waits >= EVIDENCE && (has_lasted || depth > 2 * patience.burst()) {
-                (self.standing, self.pressure) = (true, patience.standing());
+            let has_lasted = self.pressure >= timeouts.interval() && !draining;
+            if self.long_waits >= EVIDENCE && (has_lasted || depth > 2 * timeouts.burst()) {
+                (self.standing, self.pressure) = (true, timeouts.interval());
             }
         }
     }
@@ -127,10 +127,10 @@ impl Backlog {
         self.pressure.saturating_sub(time.saturating_sub(self.covered_until).saturating_mul(RELIEF))
     }
 
-    fn cover(&mut self, from: Nanos, to: Nanos, weight: f64, patience: Patience) {
+    fn cover(&mut self, from: Nanos, to: Nanos, weight: f64, timeouts: QueueTimeouts) {
         let added = (to.saturating_sub(from.max(self.covered_until)) as f64 * weight) as Nanos;
         // An overload that has lasted outlives a longer lull.
-        self.pressure = (self.pressure_at(from) + added).min(patience.standing() * 3 / 2);
+        self.pressure = (self.pressure_at(from) + added).min(timeouts.interval() * 3 / 2);
         self.covered_until = self.covered_until.max(to);
     }
 }

@@ -1,4 +1,4 @@
-//! Takes calls through the scheduler and a resource's door. This is where the locks, the futures and the clock are.
+//! Takes calls through the scheduler and a resource's limiter. The locks, the futures and the clock are here.
 
 use std::sync::{
     Arc,
@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::{
     AdaptiveLimit,
-    door::{Door, Waiter},
-    probe::Hush,
+    limiter::{ConcurrencyLimiter, Waiter},
+    probe::ProbeWindow,
     scheduler::{Scheduler, requeue},
 };
 use crate::{
@@ -31,16 +31,16 @@ pub(crate) struct Guard {
     clock: Clock,
     scheduler: Arc<Scheduler>,
     pub(crate) shadow: bool,
-    /// A copy of the door's, so that such calls take no lock.
+    /// A copy of the limiter's, so that such calls take no lock.
     trivial: AtomicBool,
     next_sample: AtomicU64,
-    door: Mutex<Door<Sender>>,
+    limiter: Mutex<ConcurrencyLimiter<Sender>>,
 }
 
 impl Guard {
-    pub(crate) fn new(clock: Clock, scheduler: Arc<Scheduler>, hush: Hush, shadow: bool) -> Self {
-        let door = Mutex::new(Door::new(clock.nanos(), hush, shadow));
-        Self { clock, scheduler, shadow, trivial: false.into(), next_sample: 0.into(), door }
+    pub(crate) fn new(clock: Clock, scheduler: Arc<Scheduler>, probe_window: ProbeWindow, shadow: bool) -> Self {
+        let limiter = Mutex::new(ConcurrencyLimiter::new(clock.nanos(), probe_window, shadow));
+        Self { clock, scheduler, shadow, trivial: false.into(), next_sample: 0.into(), limiter }
     }
 
     pub(crate) fn check(self: &Arc<Self>, cx: &mut CheckContext<'_>) -> Result<(), Refusal> {
@@ -51,31 +51,31 @@ impl Guard {
             }
             self.next_sample.store(now + SAMPLE_INTERVAL, Relaxed);
         }
-        let mut door = self.door.lock();
+        let mut limiter = self.limiter.lock();
         // A limit that binds bounds the resource's work by itself, and needs a supply of waiting calls to keep it going.
-        let measures = can_wait && !self.scheduler.is_calm(now) && !door.is_binding(now);
+        let measures = can_wait && !self.scheduler.is_calm(now) && !limiter.is_binding(now);
         if !measures {
-            if door.would_shed(now, prioritized) {
+            if limiter.would_shed(now, prioritized) {
                 return Err(overloaded());
             }
-            let ticket = match door.enter(now) {
-                None if !can_wait => door.push_in(now, prioritized),
+            let ticket = match limiter.enter(now) {
+                None if !can_wait => limiter.push_in(now, prioritized),
                 ticket => ticket,
             };
             if ticket.is_some() || !can_wait {
-                // Waiters that have left keep the door full, and there may be no other call to clear them away.
-                self.settle(door, now);
+                // Waiters that have left keep the limiter full, and there may be no other call to clear them away.
+                self.settle(limiter, now);
                 cx.reserve(Reservation::Permit(ticket.ok_or_else(overloaded)?));
                 return Ok(());
             }
         }
-        drop(door);
+        drop(limiter);
         let guard = self.clone();
         cx.defer(async move {
             if measures {
                 guard.pass_scheduler(prioritized).await?;
             }
-            Ok(guard.pass_door(prioritized).await?.ticket.take().map(Reservation::Permit))
+            Ok(guard.pass_limiter(prioritized).await?.ticket.take().map(Reservation::Permit))
         });
         Ok(())
     }
@@ -93,34 +93,34 @@ impl Guard {
         if sheds && !self.trivial.load(Relaxed) { Err(overloaded()) } else { Ok(()) }
     }
 
-    async fn pass_door(self: Arc<Self>, prioritized: bool) -> Result<Permit, Refusal> {
+    async fn pass_limiter(self: Arc<Self>, prioritized: bool) -> Result<Permit, Refusal> {
         let now = self.clock.nanos();
-        let (turn, patience) = {
-            let mut door = self.door.lock();
-            if door.would_shed(now, prioritized) {
+        let (turn, timeouts) = {
+            let mut limiter = self.limiter.lock();
+            if limiter.would_shed(now, prioritized) {
                 return Err(overloaded());
             }
-            if let Some(ticket) = door.enter(now) {
+            if let Some(ticket) = limiter.enter(now) {
                 return Ok(self.permit(ticket));
             }
-            let ((sender, turn), patience) = (oneshot::channel(), door.patience());
-            door.wait(now, prioritized, sender);
-            self.settle(door, now);
-            (turn, patience)
+            let ((sender, turn), timeouts) = (oneshot::channel(), limiter.timeouts());
+            limiter.wait(now, prioritized, sender);
+            self.settle(limiter, now);
+            (turn, timeouts)
         };
         // Other calls' arrivals and ends settle a wait. The timeout is for when there are none.
-        let utmost = std::time::Duration::from_nanos(patience.utmost());
-        self.clock.timeout(utmost, turn).await.ok().and_then(Result::ok).ok_or_else(overloaded)
+        let max_wait = std::time::Duration::from_nanos(timeouts.max_wait());
+        self.clock.timeout(max_wait, turn).await.ok().and_then(Result::ok).ok_or_else(overloaded)
     }
 
     /// Hands free slots to waiting calls, and sheds those that have waited too long.
-    fn settle(self: &Arc<Self>, mut door: MutexGuard<'_, Door<Sender>>, now: Nanos) {
-        if door.waiting() == 0 {
+    fn settle(self: &Arc<Self>, mut limiter: MutexGuard<'_, ConcurrencyLimiter<Sender>>, now: Nanos) {
+        if limiter.waiting() == 0 {
             return;
         }
-        let settled: SmallVec<[_; 4]> = std::iter::from_fn(|| door.next(now)).collect();
+        let settled: SmallVec<[_; 4]> = std::iter::from_fn(|| limiter.next(now)).collect();
         // A permit that finds its call gone takes the lock to give its slot back.
-        drop(door);
+        drop(limiter);
         // The calls that get a slot are woken last, since tokio runs the task that it last woke first.
         for (sender, ticket) in settled.into_iter().rev() {
             if let Some(ticket) = ticket {
@@ -131,19 +131,19 @@ impl Guard {
 
     /// Frees the slot of a call whose response has begun, so that a long stream keeps no other call out.
     pub(crate) fn leave(self: &Arc<Self>, ticket: Ticket, now: Nanos, exit: &Exit) {
-        let mut door = self.door.lock();
-        door.leave(now, ticket, exit.rt, exit.outcome);
-        if door.is_trivial() != self.trivial.load(Relaxed) {
-            self.trivial.store(door.is_trivial(), Relaxed);
+        let mut limiter = self.limiter.lock();
+        limiter.leave(now, ticket, exit.rt, exit.outcome);
+        if limiter.is_trivial() != self.trivial.load(Relaxed) {
+            self.trivial.store(limiter.is_trivial(), Relaxed);
         }
-        self.settle(door, now);
+        self.settle(limiter, now);
     }
 
     /// Frees the slot of a call that did not run.
     pub(crate) fn withdraw(self: &Arc<Self>, ticket: Ticket) {
-        let mut door = self.door.lock();
-        door.withdraw(ticket);
-        self.settle(door, self.clock.nanos());
+        let mut limiter = self.limiter.lock();
+        limiter.withdraw(ticket);
+        self.settle(limiter, self.clock.nanos());
     }
 
     fn permit(self: &Arc<Self>, ticket: Ticket) -> Permit {
@@ -151,10 +151,10 @@ impl Guard {
     }
 
     pub(crate) fn read(self: &Arc<Self>) -> AdaptiveLimit {
-        let (mut door, now) = (self.door.lock(), self.clock.nanos());
-        door.lift_if_spent(now);
-        let reading = AdaptiveLimit { limit: door.limit(), running: door.running(), waiting: door.waiting() };
-        self.settle(door, now);
+        let (mut limiter, now) = (self.limiter.lock(), self.clock.nanos());
+        limiter.lift_if_spent(now);
+        let reading = AdaptiveLimit { limit: limiter.limit(), running: limiter.running(), waiting: limiter.waiting() };
+        self.settle(limiter, now);
         reading
     }
 }

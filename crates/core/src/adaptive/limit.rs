@@ -5,9 +5,9 @@
 //! that, a limit does not creep, and a mistake lasts only until the next probe.
 
 use super::{
-    backlog::Patience,
-    onset::{Congestion, LONG_POLL},
-    probe::{Hush, Measurement, Probe},
+    backlog::QueueTimeouts,
+    detector::{Congestion, LONG_POLL},
+    probe::{Measurement, Probe, ProbeWindow},
     window::{Sample, Window},
 };
 use crate::base::{Nanos, SECOND};
@@ -15,7 +15,7 @@ use crate::base::{Nanos, SECOND};
 /// The limit as a multiple of the knee, and so the mean latency as a multiple of the base.
 const HEADROOM: f64 = 1.6;
 /// A probe's limit as a multiple of the knee.
-const DIP: f64 = 0.75;
+const PROBE_LIMIT: f64 = 0.75;
 /// Figures that are within this factor of each other are taken to be the same.
 const TOLERANCE: f64 = 1.25;
 /// A step of the knee by more than this many standard errors is checked by another probe at once.
@@ -35,15 +35,15 @@ pub(super) struct Limit {
     /// The last probe found a higher base. Other resources' calls may have caused that, so it takes two.
     doubted: bool,
     /// The calls under the full limit, since it or their latency last changed.
-    cruise: Window,
+    steady_state: Window,
     /// The latest such calls, which are too few to judge yet.
     window: Window,
     /// The latency when it was last measured under the full limit.
     latency: f64,
-    verdict: Verdict,
+    inner_queue: InnerQueue,
     probe: Option<Probe>,
     next_probe: Nanos,
-    hush: Hush,
+    probe_window: ProbeWindow,
     began: Nanos,
     last_met: Nanos,
     /// When things last moved, and the number of calls that were running then.
@@ -52,10 +52,10 @@ pub(super) struct Limit {
 
 /// Whether there is a queue inside the resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
-    Pending,
-    Queue,
-    NoQueue,
+enum InnerQueue {
+    Unknown,
+    Present,
+    Absent,
 }
 
 /// The limit for a resource with this `knee`.
@@ -64,21 +64,21 @@ pub(super) fn above(knee: f64) -> u32 {
 }
 
 impl Limit {
-    pub(super) fn new(now: Nanos, running: u32, congestion: Congestion, hush: Hush) -> Self {
+    pub(super) fn new(now: Nanos, running: u32, congestion: Congestion, probe_window: ProbeWindow) -> Self {
         let Congestion { window, usual, knee, certain, .. } = congestion;
         let size = Window::needed(window.latency(), usual.spread());
         Self {
             knee,
             base: usual,
             doubted: false,
-            cruise: Window::new(now),
+            steady_state: Window::new(now),
             window: Window::new(now),
             latency: window.latency(),
-            verdict: if certain { Verdict::Queue } else { Verdict::Pending },
-            // A shallow dip is enough to tell, and delays calls little if there is no queue.
+            inner_queue: if certain { InnerQueue::Present } else { InnerQueue::Unknown },
+            // A shallow probe is enough to tell, and delays calls little if there is no queue.
             probe: (!certain).then(|| Probe::new(now, 0.6 * window.concurrency(), size, window)),
             next_probe: now,
-            hush,
+            probe_window,
             began: now,
             last_met: now,
             progress: (now, running),
@@ -89,7 +89,7 @@ impl Limit {
     pub(super) fn get(&self, now: Nanos) -> u32 {
         match &self.probe {
             Some(probe) => probe.limit(),
-            None if self.hush.lasts(now, self.latency) => ((DIP * self.knee) as u32).max(1),
+            None if self.probe_window.lasts(now, self.latency) => ((PROBE_LIMIT * self.knee) as u32).max(1),
             None => self.steady(),
         }
     }
@@ -99,13 +99,13 @@ impl Limit {
         above(self.knee)
     }
 
-    pub(super) fn patience(&self) -> Patience {
+    pub(super) fn timeouts(&self) -> QueueTimeouts {
         let latency = match &self.probe {
             // If there is no queue, calls take this long, and must be able to wait out the probe.
-            Some(probe) if self.verdict == Verdict::Pending => probe.latency_before(),
+            Some(probe) if self.inner_queue == InnerQueue::Unknown => probe.latency_before(),
             _ => self.base.latency() as Nanos,
         };
-        Patience::of(latency)
+        QueueTimeouts::of(latency)
     }
 
     pub(super) fn base(&self) -> Window {
@@ -144,16 +144,16 @@ impl Limit {
                 (self.probe, self.window) = (None, Window::new(now));
                 self.learn(now, &found);
             }
-        } else if since >= self.began && !self.hush.lasts(now.saturating_sub(base), self.latency) {
+        } else if since >= self.began && !self.probe_window.lasts(now.saturating_sub(base), self.latency) {
             self.window.add(call);
             self.watch(now, pressing);
         }
         // A dependency that is down is probed without a pause, which must not hold the other resources back.
-        if let (Some(probe), Verdict::Queue) = (&self.probe, self.verdict)
-            && self.cruise.failed() <= DOWN
+        if let (Some(probe), InnerQueue::Present) = (&self.probe, self.inner_queue)
+            && self.steady_state.failed() <= DOWN
         {
             // A queue that adds less than the tolerance does not mislead the probe.
-            self.hush.extend(now + probe.latency_before(), (TOLERANCE - 1.0) * self.latency);
+            self.probe_window.extend(now + probe.latency_before(), (TOLERANCE - 1.0) * self.latency);
         }
     }
 
@@ -162,10 +162,10 @@ impl Limit {
         if running < self.progress.1 - self.progress.1 / 4 {
             self.progress = (now, running);
         }
-        let patience = self.patience();
-        self.verdict == Verdict::NoQueue
-            || now > self.last_met + LINGER.max(4 * patience.latency)
-            || now > self.progress.0 + patience.utmost()
+        let timeouts = self.timeouts();
+        self.inner_queue == InnerQueue::Absent
+            || now > self.last_met + LINGER.max(4 * timeouts.latency)
+            || now > self.progress.0 + timeouts.max_wait()
     }
 
     /// Judges the calls under the full limit, once there are enough. They can raise it, but only a probe can lower it,
@@ -178,20 +178,20 @@ impl Limit {
         }
         (self.window, self.latency) = (Window::new(now), latency);
         if latency > LONG_POLL {
-            self.verdict = Verdict::NoQueue;
+            self.inner_queue = InnerQueue::Absent;
             return;
         }
         let error = window.error(spread);
         let differs =
             |from: f64| latency - 3.0 * error > TOLERANCE * from || TOLERANCE * (latency + 3.0 * error) < from;
-        if self.cruise.count > 0 && differs(self.cruise.latency()) {
+        if self.steady_state.count > 0 && differs(self.steady_state.latency()) {
             self.unsettle(now);
         }
         // The first calls to end after a change are the quick ones, so a probe waits for two windows that agree.
-        let steady = self.cruise.count > 0;
+        let steady = self.steady_state.count > 0;
         // Throughput shows the capacity only while there are calls enough.
         let in_use = window.concurrency() * TOLERANCE > self.steady().into();
-        self.cruise.absorb(&window, 4 * Window::PLENTY);
+        self.steady_state.absorb(&window, 4 * Window::PLENTY);
 
         if latency + error.hypot(self.base.error(0.0)) < TOLERANCE * base && window.failed() < 0.5 {
             if differs(base) {
@@ -200,7 +200,7 @@ impl Limit {
             // After an outage, that goes straight back to as many calls as last ran without a queue.
             let knee = (window.throughput() * base.min(latency)).max(self.base.concurrency());
             if self.last_met >= window.began && knee > self.knee {
-                (self.knee, self.cruise) = (knee, Window::new(now));
+                (self.knee, self.steady_state) = (knee, Window::new(now));
             }
         } else if pressing && steady && in_use && now >= self.next_probe {
             self.probe = Some(self.plan_probe(now));
@@ -208,21 +208,21 @@ impl Limit {
     }
 
     fn plan_probe(&self, now: Nanos) -> Probe {
-        let Self { cruise, base, .. } = self;
-        let size = Window::needed(cruise.latency() / HEADROOM, cruise.spread());
+        let Self { steady_state: steady, base, .. } = self;
+        let size = Window::needed(steady.latency() / HEADROOM, steady.spread());
         let size = size.max(Window::needed(base.latency(), base.spread()));
         // If the base still holds, the knee may be far lower than was thought.
-        let guess = (cruise.throughput() * base.latency()).max(self.knee / 4.0);
+        let guess = (steady.throughput() * base.latency()).max(self.knee / 4.0);
         // If it does not, a deep probe would hold the resource back for long before it had calls enough to say so.
-        let turns = (SECOND as f64 / cruise.latency()).clamp(2.0, Probe::MOST_TURNS.into());
-        let limit = (DIP * guess).max(f64::from(size) / turns).min(DIP * self.knee.min(cruise.concurrency()));
-        let probe = Probe::new(now, limit, size, *cruise);
+        let turns = (SECOND as f64 / steady.latency()).clamp(2.0, Probe::MOST_TURNS.into());
+        let highest = PROBE_LIMIT * self.knee.min(steady.concurrency());
+        let probe = Probe::new(now, (PROBE_LIMIT * guess).max(f64::from(size) / turns).min(highest), size, *steady);
         if self.doubted { probe.sustained() } else { probe }
     }
 
     fn learn(&mut self, now: Nanos, found: &Measurement) {
-        if self.verdict == Verdict::Pending {
-            self.verdict = if found.relieved { Verdict::Queue } else { Verdict::NoQueue };
+        if self.inner_queue == InnerQueue::Unknown {
+            self.inner_queue = if found.relieved { InnerQueue::Present } else { InnerQueue::Absent };
             return;
         }
         if found.window.failed() > DOWN {
@@ -246,13 +246,13 @@ impl Limit {
         if beyond_chance > Window::PRECISION || (beyond_chance > 0.0 && found.queued) {
             return self.unsettle(now);
         }
-        // Probes keep to the clock, so that those of several resources overlap and share one dip.
+        // Probes keep to the clock, so that those of several resources overlap and share one probe window.
         let seconds = (found.window.age(now) as Nanos).saturating_mul(PROBE_SPACING).div_ceil(SECOND);
         self.next_probe = (now + 1).next_multiple_of(seconds.clamp(1, 32).next_power_of_two() * SECOND);
     }
 
     /// Forgets how things stood, and probes as soon as that is known again.
     fn unsettle(&mut self, now: Nanos) {
-        (self.cruise, self.next_probe) = (Window::new(now), now);
+        (self.steady_state, self.next_probe) = (Window::new(now), now);
     }
 }

@@ -2,21 +2,21 @@
 //!
 //! An overloaded service has a queue that does not go away, in one of two places. If it is short of CPU, that is the
 //! runtime's run queue, which [`scheduler`] times for the whole process. If it is short of anything else, the queue is
-//! inside one resource's calls, and that resource's [`door`] moves it outside. [`backlog`] judges both queues alike.
+//! inside one resource's calls, and that resource's [`limiter`] moves it outside. [`backlog`] judges both queues alike.
 //!
 //! Only [`guard`] reads a clock or waits. The rest is handed the time.
 
 mod backlog;
-mod door;
+mod detector;
 mod guard;
 mod limit;
-mod onset;
+mod limiter;
 mod probe;
 mod scheduler;
 mod shadow;
 mod window;
 
-pub(crate) use self::{guard::Guard, probe::Hush, scheduler::Scheduler};
+pub(crate) use self::{guard::Guard, probe::ProbeWindow, scheduler::Scheduler};
 
 /// The state of one resource under adaptive overload protection, from
 /// [`Resource::adaptive_limit`](crate::Resource::adaptive_limit).

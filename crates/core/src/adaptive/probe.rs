@@ -1,4 +1,4 @@
-//! A brief dip in a limit, to find the knee: the concurrency at which calls begin to queue.
+//! Lowers a limit briefly, to find the knee: the concurrency at which calls begin to queue.
 //!
 //! By Little's law that is the throughput above the knee times the latency below it.
 
@@ -10,26 +10,26 @@ use std::sync::{
 use super::window::{Sample, Window};
 use crate::base::{MILLISECOND, Nanos, SECOND};
 
-/// A knee that is within this factor of either end of the dip may well lie beyond that end.
+/// A knee that is within this factor of the concurrency before or during a probe may well lie outside that range.
 const MARGIN: f64 = 1.15;
 
 /// The time until which some resource is probing.
 ///
 /// Resources may share a dependency, and none can see its base latency while another keeps it full. So while one probes,
-/// the others that have a limit dip too, unless their calls are so quick that they cannot be in the same queue. There is
-/// a time for each doubling of the latency, from a millisecond up.
+/// the others that have a limit lower it too, unless their calls are so quick that they cannot be in the same queue.
+/// There is a time for each doubling of the latency, from a millisecond up.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Hush(Arc<[AtomicU64; 16]>);
+pub(crate) struct ProbeWindow(Arc<[AtomicU64; 16]>);
 
-impl Hush {
-    /// Asks it of the resources whose calls take about `latency` or longer.
+impl ProbeWindow {
+    /// Extends the window for the resources whose calls take about `latency` or longer.
     pub(super) fn extend(&self, until: Nanos, latency: f64) {
         for time in &self.0[self.rank(latency)..] {
             time.fetch_max(until, Relaxed);
         }
     }
 
-    /// Whether it is asked of a resource whose calls take `latency`.
+    /// Whether the window is open for a resource whose calls take `latency`.
     pub(super) fn lasts(&self, now: Nanos, latency: f64) -> bool {
         now < self.0[self.rank(latency)].load(Relaxed)
     }
@@ -42,11 +42,11 @@ impl Hush {
 #[derive(Debug)]
 pub(super) struct Probe {
     limit: u32,
-    /// How things stood before the dip.
+    /// How things stood before the probe.
     before: Window,
     /// The number of calls to measure. All are awaited, since the first to end are the quick ones.
     size: u32,
-    /// The number of calls to let by first, while the dip takes effect.
+    /// The number of calls to let by first, while the probe limit takes effect.
     lead: u32,
     admitted: u32,
     last_admitted: Nanos,
@@ -58,9 +58,9 @@ pub(super) struct Measurement {
     pub(super) knee: f64,
     /// The standard error of the knee and of the latency, as a share of them.
     pub(super) error: f64,
-    /// The dip cost no throughput, so even its limit was above the knee.
+    /// The probe cost no throughput, so even its limit was above the knee.
     pub(super) queued: bool,
-    /// Latency was lower in the dip, so there was a queue before it.
+    /// Latency was lower during the probe, so there was a queue before it.
     pub(super) relieved: bool,
 }
 
@@ -124,7 +124,7 @@ impl Probe {
         let error = window.error(spread.max(before.spread() * latency / before.latency())) / latency;
         // Calls that time out in a queue use none of the capacity.
         let served = ((1.0 - before.failed()) / (1.0 - window.failed()).max(f64::EPSILON)).min(1.0);
-        // The dip cannot have raised the throughput or the latency, so whatever lies beyond these bounds is chance.
+        // The probe cannot have raised the throughput or the latency, so whatever lies beyond these bounds is chance.
         let (lowest, highest) = (window.concurrency(), before.concurrency());
         let knee = (served * before.throughput() * latency).min(highest).max(lowest);
         Some(Measurement {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::{
-    backlog::{Backlog, Patience},
+    backlog::{Backlog, QueueTimeouts},
     shadow::Excess,
 };
 use crate::base::{MILLISECOND, Nanos, SECOND};
@@ -49,7 +49,7 @@ impl Scheduler {
         // The more calls there are to spare, the less any need wait. That also gets refusals out faster, which a client
         // with a limited number of streams needs in order to clear its own queue.
         let haste = if backlog.is_standing(now) && !prioritized { (0.5 / (1.0 - *shed)).clamp(1.0, 4.0) } else { 1.0 };
-        let sheds = backlog.sheds(now, (delay as f64 * haste) as Nanos, prioritized, Patience::RUN_QUEUE);
+        let sheds = backlog.sheds(now, (delay as f64 * haste) as Nanos, prioritized, QueueTimeouts::RUN_QUEUE);
         *shed += (f64::from(sheds) - *shed) / RECENT;
         self.calm_until.store(if delay < CALM && !backlog.is_standing(now) { now + CALM } else { 0 }, Relaxed);
         sheds
@@ -74,7 +74,7 @@ impl Scheduler {
 
     pub(super) fn note_abandoned(&self, now: Nanos) {
         let State { backlog, shed, .. } = &mut *self.state.lock();
-        backlog.note_abandoned(now, Patience::RUN_QUEUE);
+        backlog.note_abandoned(now, QueueTimeouts::RUN_QUEUE);
         *shed += (1.0 - *shed) / RECENT;
     }
 

@@ -4,20 +4,20 @@
 //! brought about. It estimates the calls beyond the capacity instead.
 
 use super::{
-    backlog::{Backlog, Patience},
+    backlog::{Backlog, QueueTimeouts},
+    detector::Signal,
     limit,
-    onset::Finding,
 };
 use crate::base::{Nanos, SECOND};
 
-/// Runs a resource's calls through an imagined queue, served at the capacity seen at the onset.
+/// Runs a resource's calls through an imagined queue, served at the capacity seen when congestion began.
 #[derive(Debug, Default)]
 pub(super) struct Forecast(Option<Box<Queue>>);
 
 #[derive(Debug)]
 struct Queue {
     limit: u32,
-    patience: Patience,
+    timeouts: QueueTimeouts,
     /// The time that each call adds.
     spacing: Nanos,
     empty_at: Nanos,
@@ -29,24 +29,24 @@ impl Forecast {
         self.0.as_ref().map(|queue| queue.limit)
     }
 
-    pub(super) fn update(&mut self, now: Nanos, finding: Finding) {
-        match finding {
+    pub(super) fn update(&mut self, now: Nanos, signal: Signal) {
+        match signal {
             // Calls that fail with none other running show no capacity, and there is no queue to imagine.
-            Finding::Queue(congestion) if self.0.is_none() && congestion.capacity > 0.0 => {
+            Signal::Queue(congestion) if self.0.is_none() && congestion.capacity > 0.0 => {
                 let limit = limit::above(congestion.knee);
-                let patience = Patience::of(congestion.usual.latency() as Nanos);
+                let timeouts = QueueTimeouts::of(congestion.usual.latency() as Nanos);
                 let spacing = congestion.capacity.recip() as Nanos;
-                self.0 = Some(Box::new(Queue { limit, patience, spacing, empty_at: now, backlog: Backlog::default() }));
+                self.0 = Some(Box::new(Queue { limit, timeouts, spacing, empty_at: now, backlog: Backlog::default() }));
             }
-            Finding::Healthy(_) => self.0 = None,
-            Finding::Queue(_) | Finding::Unclear => {}
+            Signal::Healthy(_) => self.0 = None,
+            Signal::Queue(_) | Signal::Unclear => {}
         }
     }
 
     pub(super) fn sheds(&mut self, now: Nanos, prioritized: bool) -> bool {
         let Some(queue) = &mut self.0 else { return false };
-        let (wait, patience) = (queue.empty_at.saturating_sub(now), queue.patience);
-        let sheds = queue.backlog.sheds(now, wait, prioritized, patience);
+        let (wait, timeouts) = (queue.empty_at.saturating_sub(now), queue.timeouts);
+        let sheds = queue.backlog.sheds(now, wait, prioritized, timeouts);
         if !sheds {
             queue.empty_at = now + wait + queue.spacing;
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{AnyCheck, Environment, Stage};
 use crate::{
-    adaptive::{Guard, Hush, Scheduler},
+    adaptive::{Guard, ProbeWindow, Scheduler},
     base::{Exit, Nanos, Refusal},
     chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
     rules::Rule,
@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct AdaptiveCheck {
     pub(crate) scheduler: Arc<Scheduler>,
-    hush: Hush,
+    probe_window: ProbeWindow,
     /// The rule index's step has none. Each resource's copy is given its own.
     pub(crate) guard: Option<Arc<Guard>>,
 }
@@ -22,7 +22,7 @@ pub(crate) struct AdaptiveCheck {
 pub(super) fn step(rules: &[Arc<LoadedRule>], old: &[Step<AnyCheck>]) -> Option<Step<AnyCheck>> {
     let adaptive = rules.iter().filter(|loaded| matches!(&loaded.rule, Rule::System(rule) if rule.adaptive));
     let loaded = adaptive.min_by_key(|loaded| loaded.rule.is_shadow())?;
-    let fresh = || AdaptiveCheck { scheduler: Arc::default(), hush: Hush::default(), guard: None };
+    let fresh = || AdaptiveCheck { scheduler: Arc::default(), probe_window: ProbeWindow::default(), guard: None };
     let check = AdaptiveCheck::among(old).map_or_else(fresh, AdaptiveCheck::clone);
     Some(Stage::System.step(loaded, AnyCheck::Adaptive(check)).with_reach(Reach::Inbound))
 }
@@ -30,9 +30,9 @@ pub(super) fn step(rules: &[Arc<LoadedRule>], old: &[Step<AnyCheck>]) -> Option<
 /// One resource's copy of a system step. An adaptive one has state of its own, which goes on from that in `old`.
 pub(super) fn for_resource(env: &Environment, step: &Step<AnyCheck>, old: &[Step<AnyCheck>]) -> Step<AnyCheck> {
     let mut check = step.check.clone();
-    if let AnyCheck::Adaptive(AdaptiveCheck { scheduler, hush, guard }) = &mut check {
+    if let AnyCheck::Adaptive(AdaptiveCheck { scheduler, probe_window, guard }) = &mut check {
         let kept = AdaptiveCheck::among(old).and_then(|old| old.guard.clone()).filter(|old| old.shadow == step.shadow);
-        let fresh = || Arc::new(Guard::new(env.clock.clone(), scheduler.clone(), hush.clone(), step.shadow));
+        let fresh = || Arc::new(Guard::new(env.clock.clone(), scheduler.clone(), probe_window.clone(), step.shadow));
         *guard = Some(kept.unwrap_or_else(fresh));
     }
     step.with_check(check)

@@ -15,7 +15,7 @@ const MEMORY: f64 = (10 * SECOND) as f64;
 const SHORTEST_WINDOW: f64 = (10 * MILLISECOND) as f64;
 
 #[derive(Debug)]
-pub(super) struct Onset {
+pub(super) struct CongestionDetector {
     window: Window,
     /// The calls that met no queue.
     usual: Window,
@@ -38,7 +38,7 @@ struct Suspicion {
 
 /// What a window shows.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Finding {
+pub(super) enum Signal {
     /// Latency is at its usual level, which is this.
     Healthy(f64),
     Unclear,
@@ -58,7 +58,7 @@ pub(super) struct Congestion {
     pub(super) certain: bool,
 }
 
-impl Onset {
+impl CongestionDetector {
     pub(super) fn new(now: Nanos) -> Self {
         Self { window: Window::new(now), usual: Window::new(now), trusted: false, suspicion: None }
     }
@@ -83,7 +83,7 @@ impl Onset {
     }
 
     /// Judges the window and starts the next, if it is complete.
-    pub(super) fn judge(&mut self, now: Nanos, running: u32) -> Option<Finding> {
+    pub(super) fn judge(&mut self, now: Nanos, running: u32) -> Option<Signal> {
         let (window, age) = (self.window, self.window.age(now));
         // The first window has to be long enough to hold more than the quickest calls.
         if window.count < Window::ENOUGH || age < if self.usual.count == 0 { HARMLESS } else { SHORTEST_WINDOW } {
@@ -119,7 +119,7 @@ impl Onset {
             self.suspicion = None;
             self.trusted |= !blind;
             self.usual.absorb(&window, ((MEMORY * count / age) as u32).max(4 * Window::PLENTY));
-            return Some(Finding::Healthy(latency));
+            return Some(Signal::Healthy(latency));
         }
 
         let this = Suspicion { at: now, latency, rate: count / age, running: running.into(), ended: 0.0 };
@@ -142,7 +142,7 @@ impl Onset {
             // As many calls as usual ran without a queue, which corrects a window that a few slow calls have skewed.
             let knee = usual.concurrency().max(capacity * usual.latency());
             let certain = piling_up || timing_out;
-            return Some(Finding::Queue(Congestion { window, usual, knee, capacity, certain }));
+            return Some(Signal::Queue(Congestion { window, usual, knee, capacity, certain }));
         }
         // A stall dents a window's rate and swells its latency. Either would hide the queue while that window is the first.
         if !is_flat || 1.5 * latency < first.latency {
@@ -150,6 +150,6 @@ impl Onset {
         } else if now.saturating_sub(first.at) as f64 > (20.0 * latency).max(2.0 * SECOND as f64) {
             (self.usual, self.suspicion) = (window, None);
         }
-        Some(Finding::Unclear)
+        Some(Signal::Unclear)
     }
 }

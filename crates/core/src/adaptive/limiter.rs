@@ -1,15 +1,15 @@
-//! Who may run one resource's calls, and who waits.
+//! One resource's concurrency limiter: which calls run, and which wait.
 //!
-//! There is no limit until [`Onset`] finds a queue inside the resource. A limit refuses nothing by itself: it moves the
-//! queue out here, where [`Backlog`] judges it. So a limit that was a mistake mostly costs a short wait.
+//! There is no limit until [`CongestionDetector`] finds a queue inside the resource. A limit refuses nothing by itself:
+//! it moves the queue out here, where [`Backlog`] judges it. So a mistaken limit mostly costs a short wait.
 
 use std::collections::VecDeque;
 
 use super::{
-    backlog::{Backlog, Patience},
+    backlog::{Backlog, QueueTimeouts},
+    detector::{CongestionDetector, Signal},
     limit::Limit,
-    onset::{Finding, Onset},
-    probe::{Hush, Probe},
+    probe::{Probe, ProbeWindow},
     shadow::Forecast,
     window::Sample,
 };
@@ -23,11 +23,11 @@ const TRIVIAL: f64 = 10_000.0;
 
 /// `W` is the means to reach a waiting call.
 #[derive(Debug)]
-pub(super) struct Door<W> {
+pub(super) struct ConcurrencyLimiter<W> {
     running: u32,
-    onset: Onset,
+    detector: CongestionDetector,
     limit: Option<Box<Limit>>,
-    hush: Hush,
+    probe_window: ProbeWindow,
     shadow: Option<Forecast>,
     trivial: bool,
     backlog: Backlog,
@@ -40,11 +40,11 @@ pub(super) trait Waiter {
     fn has_left(&self) -> bool;
 }
 
-impl<W: Waiter> Door<W> {
-    pub(super) fn new(now: Nanos, hush: Hush, shadow: bool) -> Self {
-        let (onset, shadow) = (Onset::new(now), shadow.then(Forecast::default));
+impl<W: Waiter> ConcurrencyLimiter<W> {
+    pub(super) fn new(now: Nanos, probe_window: ProbeWindow, shadow: bool) -> Self {
+        let (detector, shadow) = (CongestionDetector::new(now), shadow.then(Forecast::default));
         let (backlog, waiting) = Default::default();
-        Self { running: 0, onset, limit: None, hush, shadow, trivial: false, backlog, waiting }
+        Self { running: 0, detector, limit: None, probe_window, shadow, trivial: false, backlog, waiting }
     }
 
     pub(super) fn running(&self) -> u32 {
@@ -64,8 +64,8 @@ impl<W: Waiter> Door<W> {
         self.trivial
     }
 
-    pub(super) fn patience(&self) -> Patience {
-        self.limit.as_ref().map_or(Patience::LEAST, |limit| limit.patience())
+    pub(super) fn timeouts(&self) -> QueueTimeouts {
+        self.limit.as_ref().map_or(QueueTimeouts::LEAST, |limit| limit.timeouts())
     }
 
     /// Whether a shadow rule would have refused a call that arrives now.
@@ -95,10 +95,10 @@ impl<W: Waiter> Door<W> {
 
     /// For a call that found no slot and cannot wait. It runs over the limit, unless such calls have become the rule.
     pub(super) fn push_in(&mut self, now: Nanos, prioritized: bool) -> Option<Ticket> {
-        let patience = self.patience();
+        let timeouts = self.timeouts();
         let limit = self.limit.as_ref().map_or(u32::MAX, |limit| limit.get(now));
         let spared = prioritized && self.running / 2 < limit;
-        if self.backlog.sheds(now, patience.burst(), false, patience) && !spared {
+        if self.backlog.sheds(now, timeouts.burst(), false, timeouts) && !spared {
             return None;
         }
         self.running += 1;
@@ -114,7 +114,7 @@ impl<W: Waiter> Door<W> {
     pub(super) fn leave(&mut self, now: Nanos, ticket: Ticket, latency: Nanos, outcome: Outcome) {
         self.running -= 1;
         if outcome == Outcome::Cancelled && self.waiting() > 0 {
-            self.backlog.note_abandoned(now, self.patience());
+            self.backlog.note_abandoned(now, self.timeouts());
         }
         let call = Sample { latency, concurrency: ticket.concurrency, failed: outcome != Outcome::Success };
         if let Some(limit) = &mut self.limit {
@@ -125,13 +125,13 @@ impl<W: Waiter> Door<W> {
         }
         // Only a sample of trivial calls comes here, so one slow call has to be enough to end that.
         self.trivial &= latency < MILLISECOND;
-        self.onset.record(call);
-        let Some(finding) = self.onset.judge(now, self.running) else { return };
-        self.trivial = matches!(finding, Finding::Healthy(latency) if latency < TRIVIAL);
-        match (&mut self.shadow, finding) {
-            (Some(forecast), _) => forecast.update(now, finding),
-            (None, Finding::Queue(congestion)) => {
-                self.limit = Some(Limit::new(now, self.running, congestion, self.hush.clone()).into());
+        self.detector.record(call);
+        let Some(signal) = self.detector.judge(now, self.running) else { return };
+        self.trivial = matches!(signal, Signal::Healthy(latency) if latency < TRIVIAL);
+        match (&mut self.shadow, signal) {
+            (Some(forecast), _) => forecast.update(now, signal),
+            (None, Signal::Queue(congestion)) => {
+                self.limit = Some(Limit::new(now, self.running, congestion, self.probe_window.clone()).into());
             }
             (None, _) => {}
         }
@@ -149,7 +149,7 @@ impl<W: Waiter> Door<W> {
 
     /// The next waiting call whose fate is settled, with its slot unless it is shed.
     pub(super) fn next(&mut self, now: Nanos) -> Option<(W, Option<Ticket>)> {
-        let (patience, reserve) = (self.patience(), self.limit().unwrap_or(0).div_ceil(2) as usize);
+        let (timeouts, reserve) = (self.timeouts(), self.limit().unwrap_or(0).div_ceil(2) as usize);
         for prioritized in [true, false] {
             let standing = self.backlog.is_standing(now);
             let has_room = self.has_room(now);
@@ -163,15 +163,15 @@ impl<W: Waiter> Door<W> {
             }
             let left = oldest.has_left();
             if left {
-                self.backlog.note_abandoned(now, patience);
+                self.backlog.note_abandoned(now, timeouts);
             }
             // A call that has this many newer ones to go first will not be served in time.
             let buried = standing && !prioritized && queue.len() > reserve * 4;
-            let wait = now.saturating_sub(*since).max(if buried { patience.allowance(false) + 1 } else { 0 });
+            let wait = now.saturating_sub(*since).max(if buried { timeouts.target(false) + 1 } else { 0 });
             // The last few stay until newer ones come, to keep the slots busy through a gap in arrivals.
-            let is_newer = |(newest, _): &(Nanos, W)| newest.saturating_sub(*since) > patience.allowance(prioritized);
+            let is_newer = |(newest, _): &(Nanos, W)| newest.saturating_sub(*since) > timeouts.target(prioritized);
             let displaced = queue.len() > reserve || queue.back().is_some_and(is_newer);
-            if (self.backlog.sheds(now, wait, prioritized, patience) && displaced) || left {
+            if (self.backlog.sheds(now, wait, prioritized, timeouts) && displaced) || left {
                 return queue.pop_front().map(|(_, waiter)| (waiter, None));
             }
             self.limit.iter_mut().for_each(|limit| limit.meet(now));
@@ -187,8 +187,8 @@ impl<W: Waiter> Door<W> {
         self.running += 1;
         if let Some(limit) = &self.limit {
             // Under a mild overload the queue out here comes and goes, while the one inside stays.
-            let patience = limit.patience();
-            self.backlog.note(now, limit.wait_inside(self.running).min(patience.allowance(false)), patience);
+            let timeouts = limit.timeouts();
+            self.backlog.note(now, limit.wait_inside(self.running).min(timeouts.target(false)), timeouts);
         }
         Ticket { since: now, concurrency: self.running, probed: self.probe().is_some_and(|probe| probe.admit(now)) }
     }
@@ -199,7 +199,7 @@ impl<W: Waiter> Door<W> {
 
     pub(super) fn lift_if_spent(&mut self, now: Nanos) {
         if let Some(limit) = self.limit.take_if(|limit| limit.is_spent(now, self.running)) {
-            self.onset.resume(now, limit.base());
+            self.detector.resume(now, limit.base());
             self.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
         }
     }
