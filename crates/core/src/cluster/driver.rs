@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::{
     ServiceError, TokenRequest, TokenService,
-    account::{Account, Errand},
-    ledger::MAX_LEASE,
+    counter::{Action, RemoteCounter},
+    lease::MAX_LEASE,
     link::{Attachment, Link},
 };
 use crate::base::{Clock, nanos};
@@ -130,9 +130,9 @@ impl<S: TokenService> Driver<S> {
         self.link.go_up();
         tracing::info!(target: "tower_sentinel", replicas = live, "connected to the token service; limits are shared");
 
-        let accounts = stream::poll_fn(|cx| self.link.poll_next(cx).map(Some));
-        let requests = accounts
-            .map(|account| Ok(Attendance { account, link: &self.link, settled: false }))
+        let counters = stream::poll_fn(|cx| self.link.poll_next(cx).map(Some));
+        let requests = counters
+            .map(|counter| Ok(Attendance { counter, link: &self.link, settled: false }))
             .try_for_each_concurrent(None, |attendance| self.attend(connection, attendance).boxed());
         let heartbeats = self.heartbeats(connection, assumed);
         future::select(pin!(requests), pin!(heartbeats)).await.factor_first().0
@@ -152,32 +152,32 @@ impl<S: TokenService> Driver<S> {
         }
     }
 
-    /// Carries an account's requests until it has none, and then sees to the end of its lease and its reserve.
+    /// Carries a counter's requests until it has none, and then sees to the end of its lease and its reserve.
     async fn attend(&self, connection: &S::Connection, mut attendance: Attendance<'_>) -> Result<(), ServiceError> {
-        let account = attendance.account.clone();
+        let counter = attendance.counter.clone();
         let (lease_end, review) = loop {
             let sent = self.clock.nanos();
-            let request = match account.next_errand(sent) {
-                Errand::Ask(request) => request,
-                Errand::Rest { watch, review } => break (watch, review),
+            let request = match counter.next_action(sent) {
+                Action::Ask(request) => request,
+                Action::Rest { watch, review } => break (watch, review),
             };
             let grant = self.round_trip(self.service.acquire(connection, &request)).await.inspect_err(|_| {
                 *self.failed.lock() = Some(request.emptied());
             })?;
-            account.receive(&request, &grant, sent, self.clock.nanos());
+            counter.receive(&request, &grant, sent, self.clock.nanos());
         };
         attendance.settled = true;
         drop(attendance);
         let lease = async {
             let Some(end) = lease_end else { return };
             self.clock.sleep_until(end).await;
-            account.expire(end);
+            counter.expire(end);
         };
         let reserve = async {
             let Some(time) = review else { return };
             let _counted = self.link.reserves.clone();
             self.clock.sleep_until(time).await;
-            account.review(time);
+            counter.review(time);
         };
         future::join(lease, reserve).await;
         Ok(())
@@ -199,9 +199,9 @@ impl<S> Drop for Driver<S> {
     }
 }
 
-/// An account that the driver has taken from the queue. If the connection fails first, its calls fall back.
+/// A counter that the driver has taken from the queue. If the connection fails first, its calls fall back.
 struct Attendance<'a> {
-    account: Arc<Account>,
+    counter: Arc<RemoteCounter>,
     link: &'a Link,
     settled: bool,
 }
@@ -210,7 +210,7 @@ impl Drop for Attendance<'_> {
     fn drop(&mut self) {
         self.link.done();
         if !self.settled {
-            self.account.abandon();
+            self.counter.abandon();
         }
     }
 }

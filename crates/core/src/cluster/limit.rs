@@ -6,10 +6,10 @@ use std::{
 };
 
 use super::{
-    account::{Account, Decision},
-    accounts::Accounts,
+    config::Config,
+    counter::{Decision, RemoteCounter},
+    counters::RemoteCounters,
     link::{Attachment, Link},
-    terms::Terms,
     thresholds::Thresholds,
 };
 use crate::{
@@ -20,11 +20,11 @@ use crate::{
 };
 
 pub(crate) struct ClusterLimit {
-    terms: Arc<Terms>,
+    config: Arc<Config>,
     resource: String,
-    /// The account of the calls that have no value.
-    whole: OnceLock<Arc<Account>>,
-    values: OnceLock<Accounts>,
+    /// The counter of the calls that have no value.
+    whole: OnceLock<Arc<RemoteCounter>>,
+    values: OnceLock<RemoteCounters>,
     max_keys: usize,
     alone: Once,
 }
@@ -51,7 +51,7 @@ impl ClusterLimits {
         *twins += 1;
         let name = format!("{name}#{twins}");
         Some(Arc::new(ClusterLimit {
-            terms: Arc::new(Terms::new(link, clock, cap, name, thresholds)),
+            config: Arc::new(Config::new(link, clock, cap, name, thresholds)),
             resource: rule.resource().unwrap_or_default().into(),
             whole: OnceLock::new(),
             values: OnceLock::new(),
@@ -64,11 +64,11 @@ impl ClusterLimits {
 impl ClusterLimit {
     /// What has been used is with the service, and the leases of `old` are refunded as they end.
     pub(crate) fn inherit(new: &mut Arc<Self>, old: &Arc<Self>, unchanged: bool) {
-        if unchanged && new.terms.name == old.terms.name {
+        if unchanged && new.config.name == old.config.name {
             *new = old.clone();
         } else {
-            old.terms.retire();
-            new.terms.share.inherit(&old.terms.share);
+            old.config.retire();
+            new.config.share.inherit(&old.config.share);
         }
     }
 
@@ -80,20 +80,20 @@ impl ClusterLimit {
         key: Key,
         text: &str,
     ) -> Result<(), Refusal> {
-        let reservation = match self.terms.link.attachment.get() {
+        let reservation = match self.config.link.attachment.get() {
             _ if ask.units == 0 => None,
             None => self.take_alone(key, text, &ask)?,
             Some(service) => {
                 let keyed;
-                let account = if key == Key::NO_VALUE {
+                let counter = if key == Key::NO_VALUE {
                     self.whole.get_or_init(|| self.open(service, key, None))
                 } else {
-                    keyed = self.account(service, key, text, ask.now);
+                    keyed = self.counter(service, key, text, ask.now);
                     &keyed
                 };
-                match account.take(&ask) {
+                match counter.take(&ask) {
                     Decision::Missed => {
-                        cx.defer(self.clone().wait(account.clone(), key, shortened(text).into(), ask));
+                        cx.defer(self.clone().wait(counter.clone(), key, shortened(text).into(), ask));
                         None
                     }
                     decision => self.conclude(decision, key, text, &ask)?,
@@ -104,24 +104,24 @@ impl ClusterLimit {
         Ok(())
     }
 
-    fn open(&self, service: &Attachment, key: Key, value: Option<&str>) -> Arc<Account> {
-        Account::new(self.terms.clone(), key, (service.counter)(&self.terms.name, value))
+    fn open(&self, service: &Attachment, key: Key, value: Option<&str>) -> Arc<RemoteCounter> {
+        RemoteCounter::new(self.config.clone(), key, (service.counter)(&self.config.name, value))
     }
 
-    fn account(&self, service: &Attachment, key: Key, text: &str, now: Nanos) -> Arc<Account> {
-        let values = self.values.get_or_init(|| Accounts::new(self.max_keys));
+    fn counter(&self, service: &Attachment, key: Key, text: &str, now: Nanos) -> Arc<RemoteCounter> {
+        let values = self.values.get_or_init(|| RemoteCounters::new(self.max_keys));
         values.get(key).unwrap_or_else(|| values.insert(key, self.open(service, key, Some(text)), now))
     }
 
     async fn wait(
         self: Arc<Self>,
-        account: Arc<Account>,
+        counter: Arc<RemoteCounter>,
         key: Key,
         text: String,
         ask: Ask,
     ) -> Result<Option<Reservation>, Refusal> {
-        let Terms { clock, link, .. } = &*self.terms;
-        let decision = match (account.wait(clock.nanos(), ask.units.into()), link.attachment.get()) {
+        let Config { clock, link, .. } = &*self.config;
+        let decision = match (counter.wait(clock.nanos(), ask.units.into()), link.attachment.get()) {
             (Decision::Pending(answer), Some(service)) => match clock.timeout(service.timeout, answer).await {
                 Ok(Ok(Ok(claim))) => Decision::Admitted(claim.keep()),
                 Ok(Ok(Err(denial))) => Decision::Refused(denial),
@@ -132,14 +132,14 @@ impl ClusterLimit {
         let is_unanswered = matches!(decision, Decision::Unreachable);
         let reservation = self.conclude(decision, key, &text, &Ask { now: clock.nanos(), ..ask })?;
         if is_unanswered {
-            account.charge(ask.units.into());
+            counter.charge(ask.units.into());
         }
         Ok(reservation)
     }
 
     #[inline]
     fn conclude(&self, decision: Decision, key: Key, text: &str, ask: &Ask) -> Result<Option<Reservation>, Refusal> {
-        let Terms { link, fallback_to_local, .. } = &*self.terms;
+        let Config { link, fallback_to_local, .. } = &*self.config;
         match decision {
             Decision::Admitted(at) => Ok(Some(Reservation::Lease(Charge { key, units: ask.units, at }))),
             // A limit that is known to be spent stays so through an outage, unless the rule lets calls pass then.
@@ -155,7 +155,7 @@ impl ClusterLimit {
 
     fn refuse(&self, denial: Denial, key: Key, text: &str, now: Nanos) -> Refusal {
         if key != Key::NO_VALUE {
-            self.terms.share.with(|limiter| limiter.note_refusal(key, text, now));
+            self.config.share.with(|limiter| limiter.note_refusal(key, text, now));
         }
         denial.at(now)
     }
@@ -169,37 +169,37 @@ impl ClusterLimit {
     }
 
     fn take_share(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<Reservation>, Refusal> {
-        let taken = self.terms.share.with(|limiter| limiter.take(key, text, &Ask { prioritized: false, ..*ask }));
+        let taken = self.config.share.with(|limiter| limiter.take(key, text, &Ask { prioritized: false, ..*ask }));
         let at = taken.map_err(|denial| denial.at(ask.now))?.at;
         Ok(Some(Reservation::Share(Charge { key, units: ask.units, at })))
     }
 
     pub(crate) fn return_to_share(&self, charge: &Charge) {
-        self.terms.share.with(|limiter| limiter.give_back(charge.key, charge.units, charge.at));
+        self.config.share.with(|limiter| limiter.give_back(charge.key, charge.units, charge.at));
     }
 
     pub(crate) fn return_to_lease(&self, charge: &Charge) {
-        let account = match charge.key {
+        let counter = match charge.key {
             Key::NO_VALUE => self.whole.get().cloned(),
             key => self.values.get().and_then(|values| values.get(key)),
         };
-        account.iter().for_each(|account| account.give_back(charge.units.into(), charge.at));
+        counter.iter().for_each(|counter| counter.give_back(charge.units.into(), charge.at));
     }
 
     /// Forgets every value.
     pub(crate) fn clear(&self) {
-        self.terms.retire();
-        self.values.get().into_iter().for_each(Accounts::clear);
-        self.terms.share.with(KeyedLimiter::clear);
+        self.config.retire();
+        self.values.get().into_iter().for_each(RemoteCounters::clear);
+        self.config.share.with(KeyedLimiter::clear);
     }
 
     pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
-        self.terms.share.with(|limiter| limiter.most_refused(now))
+        self.config.share.with(|limiter| limiter.most_refused(now))
     }
 }
 
 impl Drop for ClusterLimit {
     fn drop(&mut self) {
-        self.terms.retire();
+        self.config.retire();
     }
 }

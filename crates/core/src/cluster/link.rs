@@ -13,7 +13,7 @@ use std::{
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::{ClusterState, ClusterStatus, account::Account};
+use super::{ClusterState, ClusterStatus, counter::RemoteCounter};
 use crate::base::Counter;
 
 /// The counters that may wait for the service at once. A call for one more is decided on this replica.
@@ -49,8 +49,8 @@ pub(crate) struct Link {
 #[derive(Default)]
 struct Queue {
     /// These go first, so that a flood of new values delays only new values.
-    regulars: VecDeque<Arc<Account>>,
-    newcomers: VecDeque<Arc<Account>>,
+    regulars: VecDeque<Arc<RemoteCounter>>,
+    newcomers: VecDeque<Arc<RemoteCounter>>,
     attended: usize,
 }
 
@@ -80,20 +80,20 @@ impl Link {
         Arc::strong_count(&self.reserves) + self.queue.lock().pending() > MAX_RESERVES
     }
 
-    /// Asks the driver to see to `account`, and says whether it will.
-    pub(super) fn enqueue(&self, account: &Arc<Account>, is_regular: bool) -> bool {
+    /// Asks the driver to see to `counter`, and says whether it will.
+    pub(super) fn enqueue(&self, counter: &Arc<RemoteCounter>, is_regular: bool) -> bool {
         let mut queue = self.queue.lock();
         if self.is_down() || queue.pending() >= MAX_PENDING {
             return false;
         }
-        if is_regular { &mut queue.regulars } else { &mut queue.newcomers }.push_back(account.clone());
+        if is_regular { &mut queue.regulars } else { &mut queue.newcomers }.push_back(counter.clone());
         drop(queue);
         self.driver.wake();
         true
     }
 
-    /// The next account to see to. [`done`](Self::done) must follow.
-    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Arc<Account>> {
+    /// The next counter to see to. [`done`](Self::done) must follow.
+    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Arc<RemoteCounter>> {
         self.driver.register(cx.waker());
         let queue = &mut *self.queue.lock();
         if queue.attended >= MAX_ATTENDED {
@@ -125,9 +125,9 @@ impl Link {
         // Counted first, so that whoever sees the outage sees it in the count.
         self.outages.fetch_add(new.into(), Relaxed);
         self.down.store(true, Relaxed);
-        let accounts = [std::mem::take(&mut queue.regulars), std::mem::take(&mut queue.newcomers)];
+        let counters = [std::mem::take(&mut queue.regulars), std::mem::take(&mut queue.newcomers)];
         drop(queue);
-        accounts.iter().flatten().for_each(|account| account.abandon());
+        counters.iter().flatten().for_each(|counter| counter.abandon());
         new
     }
 

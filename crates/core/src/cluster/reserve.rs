@@ -18,7 +18,7 @@ const RENEWAL: Nanos = 1000 * MILLISECOND;
 
 #[derive(Debug, Default)]
 pub(super) struct Reserve {
-    /// Given with the first request. One process can have two accounts for a counter, as after a reload.
+    /// Given with the first request. One process can have two `RemoteCounter`s of one name, as after a reload.
     holder: u64,
     balance: u64,
     until: Nanos,
@@ -121,7 +121,7 @@ impl Reserve {
         Some(ReserveRequest { holder: self.holder, used, kept: self.balance, wanted, lifetime: LIFETIME })
     }
 
-    /// Books the answer to a request, which calls may have drawn on since it was `sent`.
+    /// Records the answer to a request, which calls may have drawn on since it was `sent`.
     pub(super) fn receive(&mut self, reserved: u64, sent: Nanos) {
         (self.balance, self.until) = (reserved.saturating_sub(self.used), sent + nanos(LIFETIME));
         self.review = (self.is_wanted() || reserved > 0).then_some(sent + RENEWAL);

@@ -30,7 +30,7 @@ const MIN_BRIDGED_DEMAND: u64 = 100;
 const UNCOUNTED: u64 = 1 << 62;
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct LeaseState {
     lease: Lease,
     refunds: Vec<(u64, u64)>,
     pub(super) reserve: Reserve,
@@ -77,7 +77,7 @@ pub(super) struct Spent {
     pub(super) denial: Denial,
 }
 
-impl Ledger {
+impl LeaseState {
     pub(super) fn note_demand(&mut self, now: Nanos, units: u64) {
         self.demand.add(now, units);
     }
@@ -233,7 +233,7 @@ impl Ledger {
         }
     }
 
-    /// Books a grant. No block of the lease may be out with a thread.
+    /// Records a grant. No block of the lease may be out with a thread.
     pub(super) fn receive(&mut self, request: &TokenRequest, grant: &TokenGrant, sent: Nanos, now: Nanos) {
         if grant.period != self.lease.period {
             self.close_lease();
@@ -286,7 +286,7 @@ impl Ledger {
         std::mem::take(&mut self.used)
     }
 
-    /// Whether a new ledger would do the same.
+    /// Whether a new lease state would do the same.
     pub(super) fn is_idle(&mut self, now: Nanos) -> bool {
         let holds_nothing = self.lease.balance == 0 && self.reserve.is_empty() && !self.reserve.is_wanted();
         let knows_something = self.is_spent(now) || self.reserve.has_been_tried() && self.credit.is_informed(now);

@@ -1,4 +1,4 @@
-//! What all the accounts of one rule have in common.
+//! What all the counters of one rule have in common.
 
 use std::{
     sync::{
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Algorithm, Link, TokenRequest, ledger::MAX_LEASE, share::Share, thresholds::Thresholds};
+use super::{Algorithm, Link, TokenRequest, lease::MAX_LEASE, share::Share, thresholds::Thresholds};
 use crate::{
     base::{Clock, Key, Nanos, nanos},
     limit::KeyedCap,
@@ -17,7 +17,7 @@ use crate::{
 /// How long a value keeps its reserve after its last call that could not wait.
 const STANDBY: Duration = Duration::from_secs(10);
 
-pub(super) struct Terms {
+pub(super) struct Config {
     pub(super) link: Arc<Link>,
     pub(super) clock: Clock,
     /// The same on every replica that has the rule.
@@ -29,7 +29,7 @@ pub(super) struct Terms {
     retired: AtomicBool,
 }
 
-impl Terms {
+impl Config {
     pub(super) fn new(
         link: &Arc<Link>,
         clock: &Clock,
