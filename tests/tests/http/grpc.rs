@@ -198,6 +198,21 @@ async fn claiming_to_be_grpc_dodges_no_rule_on_the_route() {
 }
 
 #[tokio::test]
+async fn claiming_to_be_grpc_dodges_no_pattern_or_method_rule_on_the_route() {
+    for rules in [
+        r#"[{"resource": "__un.*", "regex": true, "count": 0}, {"resource": "/shop.*", "regex": true, "count": 0}]"#,
+        r#"[{"resource": "POST:__unmatched__", "count": 0}, {"resource": "POST:/shop.Admin/{*rest}", "count": 0}]"#,
+        r#"[{"resource": "POST:[_/].*", "regex": true, "count": 0}]"#,
+    ] {
+        for app in servers(&sentinel(&format!(r#"{{"flow": {rules}}}"#)).0) {
+            for content_type in CONTENT_TYPES {
+                assert!(!is_served(&app, "/shop.Admin/Other", content_type).await, "{rules} {content_type:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn invented_methods_do_not_undo_an_exclusion() {
     let (sentinel, _) = sentinel(r#"{"system": [{"qps": 0}]}"#);
     let channel = serve_with(HttpLayer::new(sentinel).exclude("demo.Echo/Say")).await;

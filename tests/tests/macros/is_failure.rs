@@ -123,6 +123,19 @@ async fn the_block_of_a_nested_run_is_no_failure_in_any_error_type() {
 }
 
 #[tokio::test]
+async fn a_nested_block_inside_an_io_error_is_no_failure() {
+    #[sentinel_resource(name = "outer")]
+    async fn outer(inner: &Resource) -> std::io::Result<()> {
+        inner.try_enter().map(drop).map_err(std::io::Error::other)
+    }
+
+    let world = World::allowing(0);
+    assert!(world.run(outer(&world.sentinel.resource("r"))).await.is_err());
+    let total = world.sentinel.resource("outer").stats().total;
+    assert_eq!((total.cancelled, total.errors), (1, 0));
+}
+
+#[tokio::test]
 async fn an_error_that_drops_a_nested_block_is_a_failure() {
     struct AppError;
     impl From<Blocked> for AppError {

@@ -4,6 +4,7 @@
 
 mod access_log;
 mod blind_spots;
+mod counters;
 mod decisions;
 mod input;
 mod order;
@@ -13,7 +14,6 @@ mod properties;
 mod record;
 mod report;
 mod routes;
-mod tally;
 mod timeline;
 mod trace;
 

@@ -11,16 +11,16 @@ use tower_sentinel_layer::adapter::key_in;
 
 use super::{
     access_log::Request,
+    counters::Counters,
     record::{Record, Subject},
     routes::Routes,
-    tally::Tally,
     timeline::{Decision, Run, Timeline},
 };
 
 pub(super) struct Player {
     pub(super) sentinel: Sentinel,
     pub(super) routes: Routes,
-    pub(super) tally: Tally,
+    pub(super) counters: Counters,
     timeline: Timeline,
     /// Room for the rules that a call is under.
     under: Vec<(usize, usize)>,
@@ -33,38 +33,38 @@ impl Player {
         let builder = Sentinel::builder().clock(clock.clone()).system_sampler(SystemSample::default).max_origins(0);
         let sentinel = builder.build();
         sentinel.load_rules(rules)?;
-        Ok(Self { sentinel, routes, tally: Tally::default(), timeline: Timeline::new(clock), under: Vec::new() })
+        Ok(Self { sentinel, routes, counters: Counters::default(), timeline: Timeline::new(clock), under: Vec::new() })
     }
 
     /// `number` is the record's place in the input.
     pub(super) fn play(&mut self, number: u64, mut record: Record) -> Result<Decision, String> {
-        let Self { sentinel, routes, tally, timeline, under } = self;
+        let Self { sentinel, routes, counters, timeline, under } = self;
         timeline.advance_to(record.at);
         let (origin, run) = (record.origin.as_ref(), Run { number, rt: record.rt, failed: record.failed });
         let decision = match &mut record.subject {
             Subject::Traced(traced) => {
-                let row = tally.row(sentinel, &traced.resource);
+                let row = counters.row(sentinel, &traced.resource);
                 let mut call = traced.describe(from(origin, sentinel.call(&traced.resource)));
-                tally.rules.find(&mut call, under);
+                counters.rules.find(&mut call, under);
                 let decision = timeline.follow(call.admit(), run)?;
-                tally.count_on(row, &[], under, &decision);
+                counters.count_on(row, &[], under, &decision);
                 decision
             }
             Subject::Request(request) => {
                 let (route, args) = routes.name(request);
-                let row = tally.row(sentinel, route);
+                let row = counters.row(sentinel, route);
                 let keys = LoggedKeys { request, client: origin, head: OnceLock::new() };
-                let call = from(origin, tally.rows[row].resource.call()).own_entrance().inbound().args(args);
+                let call = from(origin, counters.rows[row].resource.call()).own_entrance().inbound().args(args);
                 let call = call.method(&request.method, route).request(&keys);
                 let mut call = if call.needs_path() { call.path(request.path()) } else { call };
-                let rows: Vec<_> = call.resources().skip(1).map(|name| tally.row(sentinel, name)).collect();
-                tally.rules.find(&mut call, under);
+                let rows: Vec<_> = call.resources().skip(1).map(|name| counters.row(sentinel, name)).collect();
+                counters.rules.find(&mut call, under);
                 let decision = timeline.follow(call.admit(), run)?;
-                tally.count_on(row, &rows, under, &decision);
+                counters.count_on(row, &rows, under, &decision);
                 decision
             }
         };
-        tally.count(timeline.now(), &record, &decision);
+        counters.count(timeline.now(), &record, &decision);
         Ok(decision)
     }
 }

@@ -42,7 +42,7 @@ proptest! {
         let records: Vec<_> = lines.iter().flat_map(|line| [log.parse(line), trace::parse(line)]).flatten().collect();
         let count = records.len() as u64;
         (0..).zip(records).for_each(|(number, record)| drop(player.play(number, record).unwrap()));
-        prop_assert_eq!(player.tally.total.calls(), count);
+        prop_assert_eq!(player.counters.total.calls(), count);
     }
 
     #[test]

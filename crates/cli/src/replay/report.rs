@@ -8,9 +8,9 @@ use tower_sentinel_layer::UNMATCHED;
 
 use super::{
     blind_spots::Evidence,
+    counters::{Counts, Row, RuleCounters},
     player::Player,
     record::{Format, Millis},
-    tally::{Counts, Row, RuleTally},
 };
 
 const ORIGINS_SHOWN: usize = 10;
@@ -70,23 +70,23 @@ struct OriginLine {
 impl Report {
     /// `rules` are those of the file, some of which the player may not have loaded.
     pub(super) fn new(player: &Player, rules: &Rules, format: Format, late_lines: u64) -> Self {
-        let tally = &player.tally;
-        let mut resources: Vec<_> = tally.rows.iter().map(|row| ResourceLine::new(row, &tally.rules)).collect();
+        let counters = &player.counters;
+        let mut resources: Vec<_> = counters.rows.iter().map(|row| ResourceLine::new(row, &counters.rules)).collect();
         resources
             .sort_by_cached_key(|line| (Reverse((line.counts.blocked, line.counts.calls())), line.resource.clone()));
-        let origins = tally.most_blocked(ORIGINS_SHOWN).into_iter();
+        let origins = counters.most_blocked(ORIGINS_SHOWN).into_iter();
         Self {
-            calls: tally.total.calls(),
-            total: tally.total,
-            duration_ms: tally.period.map_or(0, |(first, last)| last - first),
-            longest_wait_ms: tally.longest_wait,
+            calls: counters.total.calls(),
+            total: counters.total,
+            duration_ms: counters.period.map_or(0, |(first, last)| last - first),
+            longest_wait_ms: counters.longest_wait,
             late_lines,
             resources,
             rules: RuleLine::all(player, rules, format),
             most_blocked_origins: origins
                 .map(|(name, blocked)| OriginLine { origin: name.to_string(), blocked })
                 .collect(),
-            origins_are_approximate: tally.origins_are_approximate,
+            origins_are_approximate: counters.origins_are_approximate,
         }
     }
 
@@ -107,7 +107,7 @@ impl Report {
 }
 
 impl ResourceLine {
-    fn new(row: &Row, known: &RuleTally) -> Self {
+    fn new(row: &Row, known: &RuleCounters) -> Self {
         let rules = row.rules.iter().map(|(rule, counts)| (&known.all[*rule].0, *counts));
         let rules = rules.filter(|(rule, _)| !rule.is_shadow());
         let mut rules: Vec<_> = rules.map(|(rule, counts)| RuleShare { rule: rule.to_string(), counts }).collect();
@@ -118,12 +118,13 @@ impl ResourceLine {
 
 impl RuleLine {
     fn all(player: &Player, rules: &Rules, format: Format) -> Vec<Self> {
-        let Player { sentinel, routes, tally, .. } = player;
-        let (has_response_times, has_unmatched_requests) = (tally.has_response_times, tally.has_calls_of(UNMATCHED));
+        let Player { sentinel, routes, counters, .. } = player;
+        let (has_response_times, has_unmatched_requests) =
+            (counters.has_response_times, counters.has_calls_of(UNMATCHED));
         let evidence = Evidence { format, has_response_times, has_unmatched_requests, routes };
         let statuses = sentinel.rule_statuses();
         let statuses: HashMap<_, _> = statuses.iter().map(|status| (identity(&status.rule), status)).collect();
-        let counts: HashMap<_, _> = tally.rules.all.iter().map(|(rule, counts)| (identity(rule), *counts)).collect();
+        let counts: HashMap<_, _> = counters.rules.all.iter().map(|(rule, counts)| (identity(rule), *counts)).collect();
         let line = |rule: Rule| {
             let identity = identity(&rule);
             let status = statuses.get(&identity);

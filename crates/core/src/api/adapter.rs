@@ -15,7 +15,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Apply rules on `GET:/orders`, and API groups | [`Call::method`], [`Call::path`] |
+//! | Apply rules on `GET:/orders`, and API groups | [`Call::method`], [`Call::route`], [`Call::path`] |
 //! | Parse only what rules read | [`Call::arg_use`], [`Call::key_sources`] |
 //! | Be stacked with other adapters | A [`Receipt`] |
 //! | Stream a response | [`Entry::complete`], [`Entry::stop_clock`], [`Entry::holds_place`] |
@@ -89,6 +89,15 @@ impl<'a> Call<'a> {
             if method == "HEAD" {
                 self.state.also_with_method("GET", name);
             }
+        }
+        self
+    }
+
+    /// Also applies the rules about `route` and `method:route`, for a call whose own `name` is finer than its route.
+    pub fn route(mut self, method: &str, route: &str, name: &str) -> Self {
+        self.state.also_beyond(route, name, Trust::Trusted);
+        if self.state.local().has_method_rules {
+            self.state.also_beyond(&format!("{method}:{route}"), &format!("{method}:{name}"), Trust::Untrusted);
         }
         self
     }

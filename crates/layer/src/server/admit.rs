@@ -124,7 +124,7 @@ impl<F: Framework> Shared<F> {
         }
         notes.is_inner = is_inner;
 
-        let mut call = name.call(settings).method(head.method.as_str(), name.as_str());
+        let mut call = name.call(settings, head).method(head.method.as_str(), name.as_str());
         if !settings.outbound {
             call = self.with_groups(call.inbound().own_entrance(), head);
         }

@@ -53,14 +53,14 @@ impl<'a> Name<'a> {
     }
 
     #[inline]
-    pub(super) fn call(&self, settings: &Settings) -> Call<'static> {
+    pub(super) fn call(&self, settings: &Settings, head: &Parts) -> Call<'static> {
         let sentinel = &settings.sentinel;
         match self {
             Self::Id(id) => sentinel.call(id).resource_type(ResourceType::Gateway),
             Self::Template(_) | Self::Unmatched => sentinel.call(self.as_str()).resource_type(ResourceType::Web),
             // A client calls only the methods that its own code names.
             Self::Method { method, .. } if settings.outbound => sentinel.call(method).resource_type(ResourceType::Rpc),
-            Self::Method { method, route } => call_method(sentinel, method, route),
+            Self::Method { method, route } => call_method(sentinel, head, method, route),
         }
     }
 }
@@ -78,8 +78,8 @@ fn is_grpc(settings: &Settings, head: &Parts, method: &str) -> bool {
 }
 
 /// The caller's word that a request is gRPC must not take it away from the rules on its route.
-fn call_method(sentinel: &Sentinel, method: &str, route: &str) -> Call<'static> {
+fn call_method(sentinel: &Sentinel, head: &Parts, method: &str, route: &str) -> Call<'static> {
     let call = sentinel.call_untrusted(method).resource_type(ResourceType::Rpc);
-    let is_on_route = sentinel.has_rule_on(route) && (route != UNMATCHED || !sentinel.has_rule_on(method));
-    if is_on_route { call.also(&[&sentinel.resource(route)]) } else { call }
+    let is_on_route = route != UNMATCHED || !sentinel.has_rule_on(method);
+    if is_on_route { call.route(head.method.as_str(), route, method) } else { call }
 }

@@ -19,7 +19,7 @@ pub fn outcome_by<R: Fallible>(output: &R, is_failure: impl FnOnce(&R::Error) ->
 /// `(&&&&&&Judge(&output)).outcome()` takes the first of these traits that the output's type has, so aliases of `Result`
 /// and generic errors work as well as any other.
 pub mod by_type {
-    use std::{error::Error, ops::Deref};
+    use std::{error::Error, io, ops::Deref};
 
     use crate::{Blocked, Outcome, RunError, adapter::outcome_of_error};
 
@@ -52,6 +52,14 @@ pub mod by_type {
         #[inline]
         fn outcome(&self) -> Outcome {
             self.0.tell()
+        }
+    }
+
+    /// An `io::Error` may wrap a refusal, which is then not among its sources.
+    impl<T> Known for &&&&&Judge<'_, io::Result<T>> {
+        #[inline]
+        fn outcome(&self) -> Outcome {
+            self.0.as_ref().map_or_else(|error| outcome_of_error(error), |_| Outcome::Success)
         }
     }
 

@@ -104,6 +104,14 @@ impl CallState {
         }
     }
 
+    /// Adds the resource `other`, if rules are about it that are not about `name`, which the call has already.
+    pub(crate) fn also_beyond(&mut self, other: &str, name: &str, trust: Trust) {
+        let engine = &self.local().engine;
+        if engine.index.load().has_rules_beyond(other, name) {
+            self.also(Cache::local_named(engine, Name::new(other), trust), Reach::Matched);
+        }
+    }
+
     /// Adds the API groups that `path` is in, and visits each.
     pub(crate) fn also_groups(&mut self, path: &str, visit: impl Fn(&LocalResource)) {
         let index = self.local().engine.index.load();

@@ -48,19 +48,19 @@ impl Counts {
 pub(super) struct Row {
     pub(super) resource: Resource,
     pub(super) counts: Counts,
-    /// For each rule that has applied to a call here, by its place in [`RuleTally::all`].
+    /// For each rule that has applied to a call here, by its place in [`RuleCounters::all`].
     pub(super) rules: BTreeMap<usize, Counts>,
 }
 
 /// The rules that have applied to any call.
 #[derive(Default)]
-pub(super) struct RuleTally {
+pub(super) struct RuleCounters {
     pub(super) all: Vec<(Rule, Counts)>,
     /// By the rule's address in the engine.
     places: HashMap<*const Rule, usize, RandomState>,
 }
 
-impl RuleTally {
+impl RuleCounters {
     fn place(&mut self, rule: &Rule) -> usize {
         *self.places.entry(rule).or_insert_with(|| {
             self.all.push((rule.clone(), Counts::default()));
@@ -78,11 +78,11 @@ impl RuleTally {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Counters {
     pub(super) total: Counts,
     pub(super) rows: Vec<Row>,
     by_name: HashMap<SmolStr, usize, RandomState>,
-    pub(super) rules: RuleTally,
+    pub(super) rules: RuleCounters,
     origins: HashMap<Origin, u64, RandomState>,
     /// Whether any origin's count has been forgotten.
     pub(super) origins_are_approximate: bool,
@@ -92,7 +92,7 @@ pub(super) struct Tally {
     pub(super) has_response_times: bool,
 }
 
-impl Tally {
+impl Counters {
     /// The row of the resource `name`. The engine's cap on resources is also the cap on rows.
     pub(super) fn row(&mut self, sentinel: &Sentinel, name: &str) -> usize {
         if let Some(row) = self.by_name.get(name) {
