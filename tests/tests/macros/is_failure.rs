@@ -124,7 +124,10 @@ async fn the_block_of_a_nested_run_is_no_failure_in_any_error_type() {
 
 #[tokio::test]
 async fn a_nested_block_inside_an_io_error_is_no_failure() {
-    #[sentinel_resource(name = "outer")]
+    fn refuse(_: &Resource, blocked: Blocked) -> std::io::Result<()> {
+        Err(std::io::Error::other(blocked))
+    }
+    #[sentinel_resource(name = "outer", block_handler = refuse)]
     async fn outer(inner: &Resource) -> std::io::Result<()> {
         inner.try_enter().map(drop).map_err(std::io::Error::other)
     }

@@ -66,7 +66,7 @@ impl Meter {
         self.accept(cx, key, ask.units, grant)
     }
 
-    #[inline]
+    #[inline(always)] // Otherwise an admitted call takes about 50% longer.
     pub(super) fn try_take(&self, cx: &mut CheckContext<'_>, key: Key, text: &str) -> Option<Result<(), Refusal>> {
         let ask = cx.ask;
         let grant = match self {

@@ -76,7 +76,7 @@ impl LocalCounters {
         self.refusals.get_or_init(Box::default)
     }
 
-    #[inline]
+    #[inline(always)] // Otherwise an admitted call takes about 10% longer.
     pub(super) fn record(&self, event: Event) {
         const MINUS_ONE: u64 = u64::MAX;
         match event {

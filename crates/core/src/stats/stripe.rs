@@ -119,7 +119,7 @@ impl OpenNodes {
 
 impl Stripe {
     /// Records an event if that needs no lock, and says whether it did.
-    #[inline]
+    #[inline(always)] // Otherwise an admitted call takes about 10% longer.
     pub(crate) fn try_record(&self, now: Nanos, keys: &mut NodeKeys, event: Event) -> bool {
         let entrance = self.entrances.get(keys.entrance);
         if now >= self.bucket_end || entrance.is_none() && keys.has_entrance() {

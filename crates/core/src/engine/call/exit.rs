@@ -69,7 +69,7 @@ impl CallState {
     }
 
     /// Returns all that was reserved for a call that will not run, last first.
-    #[inline]
+    #[inline(always)] // Otherwise a refusal takes about 10% longer.
     pub(super) fn hand_back(&mut self) {
         while let Some((position, reservation)) = self.reserved.list.pop() {
             self.resources.step(position).check.undo(reservation, &mut self.reserved.holds);

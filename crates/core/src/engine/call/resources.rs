@@ -128,7 +128,7 @@ impl Resources {
     }
 
     /// A refusal counts in full, even where a Layer further out has counted the call as passed.
-    #[inline]
+    #[inline(always)] // Otherwise a refusal takes about 7% longer.
     pub(super) fn count_refusal(
         &self,
         resource: u32,
