@@ -49,8 +49,11 @@ async fn limits_waits_and_response_times_follow_tokios_paused_time() {
     let sentinel = on(Clock::tokio(), FlowRule::qps("r", 1).per(secs(60)).pace(secs(3600)));
     let start = tokio::time::Instant::now();
     for _ in 0..3 {
-        let work = async { tokio::time::sleep(secs(2)).await };
-        sentinel.call("r").run(async { Ok::<_, ()>(work.await) }).await.unwrap();
+        let work = async {
+            tokio::time::sleep(secs(2)).await;
+            Ok::<_, ()>(())
+        };
+        sentinel.call("r").run(work).await.unwrap();
     }
     assert_eq!(start.elapsed(), secs(122));
     assert_eq!(sentinel.resource("r").stats().total.mean_rt(), Some(secs(2)));

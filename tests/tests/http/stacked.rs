@@ -202,3 +202,26 @@ async fn a_sub_request_is_charged_as_a_request_with_its_own_parameters() {
         assert_eq!(statuses(&with_batch(&by_id, "", reuses_request), ["/batch/1", "/batch/2"]).await, [200, 429]);
     }
 }
+
+#[tokio::test]
+async fn a_sub_request_of_an_excluded_route_meets_its_own_rules() {
+    let (sentinel, _) = sentinel(r#"{"authority": [{"resource": "/admin/{id}", "limitApp": "ops"}]}"#);
+    let admin = Router::new().route("/admin/{id}", any("secret")).layer(naming(&sentinel));
+    let batch = async move |mut request: Request| {
+        *request.uri_mut() = "/admin/7".parse().unwrap();
+        admin.oneshot(request).await.unwrap()
+    };
+    let app = Router::new().route("/batch", any(batch)).layer(naming(&sentinel).exclude("/batch"));
+    assert_eq!([status(&app, from("guest", "/batch")).await, status(&app, from("ops", "/batch")).await], [403, 200]);
+}
+
+#[tokio::test]
+async fn a_system_rule_charges_the_largest_cost_once() {
+    for costs in [[1, 3, 3], [3, 1, 1], [1, 2, 3], [3, 3, 3]] {
+        let (sentinel, _) = sentinel(r#"{"system": [{"qps": 6}]}"#);
+        let [outer, middle, inner] = costs.map(|cost| layer(&sentinel).cost(move |_| cost));
+        let nested = Router::new().route("/{id}", get("ok")).layer(inner).layer(middle);
+        let app = Router::new().nest_service("/api", nested).layer(outer);
+        assert_eq!(passes(&app, 7, || Request::get("/api/1")).await, 2, "{costs:?}");
+    }
+}

@@ -4,44 +4,44 @@ use std::{fmt, time::Duration};
 
 use crate::base::{Nanos, nanos};
 
-/// The sort of rule that refused a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum BlockKind {
-    /// A flow rule.
-    Flow,
-    /// An open circuit breaker.
-    Degrade,
-    /// An allow or deny list.
-    Authority,
-    /// A system rule, or adaptive overload protection.
-    System,
-    /// A param flow rule.
-    ParamFlow,
-    /// A gateway rule.
-    Gateway,
-    /// A [`Slot`](crate::Slot) of the application's own.
-    Custom,
+/// Declares the kinds once, so that none can be missing from the list that sizes the counters.
+macro_rules! block_kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// The sort of rule that refused a call.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum BlockKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl BlockKind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+            pub(crate) const COUNT: usize = Self::ALL.len();
+
+            /// The kind's name, spelled as that of its rules.
+            pub fn as_str(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
 }
 
-impl BlockKind {
-    /// Every kind.
-    pub const ALL: &[Self] =
-        &[Self::Flow, Self::Degrade, Self::Authority, Self::System, Self::ParamFlow, Self::Gateway, Self::Custom];
-    pub(crate) const COUNT: usize = Self::ALL.len();
-
-    /// The kind's name, spelled as that of its rules.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Flow => "flow",
-            Self::Degrade => "degrade",
-            Self::Authority => "authority",
-            Self::System => "system",
-            Self::ParamFlow => "param-flow",
-            Self::Gateway => "gw-flow",
-            Self::Custom => "custom",
-        }
-    }
+block_kinds! {
+    /// A flow rule.
+    Flow = "flow",
+    /// An open circuit breaker.
+    Degrade = "degrade",
+    /// An allow or deny list.
+    Authority = "authority",
+    /// A system rule, or adaptive overload protection.
+    System = "system",
+    /// A param flow rule.
+    ParamFlow = "param-flow",
+    /// A gateway rule.
+    Gateway = "gw-flow",
+    /// A [`Slot`](crate::Slot) of the application's own.
+    Custom = "custom",
 }
 
 impl fmt::Display for BlockKind {
@@ -59,7 +59,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// A refusal whose [`Blocked::reason`] is `reason`.
+    /// A refusal whose [`Blocked::reason`](crate::Blocked::reason) is `reason`.
     pub fn new(reason: &'static str) -> Self {
         Self { reason: Some(reason), retry_after: 0 }
     }

@@ -8,6 +8,8 @@ use crate::base::{Id, Key};
 ///
 /// An adapter adds to it with [`Entry::add_to`](crate::Entry::add_to), and sends it on with the request. One further in
 /// gives it to [`Call::after`](crate::Call::after). One receipt serves any number of `Sentinel`s.
+///
+/// Keep the first entry until the work is done, since it alone holds the request's place under a concurrency limit.
 #[derive(Clone, Debug, Default)]
 pub struct Receipt(SmallVec<[Item; 3]>);
 

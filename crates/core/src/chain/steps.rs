@@ -25,7 +25,9 @@ pub(crate) enum Reach {
     Matched,
     /// The call's own resource. So do the default breaker and the application's slots.
     Own,
-    /// The same for an inbound call. So do system rules.
+    /// The same for an inbound call that a Layer further out has counted. So does the system QPS, for a larger cost.
+    Counted,
+    /// The same for any other inbound call. So do all system rules.
     Inbound,
 }
 
@@ -65,7 +67,8 @@ impl<C: Check> Step<C> {
 
     /// The same step with another check, for another resource.
     pub(crate) fn with_check(&self, check: C) -> Self {
-        Self { shadow: self.shadow, reach: self.reach, ..Self::new(check, self.kind, self.order, self.rule.as_ref()) }
+        let Self { id, shadow, reach, .. } = *self;
+        Self { id, shadow, reach, ..Self::new(check, self.kind, self.order, self.rule.as_ref()) }
     }
 
     #[inline]

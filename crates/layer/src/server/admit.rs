@@ -119,10 +119,10 @@ impl<F: Framework> Shared<F> {
         } else {
             self.routed.spend();
         }
+        notes.is_inner = is_inner;
         if self.is_excluded(head, name.as_str(), template) {
             return Ok(Decision::Pass);
         }
-        notes.is_inner = is_inner;
 
         let mut call = name.call(settings, head).method(head.method.as_str(), name.as_str());
         if !settings.outbound {
@@ -176,9 +176,9 @@ impl<F: Framework> Shared<F> {
         head.extensions.get().filter(|_| !self.settings.outbound)
     }
 
-    /// Tells Layers further in that the request has been admitted.
+    /// Tells Layers further in which route the request has come by, and what its `entry` has been charged.
     #[inline]
-    pub(super) fn note_admission(&self, head: &mut Parts, entry: &Entry, is_inner: bool) {
+    pub(super) fn note_admission(&self, head: &mut Parts, entry: Option<&Entry>, is_inner: bool) {
         if !self.settings.outbound {
             let template = F::template(&head.extensions).map_or(0, str::len);
             let admitted = head.extensions.get_or_insert_default::<Admitted>();
@@ -186,7 +186,7 @@ impl<F: Framework> Shared<F> {
                 *admitted = Admitted { sender: admitted.template, ..Admitted::default() };
             }
             admitted.template = template;
-            entry.add_to(&mut admitted.receipt);
+            entry.inspect(|entry| entry.add_to(&mut admitted.receipt));
         }
     }
 

@@ -177,7 +177,7 @@ where
                 let extras = this.extras.take();
                 self.set(match admission {
                     Ok(entry) => {
-                        shared.note_admission(&mut head, &entry, is_inner);
+                        shared.note_admission(&mut head, Some(&entry), is_inner);
                         let mut running = Running::new(entry, shared.settings.timeout);
                         let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
                         Self { state: State::Running { future }, running, extras }

@@ -63,7 +63,7 @@ where
         let (is_inner, extras) = (notes.is_inner, Extras::new(shared, &head, notes));
         let state = match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
-                shared.note_admission(&mut head, &entry, is_inner);
+                shared.note_admission(&mut head, Some(&entry), is_inner);
                 let mut running = Running::new(entry, shared.settings.timeout);
                 let future = running.in_scope(|| self.inner.call(Request::from_parts(head, body)));
                 return ResponseFuture { state: State::Running { future }, running, extras };
@@ -76,7 +76,10 @@ where
             Decision::Invalid(fault) => {
                 State::Answered { response: Some(fault.answer(grpc::content_type(&head.headers).cloned())) }
             }
-            Decision::Pass => State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) },
+            Decision::Pass => {
+                shared.note_admission(&mut head, None, is_inner);
+                State::Unchecked { future: self.inner.call(Request::from_parts(head, body)) }
+            }
         };
         ResponseFuture { state, running: Running::default(), extras }
     }

@@ -83,8 +83,9 @@ impl CallState {
 
     /// Moves the call to the newest chains, and settles which rules and statistics are about it.
     fn arrive(&mut self, receipt: Option<&Receipt>) {
-        self.inbound &= receipt.is_none_or(|receipt| !receipt.has(self.local().engine.id));
-        self.resources.own.reach = Reach::own(self.inbound);
+        let is_counted = self.inbound && receipt.is_some_and(|receipt| receipt.has(self.local().engine.id));
+        self.inbound &= !is_counted;
+        self.resources.own.reach = if is_counted { Reach::Counted } else { Reach::own(self.inbound) };
         self.timing = self.resources.own.arrive(self.entrance, self.origin.as_ref(), receipt);
         for entered in &mut self.resources.further {
             self.timing = self.timing.max(entered.arrive(self.entrance, self.origin.as_ref(), receipt));

@@ -40,9 +40,11 @@ pub(crate) fn system_steps(
             let set = rules.iter().filter(|(_, rule)| rule.shadow == shadow);
             let set = set.filter_map(|(loaded, rule)| Some((*loaded, field(rule)?)));
             if let Some((loaded, limit)) = set.min_by(|a, b| a.1.total_cmp(&b.1)) {
-                let mut check = AnyCheck::System(check(limit));
+                let check = check(limit);
+                let reach = if matches!(check, SystemCheck::Qps(_)) { Reach::Counted } else { Reach::Inbound };
+                let mut check = AnyCheck::System(check);
                 old.iter().filter(|step| step.shadow == shadow).for_each(|step| check.inherit(&step.check, false));
-                steps.push(Stage::System.step(loaded, check).with_reach(Reach::Inbound));
+                steps.push(Stage::System.step(loaded, check).with_reach(reach));
             }
         };
         add(|rule| rule.qps, &|count| {
