@@ -80,7 +80,9 @@ impl Classifier {
 
     /// The outermost Layer holds a request's place in its breakers, so it must hear what an inner classifier says.
     pub(crate) fn pass_on<B>(&self, response: &mut Response<B>) {
-        if let (false, Classified::Now(outcome)) = (self.is_default(), self.classify(response, false)) {
+        if !self.is_default()
+            && let Classified::Now(outcome) = self.classify(response, false)
+        {
             response.extensions_mut().insert(Judged(outcome));
         }
     }
