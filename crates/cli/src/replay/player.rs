@@ -55,8 +55,11 @@ impl Player {
                 let row = counters.row(sentinel, route);
                 let keys = LoggedKeys { request, client: origin, head: OnceLock::new() };
                 let call = from(origin, counters.rows[row].resource.call()).own_entrance().inbound().args(args);
-                let call = call.method(&request.method, route).request(&keys);
-                let mut call = if call.needs_path() { call.path(request.path()) } else { call };
+                let mut call = call.request(&keys);
+                call.add_method(&request.method, route);
+                if call.needs_path() {
+                    call.add_path(request.path());
+                }
                 let rows: Vec<_> = call.resources().skip(1).map(|name| counters.row(sentinel, name)).collect();
                 counters.rules.find(&mut call, under);
                 let decision = timeline.follow(call.admit(), run)?;

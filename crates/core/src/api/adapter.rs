@@ -15,8 +15,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Apply rules on `GET:/orders`, and API groups | [`Call::method`], [`Call::route`], [`Call::path`] |
-//! | Parse only what rules read | [`Call::arg_use`], [`Call::key_sources`] |
+//! | Apply rules on `GET:/orders`, and API groups | [`Call::add_method`], [`Call::add_route`], [`Call::add_path`] |
+//! | Parse only what rules read | [`Call::arg_use`], [`Call::needs_request`], [`Call::key_sources`] |
 //! | Be stacked with other adapters | A [`Receipt`] |
 //! | Stream a response | [`Entry::complete`], [`Entry::stop_clock`], [`Entry::holds_place`] |
 //! | Answer a refusal over HTTP | `Blocked::to_response`, or `Blocked::mark` on an answer of your own |
@@ -74,44 +74,40 @@ impl Sentinel {
 impl<'a> Call<'a> {
     /// Sets the type that snapshots show for the resource.
     #[inline]
-    pub fn resource_type(self, resource_type: ResourceType) -> Self {
+    pub fn set_resource_type(&mut self, resource_type: ResourceType) {
         resource_type.set_on(&self.state.local().node);
-        self
     }
 
     /// Also enters `method:name`, such as `GET:/orders`, if a rule names that or a pattern matches it.
     ///
     /// `name` is the one that the call was made with. `HEAD` meets the rules of `GET` too, whose handler it runs.
     #[inline]
-    pub fn method(mut self, method: &str, name: &str) -> Self {
+    pub fn add_method(&mut self, method: &str, name: &str) {
         if self.state.local().has_method_rules {
             self.state.also_with_method(method, name);
             if method == "HEAD" {
                 self.state.also_with_method("GET", name);
             }
         }
-        self
     }
 
     /// Also applies the rules about `route` and `method:route`, for a call whose own `name` is finer than its route.
-    pub fn route(mut self, method: &str, route: &str, name: &str) -> Self {
+    pub fn add_route(&mut self, method: &str, route: &str, name: &str) {
         self.state.also_beyond(route, name, Trust::Trusted);
         if self.state.local().has_method_rules {
             self.state.also_beyond(&format!("{method}:{route}"), &format!("{method}:{name}"), Trust::Untrusted);
         }
-        self
     }
 
-    /// Whether there are API groups, for which [`path`](Self::path) is needed.
+    /// Whether there are API groups, for which [`add_path`](Self::add_path) is needed.
     #[inline]
     pub fn needs_path(&self) -> bool {
         self.state.local().has_api_groups
     }
 
     /// Also enters the API groups that `path` is in. It is a request's path as it was sent, without the query.
-    pub fn path(mut self, path: &str) -> Self {
+    pub fn add_path(&mut self, path: &str) {
         self.state.also_groups(path, |group| ResourceType::Gateway.set_on(&group.node));
-        self
     }
 
     /// Says that the call is for the request that has `receipt`, so that no rule charges it twice.
@@ -130,11 +126,15 @@ impl<'a> Call<'a> {
         self.state.locals().map(|local| local.chain.needs.args).max().unwrap_or_default()
     }
 
-    /// The parts of a request by which gateway rules can refuse the call.
+    /// Whether a rule or a slot reads the call's [`request`](Self::request).
     #[inline]
+    pub fn needs_request(&self) -> bool {
+        self.state.locals().any(|local| local.chain.needs.request)
+    }
+
+    /// The parts of a request by which gateway rules can refuse the call.
     pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
-        let chains = self.state.locals().map(|local| &local.chain).filter(|chain| chain.needs.request);
-        chains.flat_map(|chain| &*chain.steps).filter_map(|step| match &step.rule.as_ref()?.rule {
+        self.state.locals().flat_map(|local| &*local.chain.steps).filter_map(|step| match &step.rule.as_ref()?.rule {
             Rule::GatewayFlow(rule) if !rule.shadow => Some(&rule.key.as_ref()?.source),
             _ => None,
         })

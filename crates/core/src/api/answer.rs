@@ -20,7 +20,7 @@ impl Blocked {
     /// The default HTTP answer: an `application/problem+json` body that reveals nothing of the rule, [marked](Self::mark)
     /// as the answer to this refusal.
     pub fn to_response(&self) -> Response<&'static str> {
-        self.clone().into_problem()
+        self.clone().into()
     }
 
     /// Marks `response` as the answer to this refusal, so that no enclosing Layer or function counts it as a failure.
@@ -34,13 +34,6 @@ impl Blocked {
             response.headers_mut().entry(RETRY_AFTER).or_insert(number(whole_seconds(delay)));
         }
         response.extensions_mut().insert(self);
-    }
-
-    fn into_problem(self) -> Response<&'static str> {
-        let (status, body) = self.answer();
-        let mut response = problem(status, body);
-        self.mark(&mut response);
-        response
     }
 
     #[inline]
@@ -58,10 +51,21 @@ impl Blocked {
 }
 
 /// The answer of [`Blocked::to_response`].
+impl From<Blocked> for Response<&'static str> {
+    #[inline]
+    fn from(blocked: Blocked) -> Self {
+        let (status, body) = blocked.answer();
+        let mut response = problem(status, body);
+        blocked.mark(&mut response);
+        response
+    }
+}
+
+/// The answer of [`Blocked::to_response`].
 #[cfg(feature = "axum")]
 impl axum_core::response::IntoResponse for Blocked {
     fn into_response(self) -> axum_core::response::Response {
-        self.into_problem().map(Into::into)
+        Response::from(self).map(Into::into)
     }
 }
 

@@ -124,17 +124,21 @@ impl<F: Framework> Shared<F> {
             return Ok(Decision::Pass);
         }
 
-        let mut call = name.call(settings, head).method(head.method.as_str(), name.as_str());
-        if !settings.outbound {
-            call = self.with_groups(call.inbound().own_entrance(), head);
-        }
-        call = match origin.map_err(|_| Fault::TwoOrigins)? {
+        let (origin, call) = (origin.map_err(|_| Fault::TwoOrigins)?, name.call(settings));
+        let call = if settings.outbound { call } else { call.inbound().own_entrance() };
+        let mut call = match origin {
             Some(origin) => call.origin(origin),
             None if settings.origin.is_set() => call.anonymous(),
             None => call,
         };
+        name.describe(&mut call, settings, head);
+        if call.needs_path() && !settings.outbound {
+            Self::add_groups(&mut call, head);
+        }
         // These two faults keep a request from dodging a rule, so they stand only where a rule can refuse it.
-        if call.key_sources().any(|source| is_crowded(head, source)) && settings.sentinel.is_enabled() {
+        let needs_request = call.needs_request();
+        if needs_request && call.key_sources().any(|source| is_crowded(head, source)) && settings.sentinel.is_enabled()
+        {
             return Err(Fault::TooManyKeys);
         }
         let arg_use = call.arg_use();
@@ -146,28 +150,25 @@ impl<F: Framework> Shared<F> {
             }
             call = call.args(args.into_iter().skip(senders_params));
         }
-        Ok(Decision::Checked(self.admit(call, head, notes)))
-    }
-
-    #[inline]
-    fn admit(&self, call: Call<'_>, head: &Parts, notes: &mut Notes) -> Admission {
-        let (settings, keys) = (&self.settings, Keys { head, client: &|| self.client(head) });
-        let mut call = call.request(&keys);
+        let keys = Keys { head, client: &|| self.client(head) };
+        if needs_request {
+            call = call.request(&keys);
+        }
         if let Some(cost) = &settings.cost {
             call = call.count(cost(head).max(1));
         }
         if settings.priority.as_ref().is_some_and(|test| test(head)) {
             call = call.prioritized();
         }
-        if let Some(admitted) = notes.is_inner.then(|| self.admitted(head)).flatten() {
+        if let Some(admitted) = is_inner.then(|| self.admitted(head)).flatten() {
             call = call.after(&admitted.receipt);
         }
         if !settings.rate_limit_headers {
-            return call.admit();
+            return Ok(Decision::Checked(call.admit()));
         }
         let admission = call.clone().admit();
         notes.quota = call.quota();
-        admission
+        Ok(Decision::Checked(admission))
     }
 
     /// What Layers further out have done. A client's request is its own, even if a proxy has made it of one it serves.
@@ -191,14 +192,11 @@ impl<F: Framework> Shared<F> {
     }
 
     /// Nobody knows whether a rewritten path is whole, or is still below a router's prefix, so both readings count.
-    #[inline]
-    fn with_groups<'a>(&self, call: Call<'a>, head: &Parts) -> Call<'a> {
-        if !call.needs_path() {
-            return call;
-        }
-        match (F::path(head), head.uri.path()) {
-            (Some(whole), _) => call.path(whole),
-            (None, path) => call.path(path).path(&format!("{}{path}", F::prefix(&head.extensions))),
+    fn add_groups(call: &mut Call<'_>, head: &Parts) {
+        let (whole, path) = (F::path(head), head.uri.path());
+        call.add_path(whole.unwrap_or(path));
+        if whole.is_none() {
+            call.add_path(&format!("{}{path}", F::prefix(&head.extensions)));
         }
     }
 

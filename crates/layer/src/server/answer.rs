@@ -80,7 +80,7 @@ impl<A: From<&'static str> + 'static> Handlers<A> {
         let answer = match (handler, grpc::content_type(&head.headers)) {
             (Some(handler), _) => handler(head, blocked.clone()),
             (None, Some(content_type)) => Answer::Now(grpc::refusal(&blocked, content_type.clone()).map(A::from)),
-            (None, None) => return Answer::Now(blocked.to_response().map(A::from)),
+            (None, None) => return Answer::Now(Response::from(blocked).map(A::from)),
         };
         let mark = |mut response| {
             blocked.mark(&mut response);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use http::request::Parts;
-use tower_sentinel_core::{Call, ResourceType, Sentinel};
+use tower_sentinel_core::{Call, ResourceType};
 
 use super::{Framework, layer::Settings};
 use crate::grpc;
@@ -53,15 +53,31 @@ impl<'a> Name<'a> {
     }
 
     #[inline]
-    pub(super) fn call(&self, settings: &Settings, head: &Parts) -> Call<'static> {
-        let sentinel = &settings.sentinel;
-        match self {
-            Self::Id(id) => sentinel.call(id).resource_type(ResourceType::Gateway),
-            Self::Template(_) | Self::Unmatched => sentinel.call(self.as_str()).resource_type(ResourceType::Web),
-            // A client calls only the methods that its own code names.
-            Self::Method { method, .. } if settings.outbound => sentinel.call(method).resource_type(ResourceType::Rpc),
-            Self::Method { method, route } => call_method(sentinel, head, method, route),
+    pub(super) fn call(&self, settings: &Settings) -> Call<'static> {
+        // A client calls only the methods that its own code names.
+        if matches!(self, Self::Method { .. }) && !settings.outbound {
+            settings.sentinel.call_untrusted(self.as_str())
+        } else {
+            settings.sentinel.call(self.as_str())
         }
+    }
+
+    /// Gives `call` its type, and the further resources that go with the name.
+    #[inline]
+    pub(super) fn describe(&self, call: &mut Call<'_>, settings: &Settings, head: &Parts) {
+        call.set_resource_type(match self {
+            Self::Id(_) => ResourceType::Gateway,
+            Self::Template(_) | Self::Unmatched => ResourceType::Web,
+            Self::Method { .. } => ResourceType::Rpc,
+        });
+        // The caller's word that a request is gRPC must not take it away from the rules on its route.
+        if let Self::Method { method, route } = *self
+            && !settings.outbound
+            && (route != UNMATCHED || !settings.sentinel.has_rule_on(method))
+        {
+            call.add_route(head.method.as_str(), route, method);
+        }
+        call.add_method(head.method.as_str(), self.as_str());
     }
 }
 
@@ -75,11 +91,4 @@ fn is_grpc(settings: &Settings, head: &Parts, method: &str) -> bool {
         sentinel.has_rule_on(method) || sentinel.has_pattern_for(method) || excluded.iter().any(|name| name == method)
     };
     grpc::content_type(&head.headers).is_some() || grpc::is_conventional(method) && is_known()
-}
-
-/// The caller's word that a request is gRPC must not take it away from the rules on its route.
-fn call_method(sentinel: &Sentinel, head: &Parts, method: &str, route: &str) -> Call<'static> {
-    let call = sentinel.call_untrusted(method).resource_type(ResourceType::Rpc);
-    let is_on_route = route != UNMATCHED || !sentinel.has_rule_on(method);
-    if is_on_route { call.route(head.method.as_str(), route, method) } else { call }
 }
