@@ -16,7 +16,8 @@ const VIEWS = new Map(Object.entries({ '': overview, resource, tree, breakers, c
 const LINKS = [
   ['', 'Overview', 'M3 12h4l3-8 4 16 3-8h4'],
   ['tree', 'Call tree', 'M4 4h7M7 4v14h5M7 11h5M15 11h5M15 18h5'],
-  ['breakers', 'Breakers', 'M13 3 5 14h6l-1 7 8-11h-6z', (status) => status.openBreakers > 0 && badge(count(status.openBreakers), 'bad', 'Not closed')],
+  ['breakers', 'Breakers', 'M13 3 5 14h6l-1 7 8-11h-6z', ({ openBreakers, ejectedEndpoints }) =>
+    openBreakers + ejectedEndpoints > 0 && badge(count(openBreakers + ejectedEndpoints), 'bad', 'Not closed, or ejected')],
   ['callers', 'Callers', 'M12 12a4 4 0 1 0 0-8 4 4 0 0 0 0 8M4 20c1-3.5 4-5 8-5s7 1.5 8 5'],
   ['rules', 'Rules', 'M4 7h9M17 7h3M4 17h3M11 17h9M15 4v6M9 14v6', (status) => status.unmetRules > 0 && badge(count(status.unmetRules), 'warn', 'Never met')],
 ];

@@ -35,7 +35,7 @@ pub use crate::{
     api::{
         Admission, AlreadyInstalled, AsError, Blocked, Builder, Call, Context, Entry, Guarded, Health, HotKeys,
         Listener, Resource, ResourceSnapshot, ResourceType, RuleStatus, RunError, Scoped, Sentinel, TreeNode, Waiting,
-        adapter,
+        adapter, outlier,
     },
     base::{
         Arg, BlockKind, Clock, Exit, ManualClock, Origin, Outcome, Quota, Refusal, Sleep, TimedOut, Timeout, ToArg,

@@ -1,62 +1,18 @@
-//! Keeping a call open while its response streams.
+//! The body that keeps a call open while its response streams.
 
 use std::{
-    fmt,
+    error::Error,
+    fmt, io,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{Entry, Outcome};
+use tower::BoxError;
 
-use crate::classify::{AtEnd, Classified, Classifier};
-
-/// A call whose response has started, and whose body has not ended.
-pub(crate) struct OpenCall {
-    entry: Entry,
-    at_end: Option<AtEnd>,
-}
-
-impl OpenCall {
-    /// Records what the head of `response` says of the call. Returns what to keep, unless the call is over.
-    #[inline]
-    pub(crate) fn new<B: Body>(
-        mut entry: Entry,
-        response: &mut Response<B>,
-        classifier: &Classifier,
-    ) -> Option<Box<Self>> {
-        let length = response.body().size_hint().exact();
-        let at_end = match classifier.classify(response, length.is_none_or(|length| length == 0)) {
-            // A body of known length is nearly always in memory. That is worth checking only if a slot is at stake.
-            Classified::Now(outcome) if length.is_some() && !entry.holds_place() || response.body().is_end_stream() => {
-                entry.set_outcome(outcome);
-                return None;
-            }
-            Classified::Now(outcome) => {
-                entry.complete(outcome);
-                None
-            }
-            Classified::AtEnd(at_end) if response.body().is_end_stream() => {
-                entry.set_outcome(at_end(None));
-                return None;
-            }
-            Classified::AtEnd(at_end) => {
-                entry.stop_clock();
-                Some(at_end)
-            }
-        };
-        Some(Box::new(Self { entry, at_end }))
-    }
-
-    fn end(mut self, trailers: Option<&HeaderMap>) {
-        if let Some(at_end) = self.at_end {
-            self.entry.set_outcome(at_end(trailers));
-        }
-    }
-}
+use crate::{grpc, open_call::OpenCall};
 
 pin_project! {
     /// The body of a response that has been through a Layer. A stream keeps its call's concurrency slots until it ends,
@@ -87,26 +43,33 @@ impl<B> Default for ResponseBody<B> {
     }
 }
 
-impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     type Data = Bytes;
-    type Error = B::Error;
+    type Error = BodyError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let this = self.project();
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let mut this = self.project();
         if !this.ready.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.ready)))));
         }
-        let Some(mut inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
-        let Some(call) = this.call else { return inner.poll_frame(cx) };
-        let frame = ready!(call.entry.in_scope(|| inner.as_mut().poll_frame(cx)));
+        let Some(mut inner) = this.inner.as_mut().as_pin_mut() else { return Poll::Ready(None) };
+        let Some(call) = this.call else { return inner.poll_frame(cx).map_err(BodyError::new) };
+        let Poll::Ready(frame) = call.entry.in_scope(|| inner.as_mut().poll_frame(cx)) else {
+            let (timed_out, is_grpc) = (ready!(call.poll_deadline(cx)), call.is_grpc);
+            call.entry.in_scope(|| this.inner.set(None));
+            this.call.take().into_iter().for_each(|mut call| call.entry.fail());
+            // Clients know a timeout by the kind of an `io::Error`, which hides what it wraps but not that one's source.
+            let error = || BodyError::new(io::Error::new(io::ErrorKind::TimedOut, BodyError::new(timed_out)));
+            return Poll::Ready(Some(if is_grpc { Ok(Frame::trailers(grpc::timed_out())) } else { Err(error()) }));
+        };
         // A server need not poll again after the last frame, so each way of ending is seen here.
         match &frame {
-            Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => {}
+            Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => call.note_data(),
             Some(Ok(frame)) => this.call.take().into_iter().for_each(|call| call.end(frame.trailers_ref())),
             None => this.call.take().into_iter().for_each(|call| call.end(None)),
-            Some(Err(_)) => this.call.take().into_iter().for_each(|mut call| call.entry.set_outcome(Outcome::Failure)),
+            Some(Err(_)) => this.call.take().into_iter().for_each(|mut call| call.entry.fail()),
         }
-        Poll::Ready(frame)
+        Poll::Ready(frame).map_err(BodyError::new)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -126,5 +89,33 @@ impl<B> fmt::Debug for ResponseBody<B> {
         f.debug_struct("ResponseBody")
             .field("entry", &self.call.as_ref().map(|call| &call.entry))
             .finish_non_exhaustive()
+    }
+}
+
+/// The error of a [`ResponseBody`]. Its source is the inner body's error, or else an `io::Error` of the kind `TimedOut`
+/// whose own source is a [`TimedOut`](tower_sentinel_core::TimedOut).
+#[derive(Debug)]
+pub struct BodyError(BoxError);
+
+impl BodyError {
+    fn new(error: impl Into<BoxError>) -> Self {
+        Self(error.into())
+    }
+
+    /// Takes its source out.
+    pub fn into_inner(self) -> BoxError {
+        self.0
+    }
+}
+
+impl fmt::Display for BodyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for BodyError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
     }
 }

@@ -1,6 +1,6 @@
 //! Deciding whether a response is a failure, through tower-http's classifiers.
 
-use std::{any::Any, error::Error, io, sync::Arc};
+use std::{any::Any, error::Error, io, sync::Arc, time::Duration};
 
 use http::{HeaderMap, Response};
 use tower::BoxError;
@@ -13,8 +13,7 @@ use tower_sentinel_core::{
 use crate::grpc;
 
 /// The codes that blame the caller. As with 4xx, a caller must not be able to open a breaker with them.
-const CALLERS_FAULT: [GrpcCode; 11] = [
-    GrpcCode::Cancelled,
+const CALLERS_FAULT: [GrpcCode; 10] = [
     GrpcCode::InvalidArgument,
     GrpcCode::NotFound,
     GrpcCode::AlreadyExists,
@@ -40,30 +39,38 @@ pub(crate) enum Classified {
 #[derive(Clone, Copy)]
 struct Judged(Outcome);
 
-/// A classifier with its type erased. The default one has no reference count to change.
+/// What a Layer or a guard makes of responses.
 #[derive(Clone)]
-pub(crate) struct Classifier(Option<Arc<Classify>>);
+pub(crate) struct Classifier {
+    /// The application's, with its type erased. The default has no reference count to change.
+    custom: Option<Arc<Classify>>,
+    /// Whether they come from an upstream. Their bodies then count too.
+    pub(crate) is_outbound: bool,
+    /// The longest pause that one may ask for, if it may.
+    pub(crate) max_pause: Option<Duration>,
+}
 
 impl Classifier {
-    pub(crate) const DEFAULT: Self = Self(None);
+    pub(crate) const INBOUND: Self = Self { custom: None, is_outbound: false, max_pause: None };
+    pub(crate) const OUTBOUND: Self = Self { custom: None, is_outbound: true, max_pause: None };
 
-    pub(crate) fn new<C>(classifier: C) -> Self
+    pub(crate) fn set<C>(&mut self, classifier: C)
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
     {
-        Self(Some(Arc::new(move |response| classify_with(classifier.clone(), response))))
+        self.custom = Some(Arc::new(move |response| classify_with(classifier.clone(), response)));
     }
 
     #[inline]
     pub(crate) fn is_default(&self) -> bool {
-        self.0.is_none()
+        self.custom.is_none() && !self.is_outbound && self.max_pause.is_none()
     }
 
     /// `maybe_grpc` is false for a body that cannot be gRPC's, which saves looking at the headers.
     #[inline]
     pub(crate) fn classify<B>(&self, response: &mut Response<B>, maybe_grpc: bool) -> Classified {
         let outcome = outcome_of_response(response);
-        match &self.0 {
+        match &self.custom {
             _ if outcome == Outcome::Cancelled => Classified::Now(outcome),
             _ if let Some(Judged(outcome)) = response.extensions().get() => Classified::Now(*outcome),
             Some(classify) => with_head(response, &**classify),
@@ -71,8 +78,9 @@ impl Classifier {
                 && response.status().is_success()
                 && grpc::content_type(response.headers()).is_some() =>
             {
-                let classifier = GrpcErrorsAsFailures::new();
-                classify_with(CALLERS_FAULT.into_iter().fold(classifier, GrpcErrorsAsFailures::with_success), response)
+                // A client that cancels gets no status. So one that it does get is the server's, as from tonic's timeout.
+                let harmless = CALLERS_FAULT.into_iter().chain((!self.is_outbound).then_some(GrpcCode::Cancelled));
+                classify_with(harmless.fold(GrpcErrorsAsFailures::new(), GrpcErrorsAsFailures::with_success), response)
             }
             None => Classified::Now(outcome),
         }
@@ -80,7 +88,7 @@ impl Classifier {
 
     /// The outermost Layer holds a request's place in its breakers, so it must hear what an inner classifier says.
     pub(crate) fn pass_on<B>(&self, response: &mut Response<B>) {
-        if !self.is_default()
+        if self.custom.is_some()
             && let Classified::Now(outcome) = self.classify(response, false)
         {
             response.extensions_mut().insert(Judged(outcome));

@@ -3,9 +3,9 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use tower_sentinel_core::Blocked;
 
-const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
 /// A name longer than this is no method's.
 const MAX_METHOD_LENGTH: usize = 256;
@@ -52,6 +52,13 @@ pub(crate) fn answer(status: StatusCode, content_type: HeaderValue) -> Response<
     headers.insert(STATUS, HeaderValue::from_static(code));
     headers.insert(MESSAGE, HeaderValue::from_static(message));
     response
+}
+
+/// The trailers that end a stream whose time is up.
+pub(crate) fn timed_out() -> HeaderMap {
+    let mut trailers = answer(StatusCode::GATEWAY_TIMEOUT, HeaderValue::from_static("")).into_parts().0.headers;
+    trailers.remove(CONTENT_TYPE);
+    trailers
 }
 
 pub(crate) fn refusal(blocked: &Blocked, content_type: HeaderValue) -> Response<&'static str> {

@@ -23,28 +23,38 @@ macro_rules! inner_service_accessors {
     };
 }
 
+#[cfg(feature = "reqwest")]
+mod base_urls;
 mod body;
 mod classify;
+mod deadline;
 mod grpc;
 mod guard;
 mod keys;
+mod open_call;
 mod origin;
+mod pause;
 mod proxies;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod running;
 mod server;
+mod upload;
 
 pub use tower_sentinel_core::rules::ApiGroups;
 
 #[cfg(feature = "reqwest")]
-pub use crate::reqwest::ReqwestGuard;
 pub use crate::{
-    body::ResponseBody,
+    base_urls::{BaseUrls, InvalidBaseUrl},
+    reqwest::ReqwestGuard,
+};
+pub use crate::{
+    body::{BodyError, ResponseBody},
     guard::{Describe, ErrorsAsFailures, Guard, GuardFuture, GuardLayer, HttpFailures, Judge},
     origin::OriginSource,
     proxies::{InvalidProxy, TrustedProxies},
     server::{HttpLayer, HttpService, Plain, Reply, ResponseFuture, UNMATCHED},
+    upload::RequestBody,
 };
 
 /// For fitting [`HttpLayer`] to another web framework, as `SentinelLayer` fits it to axum.

@@ -1,12 +1,14 @@
 //! An admitted call of a service, up to its response.
 
 use std::{
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures::FutureExt;
-use tower_sentinel_core::{Entry, Outcome, Sleep, TimedOut};
+use tower_sentinel_core::{Entry, Outcome, TimedOut};
+
+use crate::{deadline::Deadline, upload::Upload};
 
 pub(crate) const FINISHED: &str = "polled after it finished";
 
@@ -16,36 +18,64 @@ pub(crate) const FINISHED: &str = "polled after it finished";
 #[derive(Default)]
 pub(crate) struct Running {
     entry: Option<Entry>,
-    /// The end of the call's timeout, and its length. Boxed, so that a call with none stays small.
-    deadline: Option<Box<(Sleep, Duration)>>,
+    pub(crate) deadline: Option<Box<Deadline>>,
+    upload: Option<Arc<Upload>>,
 }
 
 impl Running {
     #[inline]
-    pub(crate) fn new(mut entry: Entry, timeout: Option<Duration>) -> Self {
+    pub(crate) fn new(mut entry: Entry, timeout: Option<Duration>, upload: Option<Arc<Upload>>) -> Self {
         entry.set_outcome(Outcome::Cancelled);
-        Self { deadline: timeout.map(|timeout| Box::new((entry.clock().sleep(timeout), timeout))), entry: Some(entry) }
+        if upload.as_ref().is_some_and(|upload| upload.is_unseen()) {
+            entry.excuse_slowness();
+        }
+        Self { deadline: timeout.map(|timeout| Deadline::new(entry.clock(), timeout)), entry: Some(entry), upload }
     }
 
-    /// Runs `code`, which makes or polls the service's future, in the call's context.
+    /// Runs `code`, which makes or drops the service's future, in the call's context.
     #[inline]
     pub(crate) fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {
         self.entry.as_mut().expect(FINISHED).in_scope(code)
     }
 
-    /// Takes the entry, for the service's result to decide how it ends.
+    /// Polls the service's future. The call's clock stands still while that waits for the request's body.
     #[inline]
-    pub(crate) fn finish(&mut self) -> Entry {
-        self.entry.take().expect(FINISHED)
+    pub(crate) fn poll<R>(&mut self, cx: &mut Context<'_>, poll: impl FnOnce(&mut Context<'_>) -> Poll<R>) -> Poll<R> {
+        let entry = self.entry.as_mut().expect(FINISHED);
+        if let Some(upload) = &self.upload {
+            upload.before_poll();
+            entry.resume_clock();
+        }
+        let polled = entry.in_scope(|| poll(cx));
+        if polled.is_pending() && self.upload.as_ref().is_some_and(|upload| upload.is_waiting(cx)) {
+            entry.pause_clock();
+        }
+        polled
     }
 
-    /// Ends the call as a failure once its time is up. `stop` drops the work, which must come before its slot is free.
+    /// Takes the entry, for the service's result to decide how it ends.
+    ///
+    /// If the caller has broken its upload off, the result says nothing of the service, and the call is cancelled.
+    #[inline]
+    pub(crate) fn finish(&mut self) -> Entry {
+        let mut entry = self.entry.take().expect(FINISHED);
+        if self.upload.as_ref().is_some_and(|upload| upload.is_broken()) {
+            entry.complete(Outcome::Cancelled);
+        }
+        entry
+    }
+
+    /// Ends the call once its time is up. `stop` drops the work, which must come before its slot is free.
+    ///
+    /// That is a failure, unless the upload has taken most of the time.
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<TimedOut> {
-        let Some((sleep, timeout)) = self.deadline.as_deref_mut() else { return Poll::Pending };
-        ready!(sleep.poll_unpin(cx));
-        let timed_out = TimedOut::new(*timeout);
+        let Some(deadline) = &mut self.deadline else { return Poll::Pending };
+        let timed_out = ready!(deadline.poll(cx));
         self.in_scope(stop);
-        self.finish().fail();
+        let mut entry = self.finish();
+        if !self.upload.as_ref().is_some_and(|upload| upload.is_unseen() || entry.elapsed() < timed_out.limit() / 2) {
+            entry.fail();
+        }
         Poll::Ready(timed_out)
     }
 

@@ -46,15 +46,36 @@ fn a_probe_that_is_dropped_while_it_waits_is_given_back() {
 }
 
 #[test]
-fn a_probe_that_never_ends_is_replaced_and_then_decides_nothing() {
-    let rig = due(DegradeRule::error_count("r", 0, secs(2)).min_calls(1));
-    let hung = rig.enter("r");
-    assert_eq!(rig.at(19_999).passes("r", 1), 0);
-    let second = rig.at(20_000).enter("r");
-    drop(hung);
-    assert_eq!(rig.states("r"), [HalfOpen]);
-    drop(second);
+fn a_probe_past_its_deadline_frees_its_place_and_its_late_verdict_counts() {
+    for (outcome, state) in [(Outcome::Success, Closed), (Outcome::Failure, Open), (Outcome::Cancelled, HalfOpen)] {
+        let rig = due(DegradeRule::error_count("r", 0, secs(2)).min_calls(1));
+        let mut late = rig.enter("r");
+        assert_eq!(rig.at(19_999).passes("r", 1), 0);
+        let _second = rig.at(20_000).enter("r");
+        rig.at(22_000);
+        late.set_outcome(outcome);
+        drop(late);
+        assert_eq!(rig.states("r"), [state]);
+    }
+}
+
+#[test]
+fn a_late_verdict_counts_after_the_probe_that_replaced_it_was_cancelled() {
+    let rig = due(fuse("r"));
+    let late = rig.enter("r");
+    rig.at(20_000).enter("r").set_outcome(Outcome::Cancelled);
+    drop(late);
     assert_eq!(rig.states("r"), [Closed]);
+}
+
+#[test]
+fn a_probe_from_before_the_breaker_opened_again_decides_nothing() {
+    let rig = due(fuse("r"));
+    let stale = rig.enter("r");
+    rig.at(20_000).fail("r");
+    let _probe = rig.at(30_000).enter("r");
+    drop(stale);
+    assert_eq!(rig.states("r"), [HalfOpen]);
 }
 
 #[test]

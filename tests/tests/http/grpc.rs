@@ -251,3 +251,64 @@ async fn a_guard_puts_one_breaker_around_a_whole_channel() {
     let status = echo::call(client, "Say", "hi").await.unwrap_err();
     assert!(std::error::Error::source(&status).unwrap().is::<Blocked>());
 }
+
+#[tokio::test]
+async fn a_cancelled_status_from_a_servers_timeout_is_a_failure_of_its_client() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let hang = Routes::from(Router::new().fallback(std::future::pending::<()>));
+    tokio::spawn(
+        Server::builder().timeout(SECOND / 100).add_routes(hang).serve_with_incoming(TcpIncoming::from(listener)),
+    );
+    let (channel, (local, _)) = (connect(address).await, sentinel(&breaker("*")));
+    let layered = HttpLayer::new(local.clone()).outbound().layer(channel.clone());
+    let guarded = GuardLayer::new(local.resource("echo")).http().layer(channel);
+    for _ in 0..3 {
+        assert_eq!(echo::call(layered.clone(), "Say", "hi").await.unwrap_err().code(), Code::Cancelled);
+        assert_eq!(echo::call(guarded.clone(), "Say", "hi").await.unwrap_err().code(), Code::Cancelled);
+    }
+    assert!(["demo.Echo/Say", "echo"].iter().all(|name| local.resource(name).try_enter().is_err()));
+}
+
+#[tokio::test]
+async fn a_clients_timeout_ends_a_stream_that_stalls_with_its_own_status() {
+    let (local, clock) = sentinel("{}");
+    let client = HttpLayer::new(local.clone()).outbound().timeout(SECOND).layer(server(&sentinel("{}").0).await);
+    let mut replies = echo::open(client, "Watch", "hi").await.unwrap();
+    assert_eq!(replies.message().await.unwrap().unwrap(), "hi");
+    clock.advance(SECOND);
+    assert_eq!(replies.message().await.unwrap_err().code(), Code::DeadlineExceeded);
+    assert_eq!(local.resource("demo.Echo/Watch").stats().total.errors, 1);
+}
+
+#[tokio::test]
+async fn a_servers_pushback_pauses_the_method_on_its_client() {
+    let ((remote, _), (local, clock)) = (sentinel(&qps("demo.Echo/Say", 1)), sentinel("{}"));
+    let client = HttpLayer::new(local).outbound().obey_retry_after(60 * SECOND).layer(server(&remote).await);
+    echo::call(client.clone(), "Say", "hi").await.unwrap();
+    assert_eq!(echo::call(client.clone(), "Say", "hi").await.unwrap_err().code(), Code::ResourceExhausted);
+    clock.advance(SECOND / 4);
+    let status = echo::call(client, "Say", "hi").await.unwrap_err();
+    assert_eq!(
+        (status.code(), status.metadata().get("grpc-retry-pushback-ms").unwrap()),
+        (Code::Unavailable, &750.into())
+    );
+    assert_eq!(remote.resource("demo.Echo/Say").stats().total.blocked, 1);
+}
+
+#[tokio::test]
+async fn pushback_in_trailers_pauses_it_too_unless_it_is_negative_or_the_call_succeeded() {
+    for (code, pushback, pause) in [("14", "2000", Some(2 * SECOND)), ("14", "-1", None), ("0", "2000", None)] {
+        let answer = async move || {
+            let trailers = [("grpc-status", code), ("grpc-retry-pushback-ms", pushback)];
+            let trailers = trailers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let frames =
+                futures::stream::iter([Ok::<_, tonic::Status>(hyper::body::Frame::trailers(trailers.collect()))]);
+            ([("content-type", "application/grpc")], Body::new(http_body_util::StreamBody::new(frames)))
+        };
+        let (channel, (local, _)) = (connect(serve(Router::new().fallback(answer)).await).await, sentinel("{}"));
+        let client = GuardLayer::new(local.resource("echo")).http().obey_retry_after(60 * SECOND).layer(channel);
+        assert_eq!(echo::call(client, "Say", "hi").await.is_ok(), code == "0");
+        assert_eq!(local.resource("echo").try_enter().err().and_then(|blocked| blocked.retry_after()), pause);
+    }
+}

@@ -2,10 +2,12 @@
 
 mod answers;
 mod endings;
+mod exchanges;
 mod gateway;
 mod grpc;
 mod guard;
 mod hooks;
+mod hosts;
 mod lifetime;
 mod names;
 mod nested;
@@ -16,3 +18,4 @@ mod readiness;
 mod stacked;
 mod streams;
 mod support;
+mod uploads;

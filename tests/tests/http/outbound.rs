@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr};
 use axum::{Router, body::Body, extract::Request, http::StatusCode, routing::get};
 use futures::{StreamExt, stream};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error};
+use reqwest_middleware::Error;
 use tower::{Layer, ServiceExt};
 use tower_sentinel::{
     Blocked,
@@ -19,14 +19,6 @@ async fn dependency() -> SocketAddr {
     let endless = async || Body::from_stream(stream::iter([io::Result::Ok("a")]).chain(stream::pending()));
     let app = Router::new().route("/", get("ok")).route("/fail", get(StatusCode::BAD_GATEWAY));
     serve(app.route("/endless", get(endless))).await
-}
-
-fn client(guard: ReqwestGuard) -> ClientWithMiddleware {
-    ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap()).with(guard).build()
-}
-
-fn is_blocked(error: Error) -> bool {
-    matches!(error, Error::Middleware(error) if error.is::<Blocked>())
 }
 
 #[tokio::test]

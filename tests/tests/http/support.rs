@@ -13,12 +13,13 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, client::conn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
 };
 use tower::ServiceExt;
-use tower_sentinel::{ManualClock, Rules, Sentinel, axum::SentinelLayer};
+use tower_sentinel::{Blocked, ManualClock, Rules, Sentinel, axum::SentinelLayer, layer::ReqwestGuard};
 
 pub(crate) const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
@@ -115,6 +116,14 @@ pub(crate) async fn fetch(
 
 pub(crate) async fn fetch_status(address: SocketAddr, version: Version, path: &str) -> u16 {
     fetch(address, version, Request::get(path)).await.0.status().as_u16()
+}
+
+pub(crate) fn client(guard: ReqwestGuard) -> ClientWithMiddleware {
+    ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap()).with(guard).build()
+}
+
+pub(crate) fn is_blocked(error: Error) -> bool {
+    matches!(error, Error::Middleware(error) if error.is::<Blocked>())
 }
 
 /// Waits for a server to see what has happened on its sockets.

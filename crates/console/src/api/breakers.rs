@@ -14,22 +14,25 @@ use tower_sentinel_core::{
 
 use super::{
     Api, Peer,
-    figures::{Described, Stats},
+    figures::{Described, Stats, millis},
     find,
     listing::Listing,
 };
 use crate::problem::Problem;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Row {
     resource: String,
     /// Its place among the resource's breakers.
     index: usize,
     state: &'static str,
     forced: bool,
+    /// What is left of a pause that the upstream has asked for.
+    paused_ms: Option<f64>,
     stats: Stats,
     #[serde(flatten)]
-    rule: Described,
+    rule: Option<Described>,
 }
 
 impl Row {
@@ -37,12 +40,18 @@ impl Row {
         Self {
             resource: resource.name().to_owned(),
             index,
-            state: breaker.state().as_str(),
+            state: shown_state(breaker).as_str(),
             forced: breaker.is_forced(),
+            paused_ms: breaker.paused_for().map(millis),
             stats: resource.stats().into(),
-            rule: Rule::from(breaker.rule().clone()).into(),
+            rule: (!breaker.is_for_pauses()).then(|| Rule::from(breaker.rule().clone()).into()),
         }
     }
+}
+
+/// To an operator, a breaker that is paused is open.
+pub(super) fn shown_state(breaker: &CircuitBreaker) -> BreakerState {
+    breaker.paused_for().map_or_else(|| breaker.state(), |_| BreakerState::Open)
 }
 
 /// Least for the state that refuses most.
@@ -62,7 +71,7 @@ pub(super) async fn list(State(api): State<Api>, Query(listing): Query<Listing>)
             .flat_map(|resource| resource.breakers().into_iter().enumerate().map(move |breaker| (resource, breaker)))
             .collect();
         // Cached, because a state may change during the sort.
-        rows.sort_by_cached_key(|(_, (_, breaker))| (urgency(breaker.state()), !breaker.is_forced()));
+        rows.sort_by_cached_key(|(_, (_, breaker))| (urgency(shown_state(breaker)), !breaker.is_forced()));
         listing.page(rows, |(resource, (index, breaker))| Row::new(resource, index, &breaker))
     });
     reading.await

@@ -2,6 +2,7 @@
 
 mod breakers;
 mod callers;
+mod endpoints;
 mod figures;
 mod listing;
 mod overview;
@@ -39,6 +40,7 @@ pub(crate) fn router(sentinel: Sentinel, store: Arc<Store>) -> Router {
         .route("/api/origins", get(callers::origins))
         .route("/api/hot-keys", get(callers::hot_keys))
         .route("/api/breakers", get(breakers::list).post(breakers::act))
+        .route("/api/endpoints", get(endpoints::list))
         .route("/api/switch", get(switch::get).put(switch::put))
         .route("/api/rules", get(rules::get).put(rules::put))
         .route("/api/rules/status", get(rules::statuses))

@@ -6,6 +6,7 @@ use tower_sentinel_core::{BreakerState, Resource, rules::RuleKind};
 
 use super::{
     Api,
+    breakers::shown_state,
     figures::{Limits, Stats, millis, whole_seconds},
 };
 
@@ -19,7 +20,8 @@ pub(super) async fn status(State(api): State<Api>) -> Response {
             "resources": resources.len(),
             "rules": sentinel.rule_count(RuleKind::ALL),
             "unmetRules": sentinel.unmet_rules().len(),
-            "openBreakers": breakers.filter(|breaker| breaker.state() != BreakerState::Closed).count(),
+            "openBreakers": breakers.filter(|breaker| shown_state(breaker) != BreakerState::Closed).count(),
+            "ejectedEndpoints": resources.iter().flat_map(Resource::endpoints).filter(|one| one.is_ejected).count(),
             "savedLists": saved,
             "reloadFailures": health.reload_failures,
             "resourceOverflows": health.resource_overflows,

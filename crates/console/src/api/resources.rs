@@ -77,7 +77,9 @@ impl Row {
             BlockKind::ALL.iter().map(|&kind| (kind.as_str(), count(snapshot, kind))).filter(|(_, n)| *n > 0).collect()
         };
         let breakers = resource.breakers().into_iter().filter(|breaker| !breaker.rule().shadow);
-        let breaker = breakers.map(|breaker| breaker.state()).min_by_key(|state| super::breakers::urgency(*state));
+        let breaker = breakers
+            .map(|breaker| super::breakers::shown_state(&breaker))
+            .min_by_key(|state| super::breakers::urgency(*state));
         Self {
             name: resource.name().to_owned(),
             r#type: resource.resource_type().as_str(),

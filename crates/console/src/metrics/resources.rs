@@ -2,7 +2,7 @@
 
 use tower_sentinel_core::{
     AdaptiveLimit, BlockKind, BreakerState, CircuitBreaker, Latency, NodeStats, Resource, ResourceSnapshot, Sentinel,
-    rules::Rule,
+    outlier::EndpointStatus, rules::Rule,
 };
 
 use super::text::{Exposition, Family, label};
@@ -15,6 +15,7 @@ struct Row {
     label: String,
     snapshot: ResourceSnapshot,
     breakers: Vec<CircuitBreaker>,
+    endpoints: Vec<EndpointStatus>,
     adaptive: Option<AdaptiveLimit>,
     /// The kind of each of its rules, and whether that is a shadow rule.
     rules: Vec<(&'static str, bool)>,
@@ -27,6 +28,7 @@ impl Row {
             label: label("resource", resource.name()),
             snapshot: resource.snapshot(),
             breakers: resource.breakers(),
+            endpoints: resource.endpoints(),
             adaptive: resource.adaptive_limit(),
             rules: resource.rules().iter().map(|rule| kind(rule)).collect(),
         }
@@ -67,6 +69,16 @@ pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
     });
     let forced = out.gauge("sentinel_breaker_forced", "1 while an operator holds the breaker in its state.");
     by_breaker(forced, &rows, |breaker| breaker.is_forced().into());
+    let mut paused =
+        out.gauge("sentinel_paused", "1 while calls are refused because the upstream has asked for a pause.");
+    for row in rows.iter().filter(|row| !row.breakers.is_empty()) {
+        paused.sample(&[&row.label], u64::from(row.breakers.iter().any(|breaker| breaker.paused_for().is_some())));
+    }
+
+    let ejected = out.gauge("sentinel_endpoint_ejected", "1 while the endpoint is ejected.");
+    by_endpoint(ejected, &rows, |pools| pools.iter().any(|endpoint| endpoint.is_ejected).into());
+    let ejections = out.counter("sentinel_endpoint_ejections_total", "Times that the endpoint was ejected.");
+    by_endpoint(ejections, &rows, |pools| pools.iter().map(|endpoint| endpoint.ejections).sum());
 
     let adaptive = |mut family: Family<'_>, value: fn(&AdaptiveLimit) -> Option<u64>| {
         let values = rows.iter().filter_map(|row| Some((row, value(row.adaptive.as_ref()?)?)));
@@ -112,6 +124,15 @@ fn by_breaker(mut family: Family<'_>, rows: &[Row], value: fn(&CircuitBreaker) -
         for (index, breaker) in row.breakers.iter().enumerate() {
             let shadow = if breaker.rule().shadow { r#"shadow="true""# } else { r#"shadow="false""# };
             family.sample(&[&row.label, &format!("breaker=\"{index}\""), shadow], value(breaker));
+        }
+    }
+}
+
+/// An endpoint that is in several of a resource's pools is one series.
+fn by_endpoint(mut family: Family<'_>, rows: &[Row], value: fn(&[EndpointStatus]) -> u64) {
+    for row in rows {
+        for pools in row.endpoints.chunk_by(|a, b| a.name == b.name) {
+            family.sample(&[&row.label, &label("endpoint", &pools[0].name)], value(pools));
         }
     }
 }

@@ -300,3 +300,26 @@ async fn the_keyboard_alone_signs_in_to_a_nested_console_and_steers_5000_resourc
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn an_operator_sees_an_ejected_endpoint_and_ends_a_pause() {
+    let site = Site::new("{}").await;
+    let _endpoints = site.trouble_upstream("search", MARKUP);
+    browse(&site.console, async |page| {
+        page.sees(".notice", "Clients have ejected 1 endpoint").await;
+        page.click("nav a[href='#/breakers']").await;
+        page.sees(".card:last-child tbody tr:first-child", &format!("ejectedsearch{MARKUP}in 10 s1")).await;
+        page.sees("tbody .badge", "paused for 30 s").await;
+        page.click("[data-action=reset]").await;
+        page.submit().await;
+        page.sees("tbody .badge", "closed").await;
+        assert!(site.sentinel.resource("paused").try_enter().is_ok());
+
+        page.click(".card:last-child tbody a").await;
+        page.sees("h1", "search").await;
+        page.sees(".card:last-child tbody tr:last-child", "in servicegood").await;
+        page.counts("main img", 0).await;
+    })
+    .await;
+}

@@ -55,6 +55,9 @@ async fn scrape_after_load() -> String {
     let broken = site.load("/broken", 50).await;
     site.call("a \"quoted\" back\\slash\n} 1\nforged_total 1 é\r\0", 1);
 
+    let _first_pool = site.trouble_upstream("search", "b\"ad");
+    site.sentinel.resource("paused").breakers()[0].reset();
+    let _second_pool = site.trouble_upstream("search", "b\"ad");
     turn_adaptive_on(&site);
     let text = scrape(&site).await;
     let samples = samples(&text);
@@ -68,6 +71,11 @@ async fn scrape_after_load() -> String {
         (r#"sentinel_blocked_total{resource="/broken",kind="degrade"}"#, broken[&503]),
         (r#"sentinel_breaker_state{resource="/broken",breaker="0",shadow="false"}"#, 2),
         (r#"sentinel_adaptive_waiting{resource="/broken"}"#, 0),
+        (r#"sentinel_endpoint_ejected{resource="search",endpoint="good"}"#, 0),
+        (r#"sentinel_endpoint_ejected{resource="search",endpoint="b\"ad"}"#, 1),
+        (r#"sentinel_endpoint_ejections_total{resource="search",endpoint="b\"ad"}"#, 2),
+        (r#"sentinel_paused{resource="paused"}"#, 1),
+        (r#"sentinel_paused{resource="/broken"}"#, 0),
         (r#"sentinel_cluster_state{state="local"}"#, 1),
         ("sentinel_passed_total{resource=\"a \\\"quoted\\\" back\\\\slash\\n} 1\\nforged_total 1 é\r\0\"}", 1),
     ] {

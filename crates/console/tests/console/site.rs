@@ -13,7 +13,10 @@ use tokio::{
 };
 use tower_sentinel_axum::SentinelLayer;
 use tower_sentinel_console::Console;
-use tower_sentinel_core::{ManualClock, Rules, Sentinel};
+use tower_sentinel_core::{
+    ManualClock, Rules, Sentinel,
+    outlier::{Endpoint, Endpoints},
+};
 use tracing::subscriber::DefaultGuard;
 
 pub(crate) const TOKEN: &str = "correct-horse-battery";
@@ -71,6 +74,19 @@ impl Site {
 
     pub(crate) fn call(&self, resource: &str, count: usize) {
         (0..count).for_each(|_| drop(self.sentinel.resource(resource).try_enter()));
+    }
+
+    /// Gives `resource` the endpoints `good` and `bad`, of which the second is ejected, and pauses the resource `paused`.
+    pub(crate) fn trouble_upstream(&self, resource: &str, bad: &str) -> [Endpoint; 2] {
+        let resource = self.sentinel.resource(resource);
+        let pool = Endpoints::new(&resource);
+        let endpoints = ["good", bad].map(|name| pool.add(name));
+        for mut entry in [(); 5].map(|()| resource.try_enter().unwrap()) {
+            endpoints[1].serve(&mut entry);
+            entry.fail();
+        }
+        self.sentinel.resource("paused").try_enter().unwrap().pause_resource(Duration::from_secs(30));
+        endpoints
     }
 
     pub(crate) fn next_second(&self) {

@@ -29,9 +29,10 @@ const COLUMNS = [
   ...Object.values(FIGURES),
 ];
 
-function alerts({ reloadFailures, resourceOverflows, keyEvictions, cluster }) {
+function alerts({ reloadFailures, resourceOverflows, keyEvictions, ejectedEndpoints, cluster }) {
   return [
     cluster.state === 'falling-back' && 'The token service does not answer, so the fleet is not sharing its limits.',
+    ejectedEndpoints > 0 && `Clients have ejected ${plural(ejectedEndpoints, 'endpoint')}. The Breakers page lists them.`,
     reloadFailures > 0 && `${plural(reloadFailures, 'rule reload')} failed since the start, which left the old rules in force. The log has the cause.`,
     resourceOverflows > 0 && 'There are more resource names than the cap. The rest are counted under __overflow__.',
     keyEvictions > 0 && `${plural(keyEvictions, 'key')} had to be forgotten, because a rule had more than its cap.`,

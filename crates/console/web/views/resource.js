@@ -1,4 +1,4 @@
-// One resource: its charts, why it blocks, its rules, breakers and callers.
+// One resource: its charts, why it blocks, its rules, breakers, endpoints and callers.
 
 import { get } from '../api.js';
 import { charts } from '../chart.js';
@@ -7,7 +7,7 @@ import { editRule } from '../editor.js';
 import { count } from '../format.js';
 import { KINDS } from '../kinds.js';
 import { badge, button, card, heading, name, tiles } from '../parts.js';
-import { breakerTable } from './breakers.js';
+import { breakerTable, endpointTable } from './breakers.js';
 import { keyTable, originTable } from './callers.js';
 import { ruleTable } from './rules.js';
 
@@ -26,9 +26,9 @@ export default {
   load: (params) => {
     const resource = params.get('name') ?? '';
     const top = { resource, limit: TOP };
-    return Promise.all([get('resource', { name: resource }), get('breakers', { resource }), get('origins', top), get('hot-keys', top)]);
+    return Promise.all([get('resource', { name: resource }), get('breakers', { resource }), get('endpoints', { resource }), get('origins', top), get('hot-keys', top)]);
   },
-  render: ([resource, breakers, origins, keys], status) => [
+  render: ([resource, breakers, endpoints, origins, keys], status) => [
     heading(
       name(resource.name),
       h('span.inline.wrap', badge(resource.type), reasons(resource.blockedBy, 'blocked', 'bad'), reasons(resource.wouldBlock, 'would block', 'warn')),
@@ -37,6 +37,7 @@ export default {
     charts(resource.history, resource.limits),
     card('Rules', null, ruleTable({ rows: resource.rules }, status, 'No rule is on this resource.')),
     breakers.total > 0 && card('Breakers', null, breakerTable(breakers)),
+    endpoints.total > 0 && card('Endpoints', null, endpointTable(endpoints)),
     origins.total > 0 && card('Top origins', null, originTable(origins)),
     keys.total > 0 && card('Hot keys', null, keyTable(keys)),
   ],

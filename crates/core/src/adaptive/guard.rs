@@ -132,7 +132,8 @@ impl Guard {
     /// Frees the slot of a call whose response has begun, so that a long stream keeps no other call out.
     pub(crate) fn leave(self: &Arc<Self>, ticket: Ticket, now: Nanos, exit: &Exit) {
         let mut limiter = self.limiter.lock();
-        limiter.leave(now, ticket, exit.rt, exit.outcome);
+        let latency = if ticket.paused { now.saturating_sub(ticket.since) } else { exit.rt };
+        limiter.leave(now, ticket, latency, exit.outcome);
         if limiter.is_trivial() != self.trivial.load(Relaxed) {
             self.trivial.store(limiter.is_trivial(), Relaxed);
         }

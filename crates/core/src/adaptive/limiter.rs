@@ -102,7 +102,7 @@ impl<W: Waiter> ConcurrencyLimiter<W> {
             return None;
         }
         self.running += 1;
-        Some(Ticket { since: now, concurrency: self.running, probed: false })
+        Some(Ticket { since: now, concurrency: self.running, probed: false, paused: false })
     }
 
     /// Queues a call that found no slot.
@@ -190,7 +190,12 @@ impl<W: Waiter> ConcurrencyLimiter<W> {
             let timeouts = limit.timeouts();
             self.backlog.note(now, limit.wait_inside(self.running).min(timeouts.target(false)), timeouts);
         }
-        Ticket { since: now, concurrency: self.running, probed: self.probe().is_some_and(|probe| probe.admit(now)) }
+        Ticket {
+            since: now,
+            concurrency: self.running,
+            probed: self.probe().is_some_and(|probe| probe.admit(now)),
+            paused: false,
+        }
     }
 
     fn probe(&mut self) -> Option<&mut Probe> {

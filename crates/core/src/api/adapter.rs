@@ -19,10 +19,12 @@
 //! | Parse only what rules read | [`Call::arg_use`], [`Call::needs_request`], [`Call::key_sources`] |
 //! | Be stacked with other adapters | A [`Receipt`] |
 //! | Stream a response | [`Entry::complete`], [`Entry::stop_clock`], [`Entry::holds_place`] |
+//! | Wait for the caller, as for an upload | [`Entry::pause_clock`], [`Entry::resume_clock`] |
+//! | Obey an upstream that asks for a pause | [`Entry::pause_resource`] |
 //! | Answer a refusal over HTTP | `Blocked::to_response`, or `Blocked::mark` on an answer of your own |
 //! | Run a task for as long as a `Sentinel` lives | [`WeakSentinel`] |
 
-use std::{error::Error, io, iter};
+use std::{error::Error, io, iter, time::Duration};
 
 #[cfg(feature = "http")]
 pub use super::answer::{outcome_of_response, problem, set_rate_limit_headers};
@@ -30,7 +32,7 @@ pub use super::weak::WeakSentinel;
 use super::{Blocked, Call, Entry, ResourceType, Sentinel};
 pub use crate::chain::{ArgUse, Receipt};
 use crate::{
-    base::Outcome,
+    base::{Outcome, nanos},
     chain::Check,
     engine::{Cache, Name, Trust},
     rules::{KeySource, Rule},
@@ -169,5 +171,33 @@ impl Entry {
     #[inline]
     pub fn holds_place(&self) -> bool {
         self.0.holds_place()
+    }
+
+    /// Leaves the time until [`resume_clock`](Self::resume_clock) out of the response time, as the call is waiting for
+    /// its caller. A slow upload then opens no breaker.
+    pub fn pause_clock(&mut self) {
+        self.0.pause_clock();
+    }
+
+    /// Ends a [pause](Self::pause_clock) of the response time, if there is one.
+    pub fn resume_clock(&mut self) {
+        self.0.resume_clock();
+    }
+
+    /// Keeps slow-call breakers from counting the call as slow, where its waits for its caller cannot be seen.
+    pub fn excuse_slowness(&mut self) {
+        self.0.excuse_slowness();
+    }
+
+    /// The response time so far.
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_nanos(self.0.elapsed())
+    }
+
+    /// Refuses calls of the resource for `duration`, as its upstream has asked, unless an operator has forced a breaker.
+    ///
+    /// If the call went to one of several [endpoints](crate::outlier), that one is ejected instead, unless it is the last.
+    pub fn pause_resource(&self, duration: Duration) {
+        self.0.pause_resource(nanos(duration));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{base::BlockKind, chain::Timing, engine::Refused, rules::Rule};
+use crate::{base::BlockKind, chain::Timing, engine::Refused, rules::Rule, slots::Pause};
 
 /// A call was refused. It is cheap to make: nothing is allocated or formatted.
 ///
@@ -33,12 +33,13 @@ impl Blocked {
         self.0.step().kind
     }
 
-    /// The rule that refused it. A [`Slot`](crate::Slot) of the application's own has none.
+    /// The rule that refused it. A [`Slot`](crate::Slot) of the application's own has none, nor does a pause of a
+    /// resource that has no breaker.
     pub fn rule(&self) -> Option<&Rule> {
-        self.0.step().rule.as_ref().map(|loaded| &loaded.rule)
+        self.0.step().rule.as_ref().map(|loaded| &loaded.rule).filter(|rule| !Pause::is_its_rule(rule))
     }
 
-    /// The reason that a [`Slot`](crate::Slot) gave.
+    /// The reason that a [`Slot`](crate::Slot) gave, or that the upstream has asked for a pause.
     pub fn reason(&self) -> Option<&'static str> {
         self.0.refusal().reason
     }
@@ -49,7 +50,7 @@ impl Blocked {
     pub fn retry_after(&self) -> Option<Duration> {
         let (local, refusal) = (self.0.local(), self.0.refusal());
         // The coarse clock shows that a time has come only at its next tick.
-        let is_coarse = refusal.reason.is_none() && local.chain.needs.timing == Timing::Coarse;
+        let is_coarse = self.kind() != BlockKind::Custom && local.chain.needs.timing == Timing::Coarse;
         let step = if is_coarse { local.clock.tick() } else { 1 };
         let delay = refusal.retry_after.checked_next_multiple_of(step).unwrap_or(refusal.retry_after);
         (delay > 0).then(|| Duration::from_nanos(delay))

@@ -10,6 +10,7 @@ mod context;
 mod entry;
 mod guarded;
 mod listener;
+pub mod outlier;
 mod resource;
 mod run;
 mod sentinel;

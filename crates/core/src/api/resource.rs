@@ -11,7 +11,7 @@ use super::{AsError, Blocked, Call, Entry, RunError, Sentinel};
 use crate::{
     adaptive::{AdaptiveLimit, Guard},
     engine::{Cache, LocalResource, Name, Node, Trust},
-    slots::{AdaptiveCheck, CircuitBreaker, Compiled},
+    slots::{AdaptiveCheck, CircuitBreaker, Compiled, EndpointStatus},
 };
 
 /// A handle to something that rules protect. Get it once from [`Sentinel::resource`] and keep it: it follows reloads.
@@ -97,7 +97,7 @@ impl Resource {
     pub fn call<'a>(&self) -> Call<'a> {
         Call::new(match &self.unlisted {
             None => Cache::call_of(&self.sentinel.engine, &self.node),
-            Some(_) => Cache::call_of(&self.sentinel.engine, &self.current_node()),
+            Some(name) => Cache::call_named(&self.sentinel.engine, Name::new(name), Trust::Trusted),
         })
     }
 
@@ -130,7 +130,15 @@ impl Resource {
 
     /// The resource's circuit breakers under the current rules, in the order in which they run.
     pub fn breakers(&self) -> Vec<CircuitBreaker> {
-        self.compiled().breakers().collect()
+        self.compiled().breakers(self.sentinel.clock(), self.unlisted.as_deref()).collect()
+    }
+
+    /// The resource's [endpoints](crate::outlier), sorted by name. One that is in several pools comes once for each.
+    pub fn endpoints(&self) -> Vec<EndpointStatus> {
+        let pools = self.sentinel.engine.pools_of(self.name());
+        let mut endpoints: Vec<_> = pools.iter().flat_map(|pool| pool.statuses()).collect();
+        endpoints.sort_by(|a, b| a.name.cmp(&b.name));
+        endpoints
     }
 
     /// The resource's state under adaptive overload protection, or `None` if no rule turns that on.

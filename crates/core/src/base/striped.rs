@@ -36,6 +36,15 @@ impl<T: Default> Striped<T> {
         }
     }
 
+    /// The number of this thread's stripe, for another thread to [`get`](Self::get) later.
+    pub(crate) fn index(&self) -> u8 {
+        self.rest.get().map_or(0, |rest| 1 + (PROBE.with(Cell::get) & (rest.len() - 1)) as u8)
+    }
+
+    pub(crate) fn get(&self, index: u8) -> &T {
+        self.rest.get().filter(|_| index > 0).map_or(&self.first, |rest| &rest[usize::from(index) - 1])
+    }
+
     /// Reports that another thread was using this thread's stripe.
     #[cold]
     pub(crate) fn collided(&self) {

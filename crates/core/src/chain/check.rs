@@ -28,8 +28,11 @@ pub(crate) trait Check {
     /// The call's wait is over, and it runs. Only a reservation that [awaits this](Reservation::awaits_start) comes here.
     fn start(&self, reservation: Reservation) {}
 
+    /// The call's response time starts, pauses or goes on.
+    fn time(&self, reservation: &mut Reservation, stopwatch: Stopwatch) {}
+
     /// The call's response time is known. Its outcome may not be, and is then given as a success.
-    fn respond(&self, reservation: Reservation, now: Nanos, exit: &Exit) {}
+    fn respond(&self, reservation: &mut Reservation, now: Nanos, exit: &Exit) {}
 
     /// The call's outcome is known. Its response may still be streaming.
     fn complete(&self, reservation: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {}
@@ -39,8 +42,8 @@ pub(crate) trait Check {
 
     /// All three, for the usual call, which does not stream.
     #[inline]
-    fn exit(&self, reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
-        self.respond(reservation, now, exit);
+    fn exit(&self, mut reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
+        self.respond(&mut reservation, now, exit);
         self.complete(reservation, call, now, exit);
         self.release(reservation, holds, call, exit);
     }
@@ -85,6 +88,18 @@ pub(crate) trait Check {
 pub(crate) enum Applied {
     Yes,
     No,
+}
+
+/// How a call's response time is running.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stopwatch {
+    Running {
+        since: Nanos,
+    },
+    /// The call is waiting for its caller.
+    Paused,
+    /// It may wait for its caller, and nobody can tell when.
+    Unreliable,
 }
 
 /// What a check, or a whole chain, needs of a call.

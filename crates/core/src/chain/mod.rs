@@ -19,9 +19,9 @@ pub use self::{
     receipt::Receipt,
 };
 pub(crate) use self::{
-    check::{Applied, Check, Needs, Timing},
+    check::{Applied, Check, Needs, Stopwatch, Timing},
     context::{CheckContext, Holds, Pending, Position, Reserved},
     loaded::LoadedRule,
-    reservation::{Charge, Reservation, Ticket},
+    reservation::{BreakerCall, Charge, Progress, Reservation, Ticket},
     steps::{Chain, Reach, Step},
 };

@@ -13,10 +13,10 @@ pub(crate) enum Reservation {
     Share(Charge),
     /// A place among the calls that run at once. See [`Grant::queued`](crate::limit::Grant::queued).
     Place { key: Key, queued: bool },
-    /// Nothing, but the check is to hear how the call ends, as a closed breaker is.
+    /// Nothing, but the check is to hear how the call ends, as that of the system's response time is.
     Watch,
-    /// The probe of this number, of a half-open breaker.
-    Probe(u64),
+    /// A breaker's leave to run.
+    Breaker(BreakerCall),
     /// A place under an adaptive limit, until the response begins.
     Permit(Ticket),
     /// What a slot of the application's holds for this origin, which is in the call's [`Holds`](super::Holds).
@@ -31,6 +31,41 @@ pub(crate) struct Charge {
     pub(crate) at: Nanos,
 }
 
+/// A call that a breaker has admitted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BreakerCall {
+    /// When it was due to start.
+    pub(crate) start: Nanos,
+    /// When its response time counts from, while it is [listed](Progress::Listed).
+    pub(crate) since: Nanos,
+    /// Which breaker, where one check has many.
+    pub(crate) key: Key,
+    pub(crate) is_probe: bool,
+    pub(crate) progress: Progress,
+}
+
+impl BreakerCall {
+    #[inline]
+    pub(crate) fn new(start: Nanos, is_probe: bool) -> Self {
+        Self { start, since: start, key: Key::NO_VALUE, is_probe, progress: Progress::Untimed }
+    }
+}
+
+/// What a breaker knows of a call so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// The breaker does not care how long it takes.
+    Untimed,
+    /// Its response time is not running yet, or not just now.
+    Unlisted,
+    /// It is among the calls that can become overdue.
+    Listed { stripe: u8 },
+    /// If it is slow, that may be its caller's doing.
+    Excused,
+    /// The breaker has counted it.
+    Judged,
+}
+
 /// How a call took its place under an adaptive limit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
@@ -38,6 +73,8 @@ pub(crate) struct Ticket {
     pub(crate) concurrency: u32,
     /// Whether a probe measures the call.
     pub(crate) probed: bool,
+    /// Whether it has waited for its caller, and so has held its place for longer than its response time.
+    pub(crate) paused: bool,
 }
 
 impl Reservation {
@@ -50,7 +87,10 @@ impl Reservation {
     /// Whether its check has something to do when the call starts.
     #[inline]
     pub(crate) fn awaits_start(&self) -> bool {
-        matches!(self, Self::Probe(_) | Self::Place { queued: true, .. })
+        match self {
+            Self::Breaker(call) => call.is_probe || call.progress == Progress::Unlisted,
+            _ => matches!(self, Self::Place { queued: true, .. }),
+        }
     }
 
     /// Whether it is held for as long as the response streams.
@@ -65,7 +105,7 @@ impl Reservation {
         match self {
             Self::Quota(charge) | Self::Lease(charge) | Self::Share(charge) => (charge.key, charge.units),
             Self::Place { key, .. } | Self::Custom { origin: key } => (*key, u32::MAX),
-            Self::Watch | Self::Probe(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
+            Self::Watch | Self::Breaker(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
         }
     }
 }

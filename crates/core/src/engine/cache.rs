@@ -171,7 +171,15 @@ impl Cache {
 
     #[inline]
     pub(crate) fn call_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Pooled {
-        Self::call_hot_named(engine, name).unwrap_or_else(|| Self::call(Self::local_named(engine, name, trust)))
+        Self::call_hot_named(engine, name).unwrap_or_else(|| Self::call_cold_named(engine, name, trust))
+    }
+
+    fn call_cold_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Pooled {
+        let mut call = Self::call(Self::local_named(engine, name, trust));
+        if call.local().node.is_overflow() {
+            call.unlisted = Some(name.text.into());
+        }
+        call
     }
 
     #[inline]

@@ -9,13 +9,17 @@ mod node;
 mod registry;
 mod threads;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
 };
 
 use arc_swap::ArcSwap;
 use futures::channel::oneshot;
+use smol_str::SmolStr;
 
 use self::threads::Threads;
 pub(crate) use self::{
@@ -27,10 +31,10 @@ pub(crate) use self::{
     registry::{Registry, Trust},
 };
 use crate::{
-    base::{AtomicU64, Exit, Hook, Id, Mutex},
+    base::{AtomicU64, Exit, Hook, Id, Mutex, Nanos},
     chain::CallInfo,
     rules::{RuleError, Rules},
-    slots::{BreakerEvent, Environment},
+    slots::{BreakerEvent, CircuitBreaker, Environment, Pool},
 };
 
 /// Hears of calls and breakers, for the application's listeners.
@@ -56,6 +60,8 @@ pub(crate) struct Engine {
     pub(crate) reload_failures: AtomicU64,
     loading: Mutex<()>,
     threads: Threads,
+    /// The pools of endpoints, by the name of their resource. The application owns them.
+    pools: parking_lot::Mutex<BTreeMap<SmolStr, Vec<Weak<Pool>>>>,
     /// The `Sentinel` values alive.
     pub(crate) handles: AtomicUsize,
     /// Dropped with the last handle, which wakes those who wait for that.
@@ -80,6 +86,7 @@ impl Engine {
             reload_failures: AtomicU64::new(0),
             loading: Mutex::new(()),
             threads: Threads::default(),
+            pools: parking_lot::Mutex::default(),
             handles: AtomicUsize::new(0),
             dependents: parking_lot::Mutex::default(),
         }
@@ -109,7 +116,7 @@ impl Engine {
 
     /// The node of `name`, which is made if there is room. Otherwise it is one that names beyond the cap share.
     pub(crate) fn resolve(&self, name: Name<'_>, trust: Trust) -> Arc<Node> {
-        if trust == Trust::Untrusted && self.registry.evict_idle(self.env.clock.coarse_nanos()) {
+        if trust == Trust::Untrusted && self.registry.evict_idle(&self.env.clock) {
             self.outdate_caches();
         }
         self.registry.resolve(&self.index.load(), name, trust)
@@ -120,8 +127,34 @@ impl Engine {
     }
 
     pub(crate) fn set_enabled(&self, enabled: bool) {
+        let pools = self.pools.lock();
         self.enabled.store(enabled, Ordering::Relaxed);
+        pools.values().flatten().filter_map(Weak::upgrade).for_each(|pool| pool.set_enabled(enabled));
         self.outdate_caches();
+    }
+
+    pub(crate) fn add_pool(&self, pool: &Arc<Pool>) {
+        let mut pools = self.pools.lock();
+        pools.values_mut().for_each(|pools| pools.retain(|pool| pool.strong_count() > 0));
+        pools.retain(|_, pools| !pools.is_empty());
+        pool.set_enabled(self.enabled.load(Ordering::Relaxed));
+        pools.entry(pool.resource().into()).or_default().push(Arc::downgrade(pool));
+    }
+
+    pub(crate) fn pools_of(&self, resource: &str) -> Vec<Arc<Pool>> {
+        self.pools.lock().get(resource).into_iter().flatten().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Has the breakers of `node`, or of the `unlisted` name that it stands for, refuse calls for `duration`.
+    pub(crate) fn pause(&self, node: &Node, unlisted: Option<&str>, duration: Nanos) {
+        if node.make_pausable() {
+            self.outdate_caches();
+        }
+        let (compiled, clock) = (node.compiled(&self.env, &self.index.load()), &self.env.clock);
+        let breakers: Vec<_> = compiled.breakers(clock, unlisted).filter(|breaker| !breaker.rule().shadow).collect();
+        if !breakers.iter().any(CircuitBreaker::is_forced) {
+            breakers.iter().for_each(|breaker| breaker.pause(clock.nanos().saturating_add(duration)));
+        }
     }
 
     /// A `Sentinel` has been dropped.
@@ -150,6 +183,7 @@ impl Engine {
         Cache::forget(self.id);
         self.index.store(Arc::default());
         self.registry.close();
+        self.env.unlisted.clear();
         self.env.layout.close();
         self.env.sampler.close();
         self.observer.iter().for_each(|observer| observer.close());

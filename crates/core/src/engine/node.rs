@@ -13,10 +13,10 @@ use smol_str::SmolStr;
 
 use super::RuleIndex;
 use crate::{
-    base::{Id, Key, Mutex, Nanos},
+    base::{Clock, Id, Key, Mutex, Nanos},
     chain::{Check, LoadedRule},
     rules::{DegradeRule, Rule},
-    slots::{BreakerState, Compiled, Environment, Subject, reads_traffic_of},
+    slots::{Compiled, Environment, Pause, Subject, reads_traffic_of},
     stats::Stats,
 };
 
@@ -45,9 +45,14 @@ pub(crate) struct Node {
     pub(crate) resource_type: AtomicU8,
     pub(crate) stats: Arc<Stats>,
     pub(super) place: Place,
-    /// With the version of the rules that it was compiled from.
-    compiled: Mutex<Option<(u64, Arc<Compiled>)>>,
+    pause: Pause,
+    /// Whether it has ever been paused, for which it needs a breaker.
+    is_pausable: AtomicBool,
+    compiled: Mutex<Option<(Source, Arc<Compiled>)>>,
 }
+
+/// The version of the rules that a chain was compiled from, and whether its resource was pausable then.
+type Source = (u64, bool);
 
 /// How a node stands to the cap on resources.
 pub(super) enum Place {
@@ -73,6 +78,8 @@ impl Node {
             resource_type: AtomicU8::new(0),
             stats: Arc::new(Stats::new(max_origins)),
             place,
+            pause: Pause::default(),
+            is_pausable: AtomicBool::new(false),
             compiled: Mutex::new(None),
         })
     }
@@ -87,12 +94,12 @@ impl Node {
 
     /// Whether nothing but statistics would be lost with it: it has been idle for a minute, and no rule keeps state here
     /// other than a default breaker that is closed.
-    pub(super) fn can_make_way(&self, now: Nanos) -> bool {
+    pub(super) fn can_make_way(&self, clock: &Clock, now: Nanos) -> bool {
         let is_at_rest = |compiled: &Compiled| {
             compiled
                 .rules(&self.name)
                 .all(|loaded| loaded.rule.resource().is_none_or(|name| name == DegradeRule::DEFAULT_RESOURCE))
-                && compiled.breakers().all(|breaker| breaker.state() == BreakerState::Closed && !breaker.is_forced())
+                && compiled.breakers(clock, None).all(|breaker| breaker.is_at_rest(now))
         };
         matches!(&self.place, Place::Untrusted { is_kept } if !is_kept.load(Ordering::Relaxed))
             && self.compiled.lock().as_ref().is_some_and(|(_, compiled)| is_at_rest(compiled))
@@ -102,21 +109,27 @@ impl Node {
     /// The chain for `index`, or for a later one if another thread has got there first.
     pub(crate) fn compiled(&self, env: &Environment, index: &RuleIndex) -> Arc<Compiled> {
         let mut current = self.compiled.lock();
+        let source = (index.version, self.is_pausable.load(Ordering::Acquire));
         let old = match &*current {
-            Some((version, compiled)) if *version >= index.version => return compiled.clone(),
+            Some((from, compiled)) if *from >= source => return compiled.clone(),
             old => old.as_ref().map(|(_, compiled)| compiled.clone()),
         };
-        let compiled = Compiled::new(env, self.subject(index), old.as_ref());
-        *current = Some((index.version, compiled.clone()));
+        let compiled = Compiled::new(env, self.subject(index, source.1.then_some(&env.pause_rule)), old.as_ref());
+        *current = Some((source, compiled.clone()));
         drop(current);
         // Listeners hear of this, so no lock may be held.
         if let Some(old) = old.filter(|old| !Arc::ptr_eq(old, &compiled)) {
-            old.retire(&compiled);
+            old.retire(&compiled, &env.clock);
         }
         compiled
     }
 
-    fn subject<'a>(&'a self, index: &'a RuleIndex) -> Subject<'a> {
+    /// Says whether that is new, so that its chain is outdated.
+    pub(super) fn make_pausable(&self) -> bool {
+        !self.is_pausable.swap(true, Ordering::AcqRel)
+    }
+
+    fn subject<'a>(&'a self, index: &'a RuleIndex, pause_rule: Option<&'a Arc<LoadedRule>>) -> Subject<'a> {
         let named = index.named(&self.name);
         let is_on = |loaded: &&Arc<LoadedRule>| !loaded.rule.is_regex() && loaded.rule.resource() == Some(&self.name);
         let mut rules: Vec<_> = named.iter().filter(is_on).collect();
@@ -125,14 +138,18 @@ impl Node {
             rules.extend(index.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(is_listed)));
         } else {
             rules.extend(index.matching(&self.name));
-            // A shadow breaker is on trial, so it does not displace the default one. Names beyond the cap share no
-            // default breaker, or one's failures would shut out the rest.
-            if !rules.iter().any(|loaded| matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow)) {
-                rules.extend(&index.default_breakers);
-            }
+        }
+        // A shadow breaker is on trial, so it does not displace the default one.
+        let is_breaker = |loaded: &&Arc<LoadedRule>| matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow);
+        if !rules.iter().any(is_breaker) {
+            rules.extend(&index.default_breakers);
+        }
+        if !rules.iter().any(is_breaker) {
+            rules.extend(pause_rule);
         }
         let readers = named.iter().filter(|loaded| reads_traffic_of(&loaded.rule, &self.name)).collect();
-        Subject { name: &self.name, stats: &self.stats, rules, readers, system: &index.system }
+        let pause = (!self.is_overflow()).then_some(&self.pause);
+        Subject { name: &self.name, pause, stats: &self.stats, rules, readers, system: &index.system }
     }
 
     /// Frees what callers have grown, because the `Sentinel` is gone.

@@ -16,7 +16,7 @@ use smol_str::SmolStr;
 
 use super::{Name, Node, RuleIndex, node::Place};
 use crate::{
-    base::{Counter, Id, Nanos, OVERFLOW, SECOND},
+    base::{Clock, Counter, Id, Nanos, OVERFLOW, SECOND},
     stats::{Counts, NodeStats},
 };
 
@@ -120,7 +120,8 @@ impl Registry {
     }
 
     /// If untrusted names have filled their part of the cap, removes those that can make way, and says whether any did.
-    pub(super) fn evict_idle(&self, now: Nanos) -> bool {
+    pub(super) fn evict_idle(&self, clock: &Clock) -> bool {
+        let now = clock.coarse_nanos();
         let is_due = |next| (now >= next).then_some(now + EVICTION_INTERVAL);
         if !self.is_full(&self.nodes.read(), Trust::Untrusted)
             || self.next_eviction.fetch_update(Relaxed, Relaxed, is_due).is_err()
@@ -128,7 +129,7 @@ impl Registry {
             return false;
         }
         let mut nodes = self.nodes.write();
-        let removed: Vec<_> = nodes.named.extract_if(|node| node.can_make_way(now)).collect();
+        let removed: Vec<_> = nodes.named.extract_if(|node| node.can_make_way(clock, now)).collect();
         nodes.untrusted -= removed.len();
         nodes.note_removal(&removed);
         !removed.is_empty()

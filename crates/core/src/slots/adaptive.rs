@@ -6,7 +6,9 @@ use super::{AnyCheck, Environment, Stage};
 use crate::{
     adaptive::{Guard, ProbeWindow, Scheduler},
     base::{Exit, Nanos, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
+    chain::{
+        Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Stopwatch, Timing,
+    },
     rules::Rule,
 };
 
@@ -55,8 +57,14 @@ impl Check for AdaptiveCheck {
         }
     }
 
-    fn respond(&self, reservation: Reservation, now: Nanos, exit: &Exit) {
-        if let (Some(guard), Reservation::Permit(ticket)) = (&self.guard, reservation) {
+    fn time(&self, reservation: &mut Reservation, stopwatch: Stopwatch) {
+        if let (Reservation::Permit(ticket), Stopwatch::Paused) = (reservation, stopwatch) {
+            ticket.paused = true;
+        }
+    }
+
+    fn respond(&self, reservation: &mut Reservation, now: Nanos, exit: &Exit) {
+        if let (Some(guard), Reservation::Permit(ticket)) = (&self.guard, *reservation) {
             guard.leave(ticket, now, exit);
         }
     }

@@ -4,9 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use smol_str::SmolStr;
 
-use super::{
-    AnyCheck, BreakerEvent, CircuitBreaker, Layout, Stage, adaptive, authority, degrade, flow, gateway, param_flow,
-};
+use super::{AnyCheck, CircuitBreaker, Layout, Pause, Stage, adaptive, authority, degrade, flow, gateway, param_flow};
 use crate::{
     base::Clock,
     chain::{Chain, Check, LoadedRule, Step},
@@ -24,20 +22,25 @@ pub(crate) struct Environment {
     pub(crate) keyed_cap: Arc<KeyedCap>,
     pub(crate) sampler: Arc<Sampler>,
     pub(crate) cluster: Arc<Link>,
-    pub(crate) on_breaker: Arc<dyn Fn(&BreakerEvent<'_>) + Send + Sync>,
+    pub(crate) on_breaker: degrade::OnChange,
+    pub(crate) unlisted: Arc<degrade::Unlisted>,
+    pub(crate) pause_rule: Arc<LoadedRule>,
 }
 
 impl Environment {
     pub(crate) fn new(clock: Clock, max_keys: usize) -> Self {
-        let (layout, sampler, cluster) = Default::default();
+        let (layout, sampler, cluster, unlisted) = Default::default();
         let keyed_cap = Arc::new(KeyedCap { max_keys, evictions: 0.into() });
-        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker: Arc::new(|_| {}) }
+        let (on_breaker, pause_rule): (degrade::OnChange, _) = (Arc::new(|_| {}), Pause::rule());
+        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker, unlisted, pause_rule }
     }
 }
 
 /// A resource, and the rules that go into its chain.
 pub(crate) struct Subject<'a> {
     pub(crate) name: &'a SmolStr,
+    /// A node that stands for names beyond the cap has none.
+    pub(crate) pause: Option<&'a Pause>,
     pub(crate) stats: &'a Arc<Stats>,
     /// The rules on it, by name and then by pattern.
     pub(crate) rules: Vec<&'a Arc<LoadedRule>>,
@@ -56,7 +59,7 @@ pub(crate) struct Compiled {
 impl Compiled {
     /// Each step takes over the state of the step in `old` that counted the same calls in the same way.
     pub(crate) fn new(env: &Environment, subject: Subject<'_>, old: Option<&Arc<Self>>) -> Arc<Self> {
-        let Subject { name, stats, rules, readers, system } = subject;
+        let Subject { name, pause, stats, rules, readers, system } = subject;
         let sources = rules.iter().chain(&readers).copied().chain(system.iter().filter_map(|step| step.rule.as_ref()));
         if let Some(old) = old.filter(|old| old.sources.iter().map(Arc::as_ptr).eq(sources.clone().map(Arc::as_ptr))) {
             return old.clone();
@@ -76,7 +79,7 @@ impl Compiled {
                 Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),
                 Rule::ParamFlow(rule) => param_flow::step(env, loaded, rule, cluster),
                 Rule::Flow(rule) => flows.step(loaded, rule, cluster),
-                Rule::Degrade(rule) => degrade::step(env, name, loaded, rule),
+                Rule::Degrade(_) => degrade::step(env, Some(name).zip(pause), loaded),
                 Rule::System(_) | Rule::ApiGroup(_) => continue,
             };
             if let Some((old, unchanged)) = inherited {
@@ -103,17 +106,26 @@ impl Compiled {
         let only_reads = move |rule: &Rule| flow::reads_traffic_of(rule, name) && rule.resource() != Some(name);
         // A system rule is a source once for each of its fields.
         let mut seen = HashSet::with_hasher(foldhash::fast::FixedState::default());
-        self.sources.iter().filter(move |loaded| !only_reads(&loaded.rule) && seen.insert(Arc::as_ptr(loaded)))
+        let sources = self.sources.iter().filter(|loaded| !Pause::is_its_rule(&loaded.rule));
+        sources.filter(move |loaded| !only_reads(&loaded.rule) && seen.insert(Arc::as_ptr(loaded)))
     }
 
-    pub(crate) fn breakers(&self) -> impl Iterator<Item = CircuitBreaker> {
-        let checks = self.chain.steps.iter().map(|step| &step.check);
-        checks.filter_map(|check| if let AnyCheck::Degrade(breaker) = check { Some(breaker.handle()) } else { None })
+    /// The resource's breakers. An overflow node has only those of each `unlisted` name.
+    pub(crate) fn breakers(&self, clock: &Clock, unlisted: Option<&str>) -> impl Iterator<Item = CircuitBreaker> {
+        self.chain.steps.iter().filter_map(move |step| {
+            let breaker = match &step.check {
+                AnyCheck::Degrade(breaker) => breaker.clone(),
+                AnyCheck::DegradeByName(breakers) => breakers.breaker(unlisted?, clock.nanos()),
+                _ => return None,
+            };
+            Some(CircuitBreaker { breaker, rule: step.rule.clone()?, clock: clock.clone() })
+        })
     }
 
     /// Tells listeners what a reload did to the resource's breakers.
-    pub(crate) fn retire(&self, successor: &Self) {
-        self.breakers().filter(|old| !successor.breakers().any(|new| old.is(&new))).for_each(|old| old.retire());
-        successor.breakers().for_each(|new| new.announce());
+    pub(crate) fn retire(&self, successor: &Self, clock: &Clock) {
+        let new = || successor.breakers(clock, None);
+        self.breakers(clock, None).filter(|old| !new().any(|new| old.is(&new))).for_each(|old| old.retire());
+        new().for_each(|new| new.announce());
     }
 }

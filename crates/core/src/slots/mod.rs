@@ -19,16 +19,17 @@ pub(crate) use self::{
     adaptive::AdaptiveCheck,
     compile::{Compiled, Environment, Subject},
     custom::Layout,
+    degrade::{Attempt, Changed, Pause, Pool, Readiness},
     flow::{reads_traffic_of, related_limiter},
     system::system_steps,
 };
 pub use self::{
     custom::{Slot, Stage},
-    degrade::{BreakerEvent, BreakerState, CircuitBreaker},
+    degrade::{BreakerEvent, BreakerState, CircuitBreaker, Ejection, EndpointStatus},
 };
 use crate::{
     base::{Exit, Key, Nanos, Quota, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reservation},
+    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Stopwatch},
 };
 
 /// Declares the enum of all checks, which passes each method on with no dynamic dispatch.
@@ -45,7 +46,8 @@ macro_rules! checks {
                 fn try_check(call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>>;
                 fn undo(reservation: Reservation, holds: &mut Holds) -> ();
                 fn start(reservation: Reservation) -> ();
-                fn respond(reservation: Reservation, now: Nanos, exit: &Exit) -> ();
+                fn time(reservation: &mut Reservation, stopwatch: Stopwatch) -> ();
+                fn respond(reservation: &mut Reservation, now: Nanos, exit: &Exit) -> ();
                 fn complete(reservation: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
                 fn release(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) -> ();
                 fn exit(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
@@ -86,5 +88,6 @@ checks! {
     ParamFlow(meter::LimitCheck<param_flow::ArgIndex>),
     Flow(meter::LimitCheck<flow::Callers>),
     Degrade(Arc<degrade::Breaker>),
+    DegradeByName(degrade::ByName),
     Custom(custom::CustomCheck),
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tower::{BoxError, Layer};
 use tower_http::classify::ClassifyResponse;
-use tower_sentinel_core::{Call, Outcome, Resource};
+use tower_sentinel_core::{Call, Outcome, Resource, outlier::Endpoint};
 
 use super::{ErrorsAsFailures, Guard, HttpFailures};
 use crate::classify::Classifier;
@@ -35,12 +35,13 @@ pub struct GuardLayer<D = Resource, J = ErrorsAsFailures> {
     pub(super) describe: Arc<D>,
     pub(super) judge: J,
     pub(super) timeout: Option<Duration>,
+    pub(super) endpoint: Option<Endpoint>,
 }
 
 impl GuardLayer {
     /// Makes every request a call of `resource`.
     pub fn new(resource: Resource) -> Self {
-        Self { describe: Arc::new(resource), judge: ErrorsAsFailures, timeout: None }
+        Self { describe: Arc::new(resource), judge: ErrorsAsFailures, timeout: None, endpoint: None }
     }
 
     /// Lets `describe` choose each request's resource, origin, arguments, count and direction.
@@ -56,15 +57,20 @@ impl GuardLayer {
     /// let layer = GuardLayer::from_fn(move |job: &Job| sentinel.call(job.queue).arg(&job.tenant).inbound());
     /// ```
     pub fn from_fn<Request, D: Fn(&Request) -> Call<'_>>(describe: D) -> GuardLayer<D> {
-        GuardLayer { describe: Arc::new(describe), judge: ErrorsAsFailures, timeout: None }
+        GuardLayer { describe: Arc::new(describe), judge: ErrorsAsFailures, timeout: None, endpoint: None }
     }
 }
 
 impl<D, J> GuardLayer<D, J> {
     /// Gives up on a call after this long, not counting any queueing. That is a failure, and the error
-    /// [`TimedOut`](tower_sentinel_core::TimedOut).
+    /// [`TimedOut`](tower_sentinel_core::TimedOut). With [`http`](Self::http), it covers the response's body too.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Makes the service one `endpoint` of several, for `tower::balance`. While that is ejected, it is not ready.
+    pub fn endpoint(self, endpoint: Endpoint) -> Self {
+        Self { endpoint: Some(endpoint), ..self }
     }
 
     /// Lets `outcome` decide which results are failures. By default all errors are.
@@ -72,10 +78,10 @@ impl<D, J> GuardLayer<D, J> {
         self.judged_by(outcome)
     }
 
-    /// For an HTTP or gRPC client: 5xx and the gRPC codes of a server's faults are failures too, and a response keeps
-    /// its concurrency slot until its body ends.
+    /// For an HTTP or gRPC client: 5xx and the gRPC codes of a server's faults are failures too, as is a body that is
+    /// cut off. A response keeps its concurrency slot until its body ends.
     pub fn http(self) -> GuardLayer<D, HttpFailures> {
-        self.judged_by(HttpFailures(Classifier::DEFAULT))
+        self.judged_by(HttpFailures(Classifier::OUTBOUND))
     }
 
     /// Like [`http`](Self::http), with `classifier` deciding which responses are failures.
@@ -83,11 +89,23 @@ impl<D, J> GuardLayer<D, J> {
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
     {
-        self.judged_by(HttpFailures(Classifier::new(classifier)))
+        let mut layer = self.http();
+        layer.judge.0.set(classifier);
+        layer
     }
 
     fn judged_by<K>(self, judge: K) -> GuardLayer<D, K> {
-        GuardLayer { describe: self.describe, judge, timeout: self.timeout }
+        GuardLayer { describe: self.describe, judge, timeout: self.timeout, endpoint: self.endpoint }
+    }
+}
+
+impl<D> GuardLayer<D, HttpFailures> {
+    /// Pauses a resource for as long as its response asks, but `max_pause` at most. Calls meanwhile are refused.
+    ///
+    /// A response asks with `Retry-After` on a 429 or 503, or with gRPC's pushback.
+    pub fn obey_retry_after(mut self, max_pause: Duration) -> Self {
+        self.judge.0.max_pause = Some(max_pause);
+        self
     }
 }
 
@@ -101,7 +119,12 @@ impl<S, D, J: Clone> Layer<S> for GuardLayer<D, J> {
 
 impl<D, J: Clone> Clone for GuardLayer<D, J> {
     fn clone(&self) -> Self {
-        Self { describe: self.describe.clone(), judge: self.judge.clone(), timeout: self.timeout }
+        Self {
+            describe: self.describe.clone(),
+            judge: self.judge.clone(),
+            timeout: self.timeout,
+            endpoint: self.endpoint.clone(),
+        }
     }
 }
 

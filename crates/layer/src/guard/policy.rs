@@ -5,9 +5,9 @@ use std::fmt;
 use http::Response;
 use http_body::Body;
 use tower::BoxError;
-use tower_sentinel_core::{Call, Entry, Outcome, Resource, adapter::outcome_of_error};
+use tower_sentinel_core::{Call, Outcome, Resource, adapter::outcome_of_error};
 
-use crate::{ResponseBody, body::OpenCall, classify::Classifier};
+use crate::{ResponseBody, classify::Classifier, open_call::OpenCall};
 
 /// Says which call a request is. A [`Resource`] does, and so does a function from the request to a [`Call`].
 ///
@@ -38,15 +38,16 @@ pub trait Judge<T>: sealed::Judge<T> {
     /// What the caller gets in place of the response.
     type Response;
 
-    /// Sets the outcome of `entry`, and drops it or hands it to the response.
-    fn judge(&self, result: Result<T, BoxError>, entry: Entry) -> Result<Self::Response, BoxError>;
+    /// Sets the outcome of `call`, and ends it or hands it to the response.
+    #[doc(hidden)]
+    fn judge(&self, result: Result<T, BoxError>, call: sealed::Answered<'_>) -> Result<Self::Response, BoxError>;
 }
 
 impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {
     type Response = T;
 
-    fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
-        entry.set_outcome(self(&result));
+    fn judge(&self, result: Result<T, BoxError>, call: sealed::Answered<'_>) -> Result<T, BoxError> {
+        call.0.finish().set_outcome(self(&result));
         result
     }
 }
@@ -60,26 +61,31 @@ impl<T> Judge<T> for ErrorsAsFailures {
     type Response = T;
 
     #[inline]
-    fn judge(&self, result: Result<T, BoxError>, mut entry: Entry) -> Result<T, BoxError> {
-        entry.set_outcome(result.as_ref().map_or_else(|error| outcome_of_error(&**error), |_| Outcome::Success));
+    fn judge(&self, result: Result<T, BoxError>, call: sealed::Answered<'_>) -> Result<T, BoxError> {
+        let outcome = result.as_ref().map_or_else(|error| outcome_of_error(&**error), |_| Outcome::Success);
+        call.0.finish().set_outcome(outcome);
         result
     }
 }
 
-/// Judges HTTP and gRPC responses as [`HttpLayer`](crate::HttpLayer) does. See [`GuardLayer::http`](crate::GuardLayer::http).
+/// Judges HTTP and gRPC responses as an outbound [`HttpLayer`](crate::HttpLayer) does. See [`GuardLayer::http`](crate::GuardLayer::http).
 #[derive(Clone)]
 pub struct HttpFailures(pub(super) Classifier);
 
 impl<B: Body> Judge<Response<B>> for HttpFailures {
     type Response = Response<ResponseBody<B>>;
 
-    fn judge(&self, result: Result<Response<B>, BoxError>, entry: Entry) -> Result<Self::Response, BoxError> {
+    fn judge(
+        &self,
+        result: Result<Response<B>, BoxError>,
+        call: sealed::Answered<'_>,
+    ) -> Result<Self::Response, BoxError> {
         match result {
             Ok(mut response) => {
-                let call = OpenCall::new(entry, &mut response, &self.0);
+                let call = OpenCall::new(call.0, &mut response, &self.0);
                 Ok(response.map(|body| ResponseBody::new(body, call)))
             }
-            Err(error) => ErrorsAsFailures.judge(Err(error), entry),
+            Err(error) => ErrorsAsFailures.judge(Err(error), call),
         }
     }
 }
@@ -91,8 +97,12 @@ impl fmt::Debug for HttpFailures {
 }
 
 /// Keeps other crates from implementing the traits above, so that those can change.
-mod sealed {
+pub(super) mod sealed {
     use super::{BoxError, Call, ErrorsAsFailures, HttpFailures, Outcome, Resource, Response};
+    use crate::running::Running;
+
+    #[expect(missing_debug_implementations, reason = "other crates cannot name it")]
+    pub struct Answered<'a>(pub(crate) &'a mut Running);
 
     pub trait Describe<Request> {}
     impl<Request> Describe<Request> for Resource {}

@@ -10,9 +10,9 @@ use std::{
 use futures::FutureExt;
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
-use tower_sentinel_core::{Admission, Blocked, Resource, Waiting};
+use tower_sentinel_core::{Admission, Blocked, Entry, Resource, Waiting, outlier::Endpoint};
 
-use super::{Describe, ErrorsAsFailures, GuardLayer, Judge};
+use super::{Describe, ErrorsAsFailures, GuardLayer, Judge, policy::sealed::Answered};
 use crate::running::{FINISHED, Running, take_ready};
 
 /// A service behind a [`GuardLayer`]. It must be `Clone`, so that a paced call can take it along to its turn.
@@ -43,6 +43,9 @@ where
     type Future = GuardFuture<S, Request, J>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        if let Some(endpoint) = &mut self.layer.endpoint {
+            ready!(endpoint.poll_ready(cx));
+        }
         self.inner.poll_ready(cx).map_err(Into::into)
     }
 
@@ -51,16 +54,23 @@ where
         let mut running = Running::default();
         let state = match admission {
             Admission::Admitted(entry) => {
-                running = Running::new(entry, timeout);
+                running = start(entry, timeout, self.layer.endpoint.as_ref());
                 State::Running { future: running.in_scope(|| self.inner.call(request)) }
             }
             Admission::Blocked(blocked) => State::Refused { blocked: Some(blocked) },
             Admission::Waiting(waiting) => {
-                State::Queued { waiting, call: Some(Box::new((take_ready(&mut self.inner), request))), timeout }
+                let call = Box::new((take_ready(&mut self.inner), request, self.layer.endpoint.clone()));
+                State::Queued { waiting, call: Some(call), timeout }
             }
         };
         GuardFuture { state, running, judge: self.layer.judge.clone() }
     }
+}
+
+#[inline]
+fn start(mut entry: Entry, timeout: Option<Duration>, endpoint: Option<&Endpoint>) -> Running {
+    endpoint.inspect(|endpoint| endpoint.serve(&mut entry));
+    Running::new(entry, timeout, None)
 }
 
 pin_project! {
@@ -94,7 +104,7 @@ pin_project! {
         S: Service<Request>,
     {
         Running { #[pin] future: S::Future },
-        Queued { waiting: Waiting, call: Option<Box<(S, Request)>>, timeout: Option<Duration> },
+        Queued { waiting: Waiting, call: Option<Box<(S, Request, Option<Endpoint>)>>, timeout: Option<Duration> },
         Refused { blocked: Option<Blocked> },
         Over,
     }
@@ -116,11 +126,12 @@ where
                         let timed_out = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
                         return Poll::Ready(Err(timed_out.into()));
                     };
-                    return Poll::Ready(this.judge.judge(result.map_err(Into::into), this.running.finish()));
+                    return Poll::Ready(this.judge.judge(result.map_err(Into::into), Answered(this.running)));
                 }
                 Projected::Queued { waiting, call, timeout } => {
-                    *this.running = Running::new(ready!(waiting.poll_unpin(cx))?, *timeout);
-                    let (mut service, request) = *call.take().expect(FINISHED);
+                    let entry = ready!(waiting.poll_unpin(cx))?;
+                    let (mut service, request, endpoint) = *call.take().expect(FINISHED);
+                    *this.running = start(entry, *timeout, endpoint.as_ref());
                     this.state.set(State::Running { future: this.running.in_scope(|| service.call(request)) });
                 }
                 Projected::Over => panic!("{FINISHED}"),

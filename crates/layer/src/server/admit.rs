@@ -125,14 +125,14 @@ impl<F: Framework> Shared<F> {
         }
 
         let (origin, call) = (origin.map_err(|_| Fault::TwoOrigins)?, name.call(settings));
-        let call = if settings.outbound { call } else { call.inbound().own_entrance() };
+        let call = if settings.is_outbound() { call } else { call.inbound().own_entrance() };
         let mut call = match origin {
             Some(origin) => call.origin(origin),
             None if settings.origin.is_set() => call.anonymous(),
             None => call,
         };
         name.describe(&mut call, settings, head);
-        if call.needs_path() && !settings.outbound {
+        if call.needs_path() && !settings.is_outbound() {
             Self::add_groups(&mut call, head);
         }
         // These two faults keep a request from dodging a rule, so they stand only where a rule can refuse it.
@@ -174,13 +174,13 @@ impl<F: Framework> Shared<F> {
     /// What Layers further out have done. A client's request is its own, even if a proxy has made it of one it serves.
     #[inline]
     fn admitted<'a>(&self, head: &'a Parts) -> Option<&'a Admitted> {
-        head.extensions.get().filter(|_| !self.settings.outbound)
+        head.extensions.get().filter(|_| !self.settings.is_outbound())
     }
 
     /// Tells Layers further in which route the request has come by, and what its `entry` has been charged.
     #[inline]
     pub(super) fn note_admission(&self, head: &mut Parts, entry: Option<&Entry>, is_inner: bool) {
-        if !self.settings.outbound {
+        if !self.settings.is_outbound() {
             let template = F::template(&head.extensions).map_or(0, str::len);
             let admitted = head.extensions.get_or_insert_default::<Admitted>();
             if !is_inner {

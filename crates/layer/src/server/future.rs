@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     ResponseBody,
-    body::OpenCall,
     classify::{Classifier, outcome_of_service_error},
     grpc,
+    open_call::OpenCall,
     running::{FINISHED, Running},
 };
 
@@ -96,7 +96,7 @@ impl<F: Framework> Extras<F> {
     }
 
     /// Ends the call, or returns what a body that streams must keep.
-    fn finish<B: Body>(&self, entry: Entry, response: &mut Response<B>) -> Option<Box<OpenCall>> {
+    fn finish<B: Body>(&self, running: &mut Running, response: &mut Response<B>) -> Option<Box<OpenCall>> {
         if self.notes.is_unrouted {
             self.shared.note_unrouted(response.status());
         }
@@ -105,7 +105,7 @@ impl<F: Framework> Extras<F> {
         if self.notes.is_inner {
             classifier.pass_on(response);
         }
-        OpenCall::new(entry, response, classifier)
+        OpenCall::new(running, response, classifier)
     }
 
     fn report_quota<B>(&self, response: &mut Response<B>) {
@@ -130,6 +130,7 @@ where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
     F: Respond<ResBody>,
     S::Error: 'static,
+    ReqBody: 'static,
     ResBody: Body,
 {
     type Output = Result<Response<F::Body>, S::Error>;
@@ -138,11 +139,11 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
         let Projected::Running { future } = this.state.project() else { return self.poll_unstarted(cx) };
-        let mut polled = this.running.in_scope(|| future.poll(cx));
+        let mut polled = this.running.poll(cx, |cx| future.poll(cx));
         let call = match &mut polled {
             Poll::Ready(Ok(response)) => match this.extras {
-                None => OpenCall::new(this.running.finish(), response, &Classifier::DEFAULT),
-                Some(extras) => extras.finish(this.running.finish(), response),
+                None => OpenCall::new(this.running, response, &Classifier::INBOUND),
+                Some(extras) => extras.finish(this.running, response),
             },
             Poll::Ready(Err(error)) => {
                 this.running.finish().set_outcome(outcome_of_service_error(error));
@@ -162,8 +163,25 @@ where
     S: Service<Request<ReqBody>, Response = Response<ResBody>>,
     F: Respond<ResBody>,
     S::Error: 'static,
+    ReqBody: 'static,
     ResBody: Body,
 {
+    /// Passes an admitted request to the service.
+    #[inline]
+    pub(super) fn start(
+        shared: &Shared<F>,
+        service: &mut S,
+        head: Parts,
+        mut body: ReqBody,
+        entry: Entry,
+        extras: Option<Box<Extras<F>>>,
+    ) -> Self {
+        let upload = shared.settings.uploads.watch(&head, &mut body);
+        let mut running = Running::new(entry, shared.settings.timeout, upload);
+        let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
+        Self { state: State::Running { future }, running, extras }
+    }
+
     /// Polls a request that has no running call: it is excluded, queued or answered by the Layer.
     fn poll_unstarted(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.as_mut().project();
@@ -178,9 +196,7 @@ where
                 self.set(match admission {
                     Ok(entry) => {
                         shared.note_admission(&mut head, Some(&entry), is_inner);
-                        let mut running = Running::new(entry, shared.settings.timeout);
-                        let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
-                        Self { state: State::Running { future }, running, extras }
+                        Self::start(&shared, &mut service, head, body, entry, extras)
                     }
                     Err(blocked) => {
                         Self { state: State::refuse(&shared, head, blocked), running: Running::default(), extras }

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use http::request::Parts;
+use http_body::Body;
 use tower::Layer;
 use tower_http::classify::ClassifyResponse;
 use tower_sentinel_core::{BlockKind, Blocked, Sentinel};
@@ -12,7 +13,7 @@ use super::{
     admit::Shared,
     answer::{Handlers, handler},
 };
-use crate::{OriginSource, TrustedProxies, classify::Classifier};
+use crate::{OriginSource, RequestBody, TrustedProxies, classify::Classifier, upload::Uploads};
 
 type Read<T> = Option<Arc<dyn Fn(&Parts) -> T + Send + Sync>>;
 type RouteId = dyn Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync;
@@ -58,7 +59,14 @@ pub(super) struct Settings {
     pub(super) classifier: Classifier,
     pub(super) timeout: Option<Duration>,
     pub(super) rate_limit_headers: bool,
-    pub(super) outbound: bool,
+    pub(super) uploads: Uploads,
+}
+
+impl Settings {
+    #[inline]
+    pub(super) fn is_outbound(&self) -> bool {
+        self.classifier.is_outbound
+    }
 }
 
 impl HttpLayer {
@@ -70,8 +78,25 @@ impl HttpLayer {
     /// Makes this a client's Layer, so that a tonic client gets a refusal as a `Status`.
     ///
     /// Its calls are outside system rules and API groups, and have the entrance and origin of the code that makes them.
+    /// The whole exchange decides their outcome, and must fit in the [`timeout`](Self::timeout).
     pub fn outbound(self) -> Self {
-        self.set(|settings| settings.outbound = true)
+        self.set(|settings| settings.classifier.is_outbound = true)
+    }
+
+    /// Pauses a resource for as long as its response asks, but `max_pause` at most. Calls meanwhile are refused.
+    ///
+    /// A response asks with `Retry-After` on a 429 or 503, or with gRPC's pushback. This is for an
+    /// [`outbound`](Self::outbound) Layer or a proxy.
+    pub fn obey_retry_after(self, max_pause: Duration) -> Self {
+        self.set(|settings| settings.classifier.max_pause = Some(max_pause))
+    }
+
+    /// Lets the Layer watch request bodies of the type that `wrap` makes, such as `tonic::body::Body::new`.
+    ///
+    /// The time that the service waits for such a body is then no part of its response time. axum's `Body` is watched
+    /// by default.
+    pub fn request_body<B: Body + Default + 'static>(self, wrap: fn(RequestBody<B>) -> B) -> Self {
+        self.set(|settings| settings.uploads = Uploads::of(wrap))
     }
 }
 
@@ -88,10 +113,10 @@ impl<F: Framework> HttpLayer<F> {
             exclude_if: None,
             cost: None,
             priority: None,
-            classifier: Classifier::DEFAULT,
+            classifier: Classifier::INBOUND,
             timeout: None,
             rate_limit_headers: false,
-            outbound: false,
+            uploads: Uploads::usual(),
         };
         Self { shared: Arc::new(Shared::new(settings, Handlers::default())) }
     }
@@ -141,12 +166,13 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Replaces the test of which responses are failures. By default they are 5xx, and the gRPC codes `Unknown`,
-    /// `DeadlineExceeded`, `Internal`, `Unavailable` and `DataLoss`. An error of the service always is one.
+    /// `DeadlineExceeded`, `Internal`, `Unavailable` and `DataLoss`, and for an outbound call `Cancelled`. An error of
+    /// the service always is one.
     pub fn classifier<C>(self, classifier: C) -> Self
     where
         C: ClassifyResponse<ClassifyEos: Send + Sync + 'static> + Clone + Send + Sync + 'static,
     {
-        self.set(|settings| settings.classifier = Classifier::new(classifier))
+        self.set(|settings| settings.classifier.set(classifier))
     }
 
     /// Answers 504 and counts a failure if the response's head takes longer than this, not counting any queueing.

@@ -55,7 +55,7 @@ impl<'a> Name<'a> {
     #[inline]
     pub(super) fn call(&self, settings: &Settings) -> Call<'static> {
         // A client calls only the methods that its own code names.
-        if matches!(self, Self::Method { .. }) && !settings.outbound {
+        if matches!(self, Self::Method { .. }) && !settings.is_outbound() {
             settings.sentinel.call_untrusted(self.as_str())
         } else {
             settings.sentinel.call(self.as_str())
@@ -72,7 +72,7 @@ impl<'a> Name<'a> {
         });
         // The caller's word that a request is gRPC must not take it away from the rules on its route.
         if let Self::Method { method, route } = *self
-            && !settings.outbound
+            && !settings.is_outbound()
             && (route != UNMATCHED || !settings.sentinel.has_rule_on(method))
         {
             call.add_route(head.method.as_str(), route, method);

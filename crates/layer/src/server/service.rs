@@ -43,6 +43,7 @@ where
     S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
     F: Respond<ResBody>,
     S::Error: 'static,
+    ReqBody: 'static,
     ResBody: Body,
 {
     type Response = Response<F::Body>;
@@ -64,9 +65,7 @@ where
         let state = match decision {
             Decision::Checked(Admission::Admitted(entry)) => {
                 shared.note_admission(&mut head, Some(&entry), is_inner);
-                let mut running = Running::new(entry, shared.settings.timeout);
-                let future = running.in_scope(|| self.inner.call(Request::from_parts(head, body)));
-                return ResponseFuture { state: State::Running { future }, running, extras };
+                return ResponseFuture::start(shared, &mut self.inner, head, body, entry, extras);
             }
             Decision::Checked(Admission::Blocked(blocked)) => State::refuse(shared, head, blocked),
             Decision::Checked(Admission::Waiting(waiting)) => {

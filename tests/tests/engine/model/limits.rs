@@ -105,6 +105,10 @@ impl Limits {
         self.for_each(|spec, key, meter| meter.hand_back(spec, key, id));
     }
 
+    pub(super) fn start(&mut self, id: usize, now: u64) {
+        self.for_each(|_, _, meter| meter.start(id, now));
+    }
+
     pub(super) fn complete(&mut self, id: usize, now: u64, rt: u64, outcome: Outcome) {
         self.for_each(|spec, _, meter| meter.complete(spec, id, now, rt, outcome));
     }

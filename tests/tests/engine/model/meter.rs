@@ -4,7 +4,7 @@ use tower_sentinel::Outcome;
 
 use super::{
     calls::Arrival,
-    circuit::Circuit,
+    circuit::{Circuit, Policy},
     shapes::{MAX_WAIT, Measure::*, Role, Scope::*, Spec},
     warmth::Warmth,
 };
@@ -28,6 +28,11 @@ pub(super) struct Meter {
     /// The calls that have completed, each with its response time.
     done: Vec<(Use, u64)>,
     circuit: Circuit,
+}
+
+fn policy(spec: &Spec) -> Policy {
+    let (count, max_rt) = (spec.setting.count as usize, (spec.measure == SlowShare).then_some(200));
+    Policy { probes: spec.probes(), count, is_ratio: spec.measure != Errors, max_rt }
 }
 
 impl Meter {
@@ -101,7 +106,7 @@ impl Meter {
                 (self.turns, *wait) = ((Some(turn), Some(self.turns.0)), turn - now);
                 return Some(turn);
             }
-            Errors | ErrorShare | SlowShare => self.circuit.admit(id, now, *wait, spec.probes()),
+            Errors | ErrorShare | SlowShare => self.circuit.admit(id, now, *wait, policy(spec)),
         };
         fits.then_some(now)
     }
@@ -116,7 +121,7 @@ impl Meter {
 
     /// The call will not run.
     pub(super) fn hand_back(&mut self, spec: &Spec, key: &str, id: usize) {
-        self.circuit.end(id, 0, None, spec.probes(), |_, _| false);
+        self.circuit.end(id, 0, None, policy(spec));
         while let Some(index) = self.uses.iter().rposition(|used| used.id == id) {
             let Use { time, units, .. } = self.uses.remove(index);
             if let Some(passed) = self.warmth.as_mut().and_then(|warmth| warmth.passed.get_mut(&(time / 1000))) {
@@ -134,15 +139,17 @@ impl Meter {
         }
     }
 
+    pub(super) fn start(&mut self, id: usize, now: u64) {
+        self.circuit.start(id, now);
+    }
+
     /// The call's outcome is known.
     pub(super) fn complete(&mut self, spec: &Spec, id: usize, now: u64, rt: u64, outcome: Outcome) {
         let Some(used) = self.uses.iter().find(|used| used.id == id) else { return };
         self.done.extend((outcome != Outcome::Cancelled).then_some((Use { time: now, ..*used }, rt)));
         if matches!(spec.measure, Errors | ErrorShare | SlowShare) {
-            let count = spec.setting.count as usize;
             let bad = if spec.measure == SlowShare { rt > 200 } else { outcome == Outcome::Failure };
-            let trips = |bad, all| if spec.measure == Errors { bad * 8 > count } else { bad * 40 > count * all };
-            self.circuit.end(id, now, (bad || outcome != Outcome::Cancelled).then_some(bad), spec.probes(), trips);
+            self.circuit.end(id, now, (bad || outcome != Outcome::Cancelled).then_some(bad), policy(spec));
         }
     }
 

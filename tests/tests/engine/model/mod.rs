@@ -120,6 +120,7 @@ impl Run {
     }
 
     fn start(&mut self, id: usize, arrival: Arrival, held: Entry) {
+        self.limits.start(id, self.now);
         arrival.visits().for_each(|visit| self.log.write(&visit, self.now, Event::Pass));
         self.running.push(Live { id, arrival, start: Some(self.now), held });
     }

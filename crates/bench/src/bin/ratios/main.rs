@@ -40,6 +40,7 @@ const SCALE: Parts = &[
     ("resources", scale::resources),
     ("rules", scale::rules),
     ("extensions", scale::extensions),
+    ("endpoints", scale::endpoints),
     ("keys", scale::keyed),
     ("macro", annotated::options),
     ("layer", layer::features),

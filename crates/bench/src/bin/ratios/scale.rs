@@ -7,6 +7,7 @@ use tower::{Layer, Service, service_fn};
 use tower_sentinel::{
     CallInfo, Listener, ManualClock, Refusal, Sentinel, Slot,
     layer::{Guard, GuardLayer},
+    outlier::{Ejection, Endpoints},
     rules::{AuthorityRule, DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, Rule, SystemRule},
 };
 
@@ -74,7 +75,7 @@ pub(crate) fn rules() {
         line(&format!("{count} rules for one origin each"), &work);
     }
     let plain = || FlowRule::qps(RESOURCE, PLENTY);
-    let single: [(&str, Rule); 8] = [
+    let single: [(&str, Rule); 9] = [
         ("Warm-up", plain().warm_up(10 * SECOND).into()),
         ("Relate", plain().relate("other").into()),
         ("Shadow rule that would refuse", FlowRule::qps(RESOURCE, 1).shadow().into()),
@@ -82,6 +83,7 @@ pub(crate) fn rules() {
         ("System QPS and concurrency", SystemRule::new().qps(PLENTY).max_thread(1000).into()),
         ("System response time", SystemRule::new().avg_rt(SECOND).into()),
         ("System load", SystemRule::new().load(1000).into()),
+        ("Slow-call breaker", DegradeRule::slow_ratio(RESOURCE, SECOND, 0.5, SECOND).into()),
         ("System CPU", SystemRule::new().cpu(1.0).into()),
     ];
     for (name, rule) in single {
@@ -120,6 +122,21 @@ pub(crate) fn extensions() {
     let guarded = GuardLayer::new(sentinel.resource("service")).layer(inner);
     let call = |service: &mut Guard<_>, index| assert!(matches!(service.call(index).now_or_never(), Some(Ok(_))));
     line("`GuardLayer`", &Work::with_state(move || guarded.clone(), call));
+}
+
+pub(crate) fn endpoints() {
+    for (count, ejected) in [(3, 0), (100, 0), (100, 90), (10_000, 0)] {
+        let resource = Sentinel::new().resource(RESOURCE);
+        let pool = Endpoints::with(&resource, Ejection::default().duration(Duration::MAX, Duration::MAX));
+        let endpoints: Vec<_> = keys(count).iter().map(|name| pool.add(name)).collect();
+        for endpoint in endpoints[..ejected].iter().flat_map(|endpoint| [endpoint; 5]) {
+            let mut entry = resource.try_enter().expect("it is admitted");
+            endpoint.serve(&mut entry);
+            entry.fail();
+        }
+        let choose = move |_| assert!(pool.choose(&mut resource.try_enter().expect("it is admitted")).is_some());
+        line(&format!("Choosing among {count} endpoints, {ejected} ejected"), &Work::new(choose));
+    }
 }
 
 pub(crate) fn keyed() {

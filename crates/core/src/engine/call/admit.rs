@@ -3,7 +3,7 @@
 use super::{CallState, Input, Phase, Refused, Wait, input::Labeller, resources::Entered};
 use crate::{
     base::Nanos,
-    chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Timing},
+    chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Stopwatch, Timing},
     engine::{Cache, Observer},
     limit::Ask,
     slots::AnyCheck,
@@ -64,6 +64,7 @@ impl CallState {
             (Ask { now, units, wait: 0, can_wait, prioritized }, Position { resource: 0, step: next });
         let mut pending = Vec::new();
         let mut cx = CheckContext::new(ask, &mut self.reserved, Some(&mut pending));
+        cx.name = self.unlisted.as_deref().unwrap_or(resource);
         while let Some((position, local, step)) = resources.next_step(&mut next, origin) {
             call.resource = &local.node.name;
             (cx.position, cx.earlier) = (position, input.receipt.map(|receipt| (receipt, step.id)));
@@ -113,9 +114,11 @@ impl CallState {
         self.phase = Phase::Running { since, is_timed };
         if self.reserved.is_watched {
             for (position, reservation) in
-                self.reserved.list.iter().filter(|(_, reservation)| reservation.awaits_start())
+                self.reserved.list.iter_mut().filter(|(_, reservation)| reservation.awaits_start())
             {
-                self.resources.step(*position).check.start(*reservation);
+                let check = &self.resources.step(*position).check;
+                check.start(*reservation);
+                check.time(reservation, Stopwatch::Running { since });
             }
         }
         self.notify(|observer| observer.on_pass(&self.info()));

@@ -32,9 +32,18 @@ impl CallState {
             let exit = Exit { outcome, rt: self.respond(now, outcome) };
             self.phase = Phase::Completed { rt: exit.rt };
             self.count_on_each(now, Event::Complete { exit, units, released: false }, &None);
-            self.each_watcher(|check, reservation, _, call| check.complete(reservation, call, now, &exit));
-            self.notify(|observer| observer.on_exit(&self.info(), &exit));
+            self.each_watcher(|check, reservation, _, call| check.complete(*reservation, call, now, &exit));
+            self.report(exit);
         }
+    }
+
+    /// Tells the call's endpoint and the listeners how it has ended.
+    #[inline]
+    fn report(&mut self, exit: Exit) {
+        if let Some(attempt) = self.attempt.take() {
+            attempt.complete(exit);
+        }
+        self.notify(|observer| observer.on_exit(&self.info(), &exit));
     }
 
     /// Ends the call, whatever its phase.
@@ -60,11 +69,11 @@ impl CallState {
         let exit = Exit { outcome, rt: self.response_time(now) };
         if let Phase::Completed { .. } = self.phase {
             self.count_on_each(now, Event::Release, &None);
-            self.each_watcher(|check, reservation, holds, call| check.release(reservation, holds, call, &exit));
+            self.each_watcher(|check, reservation, holds, call| check.release(*reservation, holds, call, &exit));
         } else {
             self.count(now, move || Event::Complete { exit, units, released: true }, &None);
-            self.each_watcher(|check, reservation, holds, call| check.exit(reservation, holds, call, now, &exit));
-            self.notify(|observer| observer.on_exit(&self.info(), &exit));
+            self.each_watcher(|check, reservation, holds, call| check.exit(*reservation, holds, call, now, &exit));
+            self.report(exit);
         }
     }
 
@@ -78,7 +87,7 @@ impl CallState {
 
     /// Visits the reservations that a running call has not simply used up, last first.
     #[inline]
-    fn each_watcher(&mut self, visit: impl Fn(&AnyCheck, Reservation, &mut Holds, &CallInfo<'_>)) {
+    pub(super) fn each_watcher(&mut self, visit: impl Fn(&AnyCheck, &mut Reservation, &mut Holds, &CallInfo<'_>)) {
         if !self.reserved.is_watched {
             return;
         }
@@ -86,18 +95,20 @@ impl CallState {
         let (resource, origin) = (&resources.own.local.node.name, origin.as_ref());
         let call = CallInfo { resource, entrance, origin, args: &[], request: None, units, inbound, prioritized };
         for (position, reservation) in
-            self.reserved.list.iter().rev().filter(|(_, reservation)| !reservation.is_quota())
+            self.reserved.list.iter_mut().rev().filter(|(_, reservation)| !reservation.is_quota())
         {
-            visit(&resources.step(*position).check, *reservation, &mut self.reserved.holds, &call);
+            visit(&resources.step(*position).check, reservation, &mut self.reserved.holds, &call);
         }
     }
 
     /// The response time, which is fixed now unless it has been.
     fn respond(&mut self, now: Nanos, outcome: Outcome) -> Nanos {
         let rt = self.response_time(now);
-        if let Phase::Running { .. } = self.phase {
+        if let Phase::Running { .. } | Phase::Paused { .. } = self.phase {
+            let exit = Exit { outcome, rt };
             self.phase = Phase::Responded { rt };
-            self.each_watcher(|check, reservation, _, _| check.respond(reservation, now, &Exit { outcome, rt }));
+            self.each_watcher(|check, reservation, _, _| check.respond(reservation, now, &exit));
+            self.attempt.iter_mut().for_each(|attempt| attempt.respond(&exit));
         }
         rt
     }
@@ -107,7 +118,7 @@ impl CallState {
         let local = self.local();
         match self.phase {
             Phase::Arriving => unreachable!("an entry has started"),
-            Phase::Responded { rt } | Phase::Completed { rt } => rt,
+            Phase::Paused { elapsed: rt, .. } | Phase::Responded { rt } | Phase::Completed { rt } => rt,
             Phase::Running { since, is_timed: false } => local.sampler.estimate().unwrap_or(now.saturating_sub(since)),
             Phase::Running { since, is_timed: true } => {
                 let rt = if self.timing == Timing::Coarse { local.clock.nanos() } else { now }.saturating_sub(since);

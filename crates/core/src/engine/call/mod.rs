@@ -5,6 +5,7 @@ mod exit;
 mod input;
 mod refused;
 mod resources;
+mod running;
 mod wait;
 
 use std::{
@@ -23,11 +24,14 @@ use super::{LocalResource, Name, Trust, cache::Cache};
 use crate::{
     base::{Arg, Key, Nanos, Origin, Outcome, Refusal},
     chain::{CallInfo, Position, Reach, Receipt, Reserved, Timing},
+    slots::Attempt,
 };
 
 /// All that is known of one call. It passes from the `Call` to the `Waiting` and the `Entry`, each a pointer to it.
 pub(crate) struct CallState {
     resources: Resources,
+    /// The call's name, if its own resource is an overflow.
+    pub(super) unlisted: Option<Box<str>>,
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<Origin>,
@@ -42,6 +46,8 @@ pub(crate) struct CallState {
     timing: Timing,
     phase: Phase,
     outcome: Outcome,
+    /// The call's place in a pool of endpoints.
+    attempt: Option<Box<Attempt>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +56,8 @@ enum Phase {
     Arriving,
     /// `since` is precise if the call `is_timed`, and coarse otherwise.
     Running { since: Nanos, is_timed: bool },
+    /// It has run for `elapsed`, and is waiting for its caller.
+    Paused { elapsed: Nanos, is_timed: bool },
     /// Its response time is fixed.
     Responded { rt: Nanos },
     /// Its outcome is recorded, and it holds only places.
@@ -65,6 +73,7 @@ impl CallState {
         }
         Box::new(Self {
             resources: Resources { own: Entered::new(local, Reach::Own), further: Vec::new() },
+            unlisted: None,
             entrance: Key::DEFAULT_ENTRANCE,
             origin: None,
             units: 1,
@@ -76,6 +85,7 @@ impl CallState {
             timing: Timing::Coarse,
             phase: Phase::Arriving,
             outcome: Outcome::Success,
+            attempt: None,
         })
     }
 
@@ -165,7 +175,7 @@ impl Pooled {
     pub(crate) fn copy_description(&self) -> Self {
         let mut copy = Cache::call(self.resources.own.local.clone());
         self.resources.further.iter().for_each(|entered| copy.also(entered.local.clone(), entered.reach));
-        (copy.origin, copy.units) = (self.origin.clone(), self.units);
+        (copy.unlisted, copy.origin, copy.units) = (self.unlisted.clone(), self.origin.clone(), self.units);
         (copy.inbound, copy.prioritized) = (self.inbound, self.prioritized);
         copy
     }
@@ -201,7 +211,7 @@ fn recycle(mut state: Box<CallState>) {
     if !state.resources.further.is_empty() {
         state.resources.further.clear();
     }
-    (state.entrance, state.origin, state.units) = (Key::DEFAULT_ENTRANCE, None, 1);
+    (state.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
     (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
     Cache::recycle(state);
 }

@@ -2,67 +2,17 @@
 
 use std::collections::VecDeque;
 
-use super::BreakerState;
+use super::{
+    BreakerState,
+    settings::{Sample, Settings},
+};
 use crate::{
-    base::{Exit, MILLISECOND, Nanos, Outcome, SECOND, nanos},
-    rules::{DegradeRule, Trip},
+    base::{Nanos, SECOND},
+    chain::{BreakerCall, Progress},
 };
 
-/// A probe is given back after the time that the breaker stays open, or this if it is longer.
-const MIN_PROBE_DEADLINE: Nanos = 10 * SECOND;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    trip: Trip,
-    /// Any call is quicker than this if the breaker watches errors.
-    max_rt: Nanos,
-    open_for: Nanos,
-    min_calls: u64,
-    pub(super) interval: Nanos,
-    probes: usize,
-}
-
-/// What a call's end says about the resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sample {
-    Good,
-    Bad,
-    Nothing,
-}
-
-impl Settings {
-    pub(super) fn new(rule: &DegradeRule) -> Self {
-        let whole_millis = |time| nanos(time).saturating_add(MILLISECOND / 2) / MILLISECOND * MILLISECOND;
-        Self {
-            trip: rule.trip,
-            max_rt: if let Trip::SlowRatio { max_rt, .. } = rule.trip { whole_millis(max_rt) } else { Nanos::MAX },
-            open_for: nanos(rule.open_for),
-            min_calls: rule.min_calls.into(),
-            interval: whole_millis(rule.interval).max(MILLISECOND),
-            probes: rule.probes.max(1) as usize,
-        }
-    }
-
-    #[inline]
-    pub(super) fn sample(&self, exit: &Exit) -> Sample {
-        match exit.outcome {
-            _ if exit.rt > self.max_rt => Sample::Bad,
-            Outcome::Cancelled => Sample::Nothing,
-            Outcome::Failure if !matches!(self.trip, Trip::SlowRatio { .. }) => Sample::Bad,
-            Outcome::Failure | Outcome::Success => Sample::Good,
-        }
-    }
-
-    fn trips(&self, total: u64, bad: u64) -> bool {
-        total >= self.min_calls
-            && match self.trip {
-                Trip::SlowRatio { ratio, .. } | Trip::ErrorRatio(ratio) => {
-                    bad as f64 / total as f64 > ratio || bad == total
-                }
-                Trip::ErrorCount(count) => bad as f64 > count,
-            }
-    }
-}
+/// A bad call that has run this long, and since before the breaker closed, is left over from the outage.
+const LEFT_OVER: Nanos = 10 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -71,11 +21,11 @@ pub(super) enum Phase {
     Open {
         retry_at: Nanos,
     },
-    /// `running` holds each probe's number and deadline.
+    /// `running` holds the start of each probe that has a place. Those past their deadline may still be running.
     HalfOpen {
         retry_at: Nanos,
-        running: Vec<(u64, Nanos)>,
-        succeeded: usize,
+        running: Vec<Nanos>,
+        succeeded: u32,
     },
     ForcedOpen,
     ForcedClosed,
@@ -119,9 +69,15 @@ pub(super) enum Passage {
 pub(super) struct Circuit {
     pub(super) phase: Phase,
     window: u64,
-    pub(super) total: u64,
+    total: u64,
     bad: u64,
-    probes_made: u64,
+    /// The bad calls since the last good one, and when the first of them ended.
+    run_calls: u32,
+    run_start: Nanos,
+    /// The start of the probe that last closed the breaker.
+    pub(super) closed_by: Nanos,
+    /// Only the head of that probe's response has been seen, and no call has ended well since.
+    is_unproven: bool,
     /// The changes that listeners have not heard of.
     pub(super) changes: VecDeque<Change>,
 }
@@ -131,76 +87,124 @@ impl Circuit {
         match &self.phase {
             Phase::Closed | Phase::ForcedClosed => Passage::All,
             Phase::Open { retry_at } => Passage::None { until: *retry_at, certain: true },
-            Phase::HalfOpen { running, succeeded, .. } if running.len() + succeeded < settings.probes => Passage::Probe,
-            Phase::HalfOpen { running, .. } => Passage::None {
-                until: running.iter().map(|(_, deadline)| *deadline).min().unwrap_or(0),
-                certain: false,
+            Phase::HalfOpen { running, succeeded, .. } => match running.iter().min() {
+                Some(first) if running.len() as u32 + succeeded >= settings.probes => {
+                    Passage::None { until: settings.probe_deadline(*first), certain: false }
+                }
+                _ => Passage::Probe,
             },
             Phase::ForcedOpen => Passage::None { until: Nanos::MAX, certain: false },
         }
     }
 
-    /// Admits a call that starts after `wait`, and returns its number if it is a probe.
-    pub(super) fn enter(&mut self, settings: &Settings, now: Nanos, wait: Nanos) -> Result<Option<u64>, Passage> {
-        match (self.passage(settings), &self.phase) {
-            (Passage::All, _) => return Ok(None),
-            (passage @ Passage::None { until, .. }, _) if now < until => return Err(passage),
-            (_, &Phase::Open { retry_at }) => {
-                self.go(Phase::HalfOpen { retry_at, running: Vec::new(), succeeded: 0 }, false);
-            }
-            _ => {}
-        }
-        self.probes_made += 1;
+    /// Admits a call that starts after `wait`, and says whether it is a probe.
+    pub(super) fn enter(&mut self, settings: &Settings, now: Nanos, wait: Nanos) -> Result<bool, Passage> {
         if let Phase::HalfOpen { running, .. } = &mut self.phase {
-            running.retain(|(_, deadline)| now < *deadline);
-            running.push((self.probes_made, (now + wait).saturating_add(settings.open_for.max(MIN_PROBE_DEADLINE))));
+            running.retain(|start| now < settings.probe_deadline(*start));
         }
-        Ok(Some(self.probes_made))
+        match self.passage(settings) {
+            Passage::All => return Ok(false),
+            passage @ Passage::None { until, .. } if now < until => return Err(passage),
+            Passage::None { .. } | Passage::Probe => self.half_open(),
+        }
+        if let Phase::HalfOpen { running, .. } = &mut self.phase {
+            running.push(now + wait);
+        }
+        Ok(true)
+    }
+
+    fn half_open(&mut self) {
+        if let Phase::Open { retry_at } = self.phase {
+            self.go(Phase::HalfOpen { retry_at, running: Vec::new(), succeeded: 0 }, false);
+        }
     }
 
     /// Takes back a probe that will never run. If nobody has heard that the breaker was half open, nobody does.
-    pub(super) fn withdraw(&mut self, settings: &Settings, now: Nanos, probe: u64) {
+    pub(super) fn withdraw(&mut self, settings: &Settings, probe: &BreakerCall) {
         let unheard = self.changes.len();
-        self.exit(settings, now, Some(probe), Sample::Nothing);
+        self.judge(settings, 0, probe, Sample::Nothing);
         if unheard > 0 && self.changes.len() > unheard {
             self.changes.truncate(unheard - 1);
         }
     }
 
-    pub(super) fn exit(&mut self, settings: &Settings, now: Nanos, probe: Option<u64>, sample: Sample) {
-        let open = Phase::Open { retry_at: now.saturating_add(settings.open_for) };
-        match &mut self.phase {
-            Phase::Closed if sample != Sample::Nothing => {
-                // A thread whose reading of the clock is a moment old joins the newer window.
-                if now / settings.interval > self.window {
-                    (self.window, self.total, self.bad) = (now / settings.interval, 0, 0);
-                }
-                self.total += 1;
-                self.bad += u64::from(sample == Sample::Bad);
-                if settings.trips(self.total, self.bad) {
-                    self.go(open, false);
-                }
+    /// Judges a probe by the healthy head of its response, since its body may stream for hours.
+    pub(super) fn respond(&mut self, settings: &Settings, now: Nanos, probe: &mut BreakerCall) {
+        let was_closed = self.phase == Phase::Closed;
+        self.judge(settings, now, probe, Sample::Good);
+        self.is_unproven = !was_closed && self.phase == Phase::Closed;
+        probe.progress = Progress::Judged;
+    }
+
+    /// Takes in what a call has shown.
+    pub(super) fn judge(&mut self, settings: &Settings, now: Nanos, call: &BreakerCall, sample: Sample) {
+        // Of a call that its head has decided, only a failure is news.
+        if call.progress == Progress::Judged && sample != Sample::Bad {
+            self.is_unproven &= sample != Sample::Good;
+            return;
+        }
+        let is_left_over = call.start < self.closed_by && now.saturating_sub(call.start) > LEFT_OVER;
+        let opens = match self.phase {
+            Phase::Closed if sample == Sample::Bad && is_left_over => false,
+            Phase::Closed if sample == Sample::Bad && self.is_unproven && call.start == self.closed_by => true,
+            Phase::Closed => self.count(settings, now, sample),
+            // Only a probe decides, however late. A call from before the breaker opened says nothing about now.
+            Phase::Open { retry_at } | Phase::HalfOpen { retry_at, .. } if call.is_probe && call.start >= retry_at => {
+                self.end_probe(settings, call.start, sample);
+                sample == Sample::Bad
             }
-            Phase::HalfOpen { retry_at, running, succeeded } => {
-                // Only a probe decides; a call from before the breaker opened says nothing about now.
-                let Some(index) = running.iter().position(|(number, _)| Some(*number) == probe) else { return };
-                running.swap_remove(index);
-                *succeeded += usize::from(sample == Sample::Good);
-                let next = match sample {
-                    Sample::Bad => open,
-                    Sample::Good if *succeeded >= settings.probes => Phase::Closed,
-                    Sample::Nothing if running.is_empty() && *succeeded == 0 => Phase::Open { retry_at: *retry_at },
-                    Sample::Good | Sample::Nothing => return,
-                };
-                self.go(next, false);
+            _ => false,
+        };
+        if opens {
+            self.go(Phase::Open { retry_at: now.saturating_add(settings.open_for) }, false);
+        }
+    }
+
+    /// Counts a call while the breaker is closed, and says whether it is to open.
+    fn count(&mut self, settings: &Settings, now: Nanos, sample: Sample) -> bool {
+        // A thread whose reading of the clock is a moment old joins the newer window.
+        if now / settings.interval > self.window {
+            (self.window, self.total, self.bad) = (now / settings.interval, 0, 0);
+        }
+        match sample {
+            Sample::Nothing => return false,
+            Sample::Good => self.add_good(1),
+            Sample::Bad => {
+                self.run_start = if self.run_calls == 0 { now } else { self.run_start };
+                (self.total, self.bad, self.run_calls) =
+                    (self.total + 1, self.bad + 1, self.run_calls.saturating_add(1));
             }
-            _ => {}
+        }
+        let is_long_run =
+            self.run_calls >= settings.run_calls.max(1) && now.saturating_sub(self.run_start) >= settings.run_length;
+        is_long_run || settings.window_trips(self.total, self.bad)
+    }
+
+    pub(super) fn add_good(&mut self, calls: u64) {
+        if calls > 0 {
+            (self.total, self.run_calls, self.is_unproven) = (self.total + calls, 0, false);
+        }
+    }
+
+    fn end_probe(&mut self, settings: &Settings, start: Nanos, sample: Sample) {
+        if sample != Sample::Nothing {
+            self.half_open();
+        }
+        let Phase::HalfOpen { retry_at, running, succeeded } = &mut self.phase else { return };
+        running.iter().position(|other| *other == start).map(|index| running.swap_remove(index));
+        *succeeded += u32::from(sample == Sample::Good);
+        if *succeeded >= settings.probes {
+            self.closed_by = start;
+            self.go(Phase::Closed, false);
+        } else if sample == Sample::Nothing && running.is_empty() && *succeeded == 0 {
+            let retry_at = *retry_at;
+            self.go(Phase::Open { retry_at }, false);
         }
     }
 
     /// The end of the current window, if no good call before then can open the breaker.
     pub(super) fn safe_until(&self, settings: &Settings) -> Option<Nanos> {
-        let safe = self.phase == Phase::Closed && (self.bad == 0 || self.total >= settings.min_calls);
+        let safe = self.phase == Phase::Closed && (self.bad == 0 || self.total >= settings.min_calls.into());
         safe.then(|| (self.window + 1) * settings.interval)
     }
 
@@ -208,6 +212,6 @@ impl Circuit {
         if phase != self.phase {
             self.changes.push_back(Change { from: self.phase.state(), to: phase.state(), forced });
         }
-        (self.phase, self.total, self.bad) = (phase, 0, 0);
+        (self.phase, self.total, self.bad, self.run_calls, self.is_unproven) = (phase, 0, 0, 0, false);
     }
 }

@@ -1,9 +1,13 @@
 //! What the application sees of a breaker.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use super::{Breaker, circuit::Phase};
-use crate::{base::log, rules::DegradeRule};
+use super::{Breaker, Pause, circuit::Phase, rule_of};
+use crate::{
+    base::{Clock, Nanos, log},
+    chain::LoadedRule,
+    rules::DegradeRule,
+};
 
 /// The state of a circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +37,7 @@ impl fmt::Display for BreakerState {
     }
 }
 
-/// A circuit breaker changed state. One whose rule is edited or removed closes.
+/// A circuit breaker changed state. One whose rule is removed, or edited in more than its `id`, closes.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct BreakerEvent<'a> {
@@ -81,13 +85,26 @@ impl BreakerEvent<'_> {
 /// ```
 #[derive(Clone)]
 pub struct CircuitBreaker {
-    pub(super) breaker: Arc<Breaker>,
+    pub(in crate::slots) breaker: Arc<Breaker>,
+    pub(in crate::slots) rule: Arc<LoadedRule>,
+    pub(in crate::slots) clock: Clock,
 }
 
 impl CircuitBreaker {
     /// Its rule.
     pub fn rule(&self) -> &DegradeRule {
-        &self.breaker.rule
+        rule_of(&self.rule)
+    }
+
+    /// Whether it comes from no rule of yours, and only holds the pauses of a resource that has no other breaker.
+    pub fn is_for_pauses(&self) -> bool {
+        Pause::is_its_rule(&self.rule.rule)
+    }
+
+    /// How much longer it refuses calls because the upstream has asked for a pause. That does not change its state.
+    pub fn paused_for(&self) -> Option<Duration> {
+        let left = self.breaker.pause.until().saturating_sub(self.clock.nanos());
+        (left > 0).then(|| Duration::from_nanos(left))
     }
 
     /// Its state. An open breaker stays open until a call arrives to probe it.
@@ -102,22 +119,27 @@ impl CircuitBreaker {
 
     /// Refuses every call until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.force(Phase::ForcedOpen);
+        self.breaker.force(Phase::ForcedOpen);
     }
 
     /// Admits every call until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.force(Phase::ForcedClosed);
+        self.breaker.force(Phase::ForcedClosed);
     }
 
-    /// Closes it, and starts its counts from zero.
+    /// Closes it, ends any pause, and starts its counts from zero.
     pub fn reset(&self) {
-        self.force(Phase::Closed);
+        self.breaker.force(Phase::Closed);
     }
 
-    fn force(&self, phase: Phase) {
-        self.breaker.force(phase);
-        self.announce();
+    pub(crate) fn pause(&self, until: Nanos) {
+        // Under the lock, so that it cannot slip in behind an operator's force.
+        let inner = self.breaker.inner.lock();
+        if inner.circuit.phase.is_forced() { self.breaker.pause.end() } else { self.breaker.pause.extend(until) }
+    }
+
+    pub(crate) fn is_at_rest(&self, now: Nanos) -> bool {
+        self.breaker.is_at_rest(now)
     }
 
     pub(in crate::slots) fn is(&self, other: &Self) -> bool {
