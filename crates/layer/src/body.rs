@@ -64,7 +64,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         };
         // A server need not poll again after the last frame, so each way of ending is seen here.
         match &frame {
-            Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => call.note_data(),
+            Some(Ok(frame)) if frame.is_data() && !inner.is_end_stream() => call.note_progress(),
             Some(Ok(frame)) => this.call.take().into_iter().for_each(|call| call.end(frame.trailers_ref())),
             None => this.call.take().into_iter().for_each(|call| call.end(None)),
             Some(Err(_)) => this.call.take().into_iter().for_each(|mut call| call.entry.fail()),

@@ -35,9 +35,9 @@ pub(crate) enum Classified {
     AtEnd(AtEnd),
 }
 
-/// The extension by which a Layer with a classifier of its own tells those further out what it made of a response.
+/// The extension by which a Layer tells those further out what its own classifier or timeout made of a response.
 #[derive(Clone, Copy)]
-struct Judged(Outcome);
+pub(crate) struct Judged(pub(crate) Outcome);
 
 /// What a Layer or a guard makes of responses.
 #[derive(Clone)]

@@ -12,7 +12,7 @@ pub(crate) struct Deadline {
     at: Duration,
     sleep: Sleep,
     timeout: Duration,
-    /// When the reader was given the body's last frame, unless it has asked for the next since.
+    /// When the reader was given the head or the body's last frame, unless it has asked for the next since.
     idle_since: Option<Duration>,
 }
 
@@ -32,7 +32,7 @@ impl Deadline {
         self.sleep.poll_unpin(cx).map(|()| TimedOut::new(self.timeout))
     }
 
-    /// The body has given a frame. If that was waiting for the reader, the time since the last one was the reader's, and
+    /// The head or a frame has come. If that was waiting for the reader, the time since the last one was the reader's, and
     /// does not count. Otherwise a proxy's slow client could time its upstream out.
     pub(crate) fn note_frame(&mut self, clock: &Clock) {
         let now = clock.now();

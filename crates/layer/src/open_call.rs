@@ -23,6 +23,7 @@ pub(crate) struct OpenCall {
     /// Only an outbound call's covers the body.
     deadline: Option<Box<Deadline>>,
     max_pause: Option<Duration>,
+    is_outbound: bool,
     pub(crate) is_grpc: bool,
 }
 
@@ -37,7 +38,8 @@ impl OpenCall {
         let (mut entry, &Classifier { is_outbound, max_pause, .. }) = (running.finish(), classifier);
         // A refusal of our own, further in, is not the upstream's word.
         if max_pause.is_some() && response.extensions().get::<Blocked>().is_none() {
-            obey(&entry, pause::in_head(response.status(), response.headers(), entry.clock().now()), max_pause);
+            let pause = pause::in_head(response.status(), response.headers(), entry.clock().now());
+            obey(&mut entry, pause, max_pause);
         }
         let length = response.body().size_hint().exact();
         // A server's body of known length is nearly always in memory. That is worth checking only if a slot is at stake.
@@ -49,7 +51,6 @@ impl OpenCall {
             }
             Classified::Now(Outcome::Success) if is_outbound => {
                 entry.stop_clock();
-                entry.set_outcome(Outcome::Success);
                 None
             }
             Classified::Now(outcome) => {
@@ -67,12 +68,14 @@ impl OpenCall {
         };
         let deadline = running.deadline.take().filter(|_| is_outbound);
         let is_grpc = deadline.is_some() && grpc::content_type(response.headers()).is_some();
-        Some(Box::new(Self { entry, at_end, deadline, max_pause, is_grpc }))
+        let mut call = Box::new(Self { entry, at_end, deadline, max_pause, is_outbound, is_grpc });
+        call.note_progress();
+        Some(call)
     }
 
-    /// The body has given data. A reader that has no use for the rest leaves a success.
-    pub(crate) fn note_data(&mut self) {
-        if self.at_end.is_none() {
+    /// The head or some data has come. A client that has no use for the rest leaves a success.
+    pub(crate) fn note_progress(&mut self) {
+        if self.is_outbound {
             self.entry.set_outcome(Outcome::Success);
         }
         self.deadline.iter_mut().for_each(|deadline| deadline.note_frame(self.entry.clock()));
@@ -85,12 +88,12 @@ impl OpenCall {
     }
 
     pub(crate) fn end(mut self, trailers: Option<&HeaderMap>) {
-        obey(&self.entry, trailers.and_then(pause::in_grpc_status), self.max_pause);
+        obey(&mut self.entry, trailers.and_then(pause::in_grpc_status), self.max_pause);
         self.entry.set_outcome(self.at_end.map_or(Outcome::Success, |at_end| at_end(trailers)));
     }
 }
 
-fn obey(entry: &Entry, pause: Option<Duration>, max_pause: Option<Duration>) {
+fn obey(entry: &mut Entry, pause: Option<Duration>, max_pause: Option<Duration>) {
     if let (Some(pause), Some(max_pause)) = (pause, max_pause) {
         entry.pause_resource(pause.min(max_pause));
     }

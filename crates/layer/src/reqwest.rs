@@ -13,6 +13,7 @@ use crate::{
     classify::Classifier,
     open_call::OpenCall,
     running::{FINISHED, Running},
+    upload::Upload,
 };
 
 type Describe = dyn Fn(&Request) -> Call<'_> + Send + Sync;
@@ -110,10 +111,11 @@ impl Middleware for ReqwestGuard {
         if let Some(urls) = &self.base_urls {
             *request.url_mut() = urls.choose(&mut entry, request.url()).map_err(Error::middleware)?;
         }
-        let mut running = Running::new(entry, self.timeout, None);
+        let stream = request.body_mut().as_mut().filter(|body| body.as_bytes().is_none());
+        let mut running = Running::new(entry, self.timeout, stream.and_then(|body| Upload::watch(body, Body::wrap)));
         let mut sending = pin!(Some(running.in_scope(|| next.run(request, extensions))));
         let sent = poll_fn(|cx| match running.poll(cx, |cx| sending.as_mut().as_pin_mut().expect(FINISHED).poll(cx)) {
-            Poll::Pending => running.poll_deadline(cx, || sending.set(None)).map(Err),
+            Poll::Pending => running.poll_deadline(cx, || sending.set(None)).map(|(timed_out, _)| Err(timed_out)),
             sent => sent.map(Ok),
         });
         let response = sent.await.map_err(Error::middleware)?.inspect_err(|error| {

@@ -43,7 +43,7 @@ impl Running {
     pub(crate) fn poll<R>(&mut self, cx: &mut Context<'_>, poll: impl FnOnce(&mut Context<'_>) -> Poll<R>) -> Poll<R> {
         let entry = self.entry.as_mut().expect(FINISHED);
         if let Some(upload) = &self.upload {
-            upload.before_poll();
+            upload.before_poll(cx);
             entry.resume_clock();
         }
         let polled = entry.in_scope(|| poll(cx));
@@ -68,15 +68,15 @@ impl Running {
     /// Ends the call once its time is up. `stop` drops the work, which must come before its slot is free.
     ///
     /// That is a failure, unless the upload has taken most of the time.
-    pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<TimedOut> {
+    pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>, stop: impl FnOnce()) -> Poll<(TimedOut, Outcome)> {
         let Some(deadline) = &mut self.deadline else { return Poll::Pending };
         let timed_out = ready!(deadline.poll(cx));
         self.in_scope(stop);
         let mut entry = self.finish();
-        if !self.upload.as_ref().is_some_and(|upload| upload.is_unseen() || entry.elapsed() < timed_out.limit() / 2) {
-            entry.fail();
-        }
-        Poll::Ready(timed_out)
+        let is_to_blame = |upload: &Arc<Upload>| upload.is_unseen() || entry.elapsed() < timed_out.limit() / 2;
+        let outcome = if self.upload.as_ref().is_some_and(is_to_blame) { Outcome::Cancelled } else { Outcome::Failure };
+        entry.set_outcome(outcome);
+        Poll::Ready((timed_out, outcome))
     }
 
     /// Drops the work with `stop`, in the call's context, if the call has not ended.

@@ -6,7 +6,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     task::{Context, Poll},
 };
@@ -31,14 +31,37 @@ pub(crate) struct Upload {
     is_broken: AtomicBool,
     /// Whether the future is parked, and so must be woken to see a change.
     is_parked: AtomicBool,
+    /// The address of the data of the waker with which the body was last polled.
+    reader: AtomicUsize,
     future: AtomicWaker,
     /// The body is of a type that cannot be wrapped.
     is_unseen: bool,
 }
 
 impl Upload {
-    pub(crate) fn before_poll(&self) {
+    /// Wraps `body`, unless it is empty.
+    pub(crate) fn watch<B: Body + Default>(body: &mut B, wrap: fn(RequestBody<B>) -> B) -> Option<Arc<Self>> {
+        (!body.is_end_stream()).then(|| {
+            let upload = Arc::<Self>::default();
+            *body = wrap(RequestBody { inner: mem::take(body), upload: upload.clone() });
+            upload
+        })
+    }
+
+    /// Watches the body of a request of any type, if that is axum's, as it is in a proxy.
+    pub(crate) fn watch_request(_request: &mut dyn Any) -> Option<Arc<Self>> {
+        #[cfg(feature = "axum")]
+        return Self::watch(_request.downcast_mut::<http::Request<_>>()?.body_mut(), axum_core::body::Body::new);
+        #[cfg(not(feature = "axum"))]
+        None
+    }
+
+    pub(crate) fn before_poll(&self, cx: &Context<'_>) {
         self.is_parked.store(false, SeqCst);
+        // A future that reads the body itself, and still waits for it, will poll it again. One that has moved on must not be excused.
+        if self.reader.load(SeqCst) == cx.waker().data().addr() {
+            self.is_waiting.store(false, SeqCst);
+        }
     }
 
     /// Whether the service is waiting for the caller. The task is woken when that changes.
@@ -72,20 +95,14 @@ pub(crate) struct Uploads(Option<Arc<Wrap>>);
 
 impl Uploads {
     pub(crate) fn of<B: Body + Default + 'static>(wrap: fn(RequestBody<B>) -> B) -> Self {
-        Self(Some(Arc::new(move |body| {
-            let body = body.downcast_mut::<B>()?;
-            Some((!body.is_end_stream()).then(|| {
-                let upload = Arc::<Upload>::default();
-                *body = wrap(RequestBody { inner: mem::take(body), upload: upload.clone() });
-                upload
-            }))
-        })))
+        Self(Some(Arc::new(move |body| Some(Upload::watch(body.downcast_mut()?, wrap)))))
     }
 
-    /// Starts watching `body`, if the request has one.
+    /// Starts watching `body`, if the request has one. `inbound` is the head of a request that a caller has sent.
     #[inline]
-    pub(crate) fn watch(&self, head: &Parts, body: &mut dyn Any) -> Option<Arc<Upload>> {
-        let unseen = || is_large(head).then(|| Arc::new(Upload { is_unseen: true, ..Upload::default() }));
+    pub(crate) fn watch(&self, inbound: Option<&Parts>, body: &mut dyn Any) -> Option<Arc<Upload>> {
+        let unseen =
+            || inbound.is_some_and(is_large).then(|| Arc::new(Upload { is_unseen: true, ..Upload::default() }));
         self.0.as_ref().and_then(|wrap| wrap(body)).unwrap_or_else(unseen)
     }
 
@@ -125,6 +142,7 @@ impl<B: Body + Unpin> Body for RequestBody<B> {
         if let Poll::Ready(Some(Err(_))) = polled {
             self.upload.is_broken.store(true, SeqCst);
         }
+        self.upload.reader.store(cx.waker().data().addr(), SeqCst);
         self.upload.set_waiting(polled.is_pending());
         polled
     }

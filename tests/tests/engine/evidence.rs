@@ -144,12 +144,16 @@ fn a_healthy_head_decides_a_probe_and_a_stream_that_then_fails_undoes_that_unles
 }
 
 #[test]
-fn a_probe_that_streams_counts_once() {
+fn a_probe_that_streams_counts_once_and_any_of_several_can_undo_the_closing() {
     let rig = opened(errors().probes(2));
     let mut probe = rig.at(5000).enter("r");
     probe.stop_clock();
-    drop(probe);
     assert_eq!(rig.states("r"), [HalfOpen]);
+    let mut second = rig.at(6000).enter("r");
+    second.stop_clock();
+    probe.fail();
+    drop(probe);
+    assert_eq!(rig.states("r"), [Open]);
 }
 
 #[test]
@@ -191,6 +195,9 @@ fn a_name_beyond_the_cap_can_hang_and_be_paused_by_itself() {
     let _hung = hold(5, || rig.call("hung"));
     rig.enter("busy").pause_resource(secs(4));
     assert_eq!(["hung", "busy", "other"].map(|name| rig.at(3000).passes(name, 1)), [0, 0, 1]);
+    rig.resource("forced").breakers()[0].force_open();
+    rig.load(rules![DegradeRule::slow_ratio("*", secs(3), 0.5, secs(5))]);
+    assert_eq!(["hung", "busy", "forced"].map(|name| rig.passes(name, 1)), [1, 0, 0]);
 }
 
 /// Steady calls to a dependency whose calls are all bad, until it recovers.

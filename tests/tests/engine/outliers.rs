@@ -9,8 +9,9 @@ use std::{
 
 use futures::FutureExt;
 use tower_sentinel::{
-    Entry, Outcome,
+    BreakerState, Entry, Outcome,
     outlier::{Ejection, Endpoint, Endpoints},
+    rules::DegradeRule,
 };
 
 use crate::rig::*;
@@ -113,17 +114,42 @@ fn when_all_are_bad_all_are_used_and_all_come_back_together() {
 }
 
 #[test]
-fn a_dropped_call_counts_against_a_host_only_if_it_had_waited_far_longer_than_usual() {
-    for (waited, ejected) in [(50, vec![]), (51, vec![0])] {
+fn a_dropped_call_counts_against_a_host_only_if_it_waited_far_longer_than_usual_while_only_others_answered() {
+    for (waited, answering, ejected) in
+        [(50, Some(1), vec![]), (51, Some(1), vec![0]), (51, Some(0), vec![]), (51, None, vec![])]
+    {
         let pool = Pool::new(3);
-        let usual = pool.call(1);
-        pool.rig.clock.advance(ms(10));
-        drop(usual);
+        let answer = |host| {
+            let _entry = pool.call(host);
+            pool.rig.clock.advance(ms(10));
+        };
+        answer(1);
         let calls = [(); 5].map(|()| pool.call(0));
-        pool.rig.clock.advance(ms(waited));
+        pool.rig.clock.advance(ms(waited - 10));
+        answering.map_or_else(|| pool.rig.clock.advance(ms(10)), answer);
         calls.into_iter().for_each(|mut entry| entry.set_outcome(Outcome::Cancelled));
         assert_eq!(pool.ejected(), ejected);
     }
+}
+
+#[test]
+fn a_breaker_on_the_service_passes_over_one_dead_host_and_opens_when_all_are() {
+    let pool = Pool::new(3);
+    pool.rig.load(rules![DegradeRule::error_ratio("r", 0.5, secs(10))]);
+    [(); 30].map(|()| pool.call(0)).into_iter().for_each(|mut entry| entry.fail());
+    assert_eq!((pool.ejected(), pool.rig.states("r")), (vec![0], vec![BreakerState::Closed]));
+    [1, 2].into_iter().for_each(|host| pool.eject(host));
+    assert_eq!(pool.rig.states("r"), [BreakerState::Open]);
+}
+
+#[test]
+fn after_a_brownout_of_all_no_host_stays_out_for_long() {
+    let (pool, mut random) = (Pool::new(3), fastrand::Rng::with_seed(1));
+    for _ in 0..5000 {
+        pool.spread(1, if random.u8(..10) < 7 { &[0, 1, 2] } else { &[] });
+    }
+    pool.spread(100, &[]);
+    assert!((0..3).all(|host| pool.next_probe(host) <= 10));
 }
 
 #[test]
@@ -157,12 +183,19 @@ fn a_host_keeps_its_state_while_it_has_a_handle_and_leaves_with_the_last() {
 }
 
 #[test]
-fn a_host_that_asks_for_a_pause_is_ejected_and_the_last_one_pauses_the_resource() {
+fn a_host_that_asks_for_a_pause_is_left_alone_and_the_resource_is_paused_only_while_all_are() {
     let pool = Pool::new(2);
-    pool.call(0).pause_resource(secs(3));
-    assert_eq!((pool.next_probe(0), pool.spread(10, &[])), (3, [(1, 10)].into()));
+    let mut entry = pool.call(0);
+    entry.complete(Outcome::Success);
+    entry.pause_resource(secs(60));
+    assert_eq!((pool.next_probe(0), pool.spread(20, &[1])), (60, [(1, 20)].into()));
     pool.call(1).pause_resource(secs(2));
     assert_eq!(refusal(pool.rig.call("r")).retry_after(), Some(secs(2)));
+    pool.rig.at(2000);
+    assert_eq!((pool.spread(20, &[]), pool.ejected()), ([(1, 20)].into(), vec![0]));
+    drop(entry);
+    pool.rig.at(60_000);
+    assert!(pool.spread(100, &[])[&0] > 20);
 }
 
 impl Wake for Journal {

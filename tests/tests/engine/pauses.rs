@@ -22,7 +22,7 @@ fn a_pause_refuses_calls_for_just_that_long_with_or_without_a_breaker() {
 fn the_longest_of_the_pauses_and_an_open_breaker_gives_the_time() {
     for (pause, wait) in [(3, 10), (20, 20)] {
         let rig = Rig::new(rules![fuse("r")]);
-        let [mut first, second] = [(); 2].map(|()| rig.enter("r"));
+        let [mut first, mut second] = [(); 2].map(|()| rig.enter("r"));
         first.pause_resource(secs(pause));
         second.pause_resource(secs(1));
         first.fail();
@@ -34,7 +34,7 @@ fn the_longest_of_the_pauses_and_an_open_breaker_gives_the_time() {
 #[test]
 fn an_operators_force_wins_before_and_during_a_pause() {
     let rig = Rig::new(rules![fuse("r"), DegradeRule::error_ratio("r", 0.5, secs(1))]);
-    let (breaker, entry) = (rig.resource("r").breakers().remove(1), rig.enter("r"));
+    let (breaker, mut entry) = (rig.resource("r").breakers().remove(1), rig.enter("r"));
     breaker.force_closed();
     entry.pause_resource(secs(30));
     assert_eq!(rig.passes("r", 1), 1);

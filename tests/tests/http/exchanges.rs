@@ -61,12 +61,15 @@ async fn a_200_whose_body_is_cut_or_stalls_is_a_failure_through_reqwest() {
         let (address, (sentinel, clock)) = (half_a_body(framing, hangs_up).await, sentinel(&breaker("up")));
         let client = client(ReqwestGuard::new(sentinel.resource("up")).timeout(SECOND));
         let send = || client.get(format!("http://{address}/")).send();
-        let responses = [send().await, send().await, send().await];
+        let mut responses = [send().await.unwrap(), send().await.unwrap(), send().await.unwrap()];
         if !hangs_up {
+            for response in &mut responses {
+                assert!(response.chunk().await.unwrap().is_some());
+            }
             clock.advance(SECOND);
         }
         for response in responses {
-            let error = response.unwrap().text().await.unwrap_err();
+            let error = response.text().await.unwrap_err();
             assert_eq!((error.is_timeout(), is_timed_out(&error)), (!hangs_up, !hangs_up));
         }
         assert_eq!(outcomes(&sentinel), [0, 3, 0]);
@@ -81,9 +84,10 @@ async fn it_is_one_through_both_layers_too() {
         let hyper = Client::builder(TokioExecutor::new()).build_http();
         let guard = GuardLayer::new(sentinel.resource("up")).timeout(SECOND).http().layer(hyper.clone());
         let outbound = HttpLayer::new(sentinel.clone()).outbound().route_id(|_| Some("up".into())).timeout(SECOND);
-        let guarded = guard.oneshot(get_of(address, "/")).await.unwrap();
-        let layered = outbound.layer(hyper).oneshot(get_of(address, "/")).await.unwrap();
+        let mut guarded = guard.oneshot(get_of(address, "/")).await.unwrap();
+        let mut layered = outbound.layer(hyper).oneshot(get_of(address, "/")).await.unwrap();
         if !hangs_up {
+            assert!(guarded.frame().await.unwrap().is_ok() && layered.frame().await.unwrap().is_ok());
             clock.advance(SECOND);
         }
         for response in [guarded, layered] {
@@ -113,8 +117,7 @@ async fn a_slow_reader_uses_none_of_the_timeout_and_a_slow_upstream_does() {
     let mut body = echo.oneshot(Body::from_stream(chunks)).await.unwrap().into_body();
     let send = || sender.unbounded_send(Ok("a".into())).unwrap();
     (0..4).for_each(|_| send());
-    assert!(body.frame().await.unwrap().is_ok());
-    for _ in 0..3 {
+    for _ in 0..4 {
         clock.advance(60 * SECOND);
         assert!(body.frame().await.unwrap().is_ok());
     }
@@ -213,4 +216,47 @@ async fn a_rule_for_prefixed_hosts_leaves_routes_alone() {
     assert_eq!(statuses(&app, ["/"; 3]).await, [500, 502, 502]);
     let guarded = sentinel.resources().into_iter().filter(|resource| !resource.breakers().is_empty());
     assert_eq!(Vec::from_iter(guarded.map(|resource| resource.name().to_owned())), [format!("host:{address}")]);
+}
+
+#[tokio::test]
+async fn an_upload_that_a_proxy_passes_on_is_not_held_against_the_upstream() {
+    let address = serve(Router::new().fallback(async |_: Bytes| ())).await;
+    for (is_reqwest, breaks_off) in [(true, true), (true, false), (false, true), (false, false)] {
+        let ((sentinel, clock), (sender, chunks)) = (sentinel("{}"), mpsc::unbounded::<io::Result<Bytes>>());
+        let (is_read, was_read) = tokio::sync::oneshot::channel();
+        let chunks =
+            stream::once(async { is_read.send(()).map(|()| "a".into()).map_err(|()| unreachable!()) }).chain(chunks);
+        let (body, url, up) = (Body::from_stream(chunks), format!("http://{address}/"), sentinel.resource("up"));
+        let sending = if is_reqwest {
+            let body = reqwest::Body::wrap_stream(body.into_data_stream());
+            tokio::spawn(client(ReqwestGuard::new(up)).post(url).body(body).send().map(|sent| sent.is_ok()))
+        } else {
+            let guarded = GuardLayer::new(up).http().layer(Client::builder(TokioExecutor::new()).build_http());
+            tokio::spawn(guarded.oneshot(Request::post(url).body(body).unwrap()).map(|sent| sent.is_ok()))
+        };
+        was_read.await.unwrap();
+        for _ in 0..10 {
+            tokio::task::yield_now().await;
+        }
+        clock.advance(60 * SECOND);
+        sender
+            .unbounded_send(if breaks_off { Err(io::ErrorKind::ConnectionReset.into()) } else { Ok("b".into()) })
+            .unwrap();
+        drop(sender);
+        assert_eq!(sending.await.unwrap(), !breaks_off);
+        assert_eq!(outcomes(&sentinel), if breaks_off { [0, 0, 1] } else { [1, 0, 0] });
+        assert_eq!(sentinel.resource("up").stats().total.total_rt(), Duration::ZERO);
+    }
+}
+
+#[tokio::test]
+async fn a_large_request_of_ones_own_that_times_out_is_a_failure() {
+    let (sentinel, clock) = sentinel("{}");
+    let hang = service_fn(|_: Request<String>| std::future::pending::<io::Result<axum::http::Response<String>>>());
+    let layer = HttpLayer::new(sentinel.clone()).outbound().route_id(|_| Some("up".into())).timeout(SECOND);
+    let request = Request::post("/").header("content-length", 1 << 20).body(String::new()).unwrap();
+    let mut response = Box::pin(layer.layer(hang).oneshot(request));
+    assert!((&mut response).now_or_never().is_none());
+    clock.advance(SECOND);
+    assert_eq!((response.await.unwrap().status().as_u16(), outcomes(&sentinel)), (504, [0, 1, 0]));
 }

@@ -127,10 +127,13 @@ async fn uploads_that_stall_are_not_overdue_even_if_another_task_reads_them() {
 
 #[tokio::test]
 async fn a_timeout_is_a_failure_only_if_the_handler_had_most_of_the_time() {
-    for (uploading, errors) in [(400, 1), (600, 0), (1000, 0)] {
+    for (uploading, errors, is_stacked) in
+        [(400, 1, false), (600, 0, false), (1000, 0, false), (400, 1, true), (1000, 0, true)]
+    {
         let (sentinel, clock) = sentinel("{}");
         let hang = async |_: Bytes| std::future::pending::<()>().await;
         let app = Router::new().route("/", post(hang)).layer(layer(&sentinel).timeout(SECOND));
+        let app = if is_stacked { app.layer(layer(&sentinel)) } else { app };
         let (sender, request) = upload();
         let mut response = app.oneshot(request);
         assert!((&mut response).now_or_never().is_none());
@@ -170,4 +173,18 @@ async fn a_layer_can_be_told_to_watch_tonics_bodies() {
     drop(sender);
     response.await.unwrap();
     assert_eq!(sentinel.resource("/").stats().total.mean_rt(), Some(Duration::ZERO));
+}
+
+#[tokio::test]
+async fn a_handler_that_has_stopped_waiting_for_its_upload_is_not_excused() {
+    let (sentinel, clock) = sentinel("{}");
+    let handler = async |mut body: Body| {
+        assert!(futures::poll!(body.frame()).is_pending());
+        std::future::pending::<()>().await;
+    };
+    let (_sender, request) = upload();
+    let mut response = Router::new().route("/", post(handler)).layer(layer(&sentinel).timeout(SECOND)).oneshot(request);
+    assert!((&mut response).now_or_never().is_none() && (&mut response).now_or_never().is_none());
+    clock.advance(SECOND);
+    assert_eq!((response.await.unwrap().status().as_u16(), sentinel.resource("/").stats().total.errors), (504, 1));
 }

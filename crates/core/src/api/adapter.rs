@@ -196,8 +196,9 @@ impl Entry {
 
     /// Refuses calls of the resource for `duration`, as its upstream has asked, unless an operator has forced a breaker.
     ///
-    /// If the call went to one of several [endpoints](crate::outlier), that one is ejected instead, unless it is the last.
-    pub fn pause_resource(&self, duration: Duration) {
+    /// If the call went to one of several [endpoints](crate::outlier), that one is paused, and the resource only while
+    /// all are.
+    pub fn pause_resource(&mut self, duration: Duration) {
         self.0.pause_resource(nanos(duration));
     }
 }

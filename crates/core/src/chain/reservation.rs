@@ -60,7 +60,7 @@ pub(crate) enum Progress {
     Unlisted,
     /// It is among the calls that can become overdue.
     Listed { stripe: u8 },
-    /// If it is slow, that may be its caller's doing.
+    /// If it is bad, that may be the doing of its caller, or of one endpoint among several.
     Excused,
     /// The breaker has counted it.
     Judged,

@@ -7,7 +7,7 @@ use http_body::Body;
 use tower::BoxError;
 use tower_sentinel_core::{Call, Outcome, Resource, adapter::outcome_of_error};
 
-use crate::{ResponseBody, classify::Classifier, open_call::OpenCall};
+use crate::{ResponseBody, classify::Classifier, open_call::OpenCall, upload::Upload};
 
 /// Says which call a request is. A [`Resource`] does, and so does a function from the request to a [`Call`].
 ///
@@ -34,16 +34,22 @@ impl<Request, F: Fn(&Request) -> Call<'_>> Describe<Request> for F {
 /// Ends a call according to its result. A function from the result to an [`Outcome`] does.
 ///
 /// It is sealed: give such a function to [`GuardLayer::outcome`](crate::GuardLayer::outcome).
-pub trait Judge<T>: sealed::Judge<T> {
+pub trait Judge<T, Request = ()>: sealed::Judge<T> {
     /// What the caller gets in place of the response.
     type Response;
+
+    /// Starts watching the request's body.
+    #[doc(hidden)]
+    fn watch(&self, _request: &mut Request) -> sealed::Watched {
+        sealed::Watched(None)
+    }
 
     /// Sets the outcome of `call`, and ends it or hands it to the response.
     #[doc(hidden)]
     fn judge(&self, result: Result<T, BoxError>, call: sealed::Answered<'_>) -> Result<Self::Response, BoxError>;
 }
 
-impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {
+impl<T, Request, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T, Request> for F {
     type Response = T;
 
     fn judge(&self, result: Result<T, BoxError>, call: sealed::Answered<'_>) -> Result<T, BoxError> {
@@ -57,7 +63,7 @@ impl<T, F: Fn(&Result<T, BoxError>) -> Outcome> Judge<T> for F {
 #[non_exhaustive]
 pub struct ErrorsAsFailures;
 
-impl<T> Judge<T> for ErrorsAsFailures {
+impl<T, Request> Judge<T, Request> for ErrorsAsFailures {
     type Response = T;
 
     #[inline]
@@ -72,8 +78,12 @@ impl<T> Judge<T> for ErrorsAsFailures {
 #[derive(Clone)]
 pub struct HttpFailures(pub(super) Classifier);
 
-impl<B: Body> Judge<Response<B>> for HttpFailures {
+impl<B: Body, Request: 'static> Judge<Response<B>, Request> for HttpFailures {
     type Response = Response<ResponseBody<B>>;
+
+    fn watch(&self, request: &mut Request) -> sealed::Watched {
+        sealed::Watched(Upload::watch_request(request))
+    }
 
     fn judge(
         &self,
@@ -85,7 +95,7 @@ impl<B: Body> Judge<Response<B>> for HttpFailures {
                 let call = OpenCall::new(call.0, &mut response, &self.0);
                 Ok(response.map(|body| ResponseBody::new(body, call)))
             }
-            Err(error) => ErrorsAsFailures.judge(Err(error), call),
+            Err(error) => Judge::<_>::judge(&ErrorsAsFailures, Err(error), call),
         }
     }
 }
@@ -99,7 +109,10 @@ impl fmt::Debug for HttpFailures {
 /// Keeps other crates from implementing the traits above, so that those can change.
 pub(super) mod sealed {
     use super::{BoxError, Call, ErrorsAsFailures, HttpFailures, Outcome, Resource, Response};
-    use crate::running::Running;
+    use crate::{running::Running, upload::Upload};
+
+    #[expect(missing_debug_implementations, reason = "other crates cannot name it")]
+    pub struct Watched(pub(crate) Option<std::sync::Arc<Upload>>);
 
     #[expect(missing_debug_implementations, reason = "other crates cannot name it")]
     pub struct Answered<'a>(pub(crate) &'a mut Running);

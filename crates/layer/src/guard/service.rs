@@ -12,7 +12,10 @@ use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 use tower_sentinel_core::{Admission, Blocked, Entry, Resource, Waiting, outlier::Endpoint};
 
-use super::{Describe, ErrorsAsFailures, GuardLayer, Judge, policy::sealed::Answered};
+use super::{
+    Describe, ErrorsAsFailures, GuardLayer, Judge,
+    policy::sealed::{Answered, Watched},
+};
 use crate::running::{FINISHED, Running, take_ready};
 
 /// A service behind a [`GuardLayer`]. It must be `Clone`, so that a paced call can take it along to its turn.
@@ -36,7 +39,7 @@ impl<S, D, J, Request> Service<Request> for Guard<S, D, J>
 where
     S: Service<Request, Error: Into<BoxError>> + Clone,
     D: Describe<Request>,
-    J: Judge<S::Response> + Clone,
+    J: Judge<S::Response, Request> + Clone,
 {
     type Response = J::Response;
     type Error = BoxError;
@@ -49,12 +52,12 @@ where
         self.inner.poll_ready(cx).map_err(Into::into)
     }
 
-    fn call(&mut self, request: Request) -> Self::Future {
+    fn call(&mut self, mut request: Request) -> Self::Future {
         let (admission, timeout) = (self.layer.describe.describe(&request).admit(), self.layer.timeout);
         let mut running = Running::default();
         let state = match admission {
             Admission::Admitted(entry) => {
-                running = start(entry, timeout, self.layer.endpoint.as_ref());
+                running = start(entry, timeout, self.layer.endpoint.as_ref(), self.layer.judge.watch(&mut request));
                 State::Running { future: running.in_scope(|| self.inner.call(request)) }
             }
             Admission::Blocked(blocked) => State::Refused { blocked: Some(blocked) },
@@ -68,9 +71,14 @@ where
 }
 
 #[inline]
-fn start(mut entry: Entry, timeout: Option<Duration>, endpoint: Option<&Endpoint>) -> Running {
+fn start(
+    mut entry: Entry,
+    timeout: Option<Duration>,
+    endpoint: Option<&Endpoint>,
+    Watched(upload): Watched,
+) -> Running {
     endpoint.inspect(|endpoint| endpoint.serve(&mut entry));
-    Running::new(entry, timeout, None)
+    Running::new(entry, timeout, upload)
 }
 
 pin_project! {
@@ -113,7 +121,7 @@ pin_project! {
 impl<S, Request, J> Future for GuardFuture<S, Request, J>
 where
     S: Service<Request, Error: Into<BoxError>>,
-    J: Judge<S::Response>,
+    J: Judge<S::Response, Request>,
 {
     type Output = Result<J::Response, BoxError>;
 
@@ -122,16 +130,16 @@ where
         loop {
             match this.state.as_mut().project() {
                 Projected::Running { future } => {
-                    let Poll::Ready(result) = this.running.in_scope(|| future.poll(cx)) else {
-                        let timed_out = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
+                    let Poll::Ready(result) = this.running.poll(cx, |cx| future.poll(cx)) else {
+                        let (timed_out, _) = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
                         return Poll::Ready(Err(timed_out.into()));
                     };
                     return Poll::Ready(this.judge.judge(result.map_err(Into::into), Answered(this.running)));
                 }
                 Projected::Queued { waiting, call, timeout } => {
                     let entry = ready!(waiting.poll_unpin(cx))?;
-                    let (mut service, request, endpoint) = *call.take().expect(FINISHED);
-                    *this.running = start(entry, *timeout, endpoint.as_ref());
+                    let (mut service, mut request, endpoint) = *call.take().expect(FINISHED);
+                    *this.running = start(entry, *timeout, endpoint.as_ref(), this.judge.watch(&mut request));
                     this.state.set(State::Running { future: this.running.in_scope(|| service.call(request)) });
                 }
                 Projected::Over => panic!("{FINISHED}"),

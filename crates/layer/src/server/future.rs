@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     ResponseBody,
-    classify::{Classifier, outcome_of_service_error},
+    classify::{Classifier, Judged, outcome_of_service_error},
     grpc,
     open_call::OpenCall,
     running::{FINISHED, Running},
@@ -176,7 +176,7 @@ where
         entry: Entry,
         extras: Option<Box<Extras<F>>>,
     ) -> Self {
-        let upload = shared.settings.uploads.watch(&head, &mut body);
+        let upload = shared.settings.uploads.watch((!shared.settings.is_outbound()).then_some(&head), &mut body);
         let mut running = Running::new(entry, shared.settings.timeout, upload);
         let future = running.in_scope(|| service.call(Request::from_parts(head, body)));
         Self { state: State::Running { future }, running, extras }
@@ -214,9 +214,13 @@ where
 
     fn poll_deadline(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
         let mut this = self.project();
-        let timed_out = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
-        let grpc = this.extras.take().and_then(|extras| extras.grpc);
-        Poll::Ready(Ok(in_protocol(timed_out.to_response(), grpc).map(F::answer)))
+        let (timed_out, outcome) = ready!(this.running.poll_deadline(cx, || this.state.set(State::Over)));
+        let Extras { grpc, notes, .. } = *this.extras.take().expect("a Layer with a timeout has them");
+        let mut answer = in_protocol(timed_out.to_response(), grpc);
+        if notes.is_inner {
+            answer.extensions_mut().insert(Judged(outcome));
+        }
+        Poll::Ready(Ok(answer.map(F::answer)))
     }
 }
 

@@ -32,18 +32,10 @@ impl CallState {
             let exit = Exit { outcome, rt: self.respond(now, outcome) };
             self.phase = Phase::Completed { rt: exit.rt };
             self.count_on_each(now, Event::Complete { exit, units, released: false }, &None);
+            self.judge_endpoint(&exit);
             self.each_watcher(|check, reservation, _, call| check.complete(*reservation, call, now, &exit));
-            self.report(exit);
+            self.notify(|observer| observer.on_exit(&self.info(), &exit));
         }
-    }
-
-    /// Tells the call's endpoint and the listeners how it has ended.
-    #[inline]
-    fn report(&mut self, exit: Exit) {
-        if let Some(attempt) = self.attempt.take() {
-            attempt.complete(exit);
-        }
-        self.notify(|observer| observer.on_exit(&self.info(), &exit));
     }
 
     /// Ends the call, whatever its phase.
@@ -72,9 +64,13 @@ impl CallState {
             self.each_watcher(|check, reservation, holds, call| check.release(*reservation, holds, call, &exit));
         } else {
             self.count(now, move || Event::Complete { exit, units, released: true }, &None);
+            if self.attempt.is_some() {
+                self.judge_endpoint(&exit);
+            }
             self.each_watcher(|check, reservation, holds, call| check.exit(*reservation, holds, call, now, &exit));
-            self.report(exit);
+            self.notify(|observer| observer.on_exit(&self.info(), &exit));
         }
+        self.attempt = None;
     }
 
     /// Returns all that was reserved for a call that will not run, last first.

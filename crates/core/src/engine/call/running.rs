@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{CallState, Phase};
 use crate::{
-    base::{Key, Nanos},
-    chain::{Check, Stopwatch},
+    base::{Exit, Key, Nanos},
+    chain::{BreakerCall, Check, Progress, Reservation, Stopwatch},
     slots::Pool,
 };
 
@@ -56,9 +56,23 @@ impl CallState {
         Some(name)
     }
 
-    /// Pauses the call's endpoint, or its resource if that leaves no endpoint in service.
-    pub(crate) fn pause_resource(&self, duration: Nanos) {
-        if duration > 0 && !self.attempt.as_ref().is_some_and(|attempt| attempt.pause(duration)) {
+    /// Tells the call's endpoint how it has ended. The resource's breakers pass over a failure that is that one's alone.
+    #[cold]
+    pub(super) fn judge_endpoint(&mut self, exit: &Exit) {
+        if self.attempt.as_mut().is_some_and(|attempt| attempt.complete(exit)) {
+            for (_, reservation) in &mut self.reserved.list {
+                if let Reservation::Breaker(call @ BreakerCall { progress: Progress::Untimed, .. }) = reservation {
+                    call.progress = Progress::Excused;
+                }
+            }
+        }
+    }
+
+    /// Pauses the call's endpoint, and its resource for as long as that leaves it no endpoint.
+    pub(crate) fn pause_resource(&mut self, duration: Nanos) {
+        let duration =
+            self.attempt.as_mut().filter(|_| duration > 0).map_or(duration, |attempt| attempt.pause(duration));
+        if duration > 0 {
             self.local().engine.pause(&self.local().node, self.unlisted.as_deref(), duration);
         }
     }

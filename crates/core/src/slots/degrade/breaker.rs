@@ -104,10 +104,8 @@ impl Check for Arc<Breaker> {
         if let Some(running) = &self.running {
             // A slow-call breaker needs nothing but the response time.
             running.remove(call);
-            match (call.progress, self.settings.sample(exit)) {
-                (Progress::Judged, _) => {}
-                (Progress::Excused, Sample::Bad) => self.judge(now, call, Sample::Nothing),
-                (_, sample) => self.judge(now, call, sample),
+            if call.progress != Progress::Judged {
+                self.judge(now, call, self.settings.sample(exit));
             }
         } else if call.is_probe && exit.outcome == Outcome::Success {
             self.update(|circuit| circuit.respond(&self.settings, now, call));
@@ -200,6 +198,7 @@ impl Breaker {
 
     #[cold]
     fn judge_locked(&self, now: Nanos, call: &BreakerCall, sample: Sample) {
+        let sample = if call.progress == Progress::Excused && sample == Sample::Bad { Sample::Nothing } else { sample };
         let changed = self.update(|circuit| {
             let safe = sample == Sample::Good && circuit.safe_until(&self.settings).is_some_and(|until| now < until);
             if !safe {

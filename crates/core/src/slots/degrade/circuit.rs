@@ -145,8 +145,8 @@ impl Circuit {
         }
         let is_left_over = call.start < self.closed_by && now.saturating_sub(call.start) > LEFT_OVER;
         let opens = match self.phase {
+            Phase::Closed if self.is_unproven && call.progress == Progress::Judged => true,
             Phase::Closed if sample == Sample::Bad && is_left_over => false,
-            Phase::Closed if sample == Sample::Bad && self.is_unproven && call.start == self.closed_by => true,
             Phase::Closed => self.count(settings, now, sample),
             // Only a probe decides, however late. A call from before the breaker opened says nothing about now.
             Phase::Open { retry_at } | Phase::HalfOpen { retry_at, .. } if call.is_probe && call.start >= retry_at => {

@@ -58,14 +58,15 @@ impl Ejection {
         self
     }
 
-    /// Also counts a call as a failure if its response takes longer than this.
+    /// Also counts a call as a failure when its response comes, if that has taken longer than this. One that never
+    /// comes needs a timeout.
     pub fn slower_than(mut self, max_rt: Duration) -> Self {
         self.settings.max_rt = nanos(max_rt);
         self
     }
 
     /// Makes an ejection last `first`, and each further one `first` longer, up to `longest`. The defaults are 10 s and
-    /// 5 minutes. Each `first` that an endpoint then spends in service takes one step off again.
+    /// 5 minutes. Each `first` that an endpoint then spends in service takes as much off its next ejection.
     pub fn duration(mut self, first: Duration, longest: Duration) -> Self {
         self.settings.open_for = nanos(first).max(1);
         self.longest = nanos(longest).max(self.settings.open_for);
@@ -79,9 +80,9 @@ impl Ejection {
 pub struct EndpointStatus {
     /// Its name.
     pub name: String,
-    /// Whether it is ejected, which it is until a probe succeeds.
+    /// Whether it is ejected, which it is until a probe succeeds, or a pause that it has asked for is over.
     pub is_ejected: bool,
-    /// The time until it may take a probe. It is zero if it may now, or is in service.
+    /// The time until it may take a call. It is zero if it may now, or is in service.
     pub next_probe: Duration,
     /// How often it has been ejected. A failed probe counts.
     pub ejections: u64,
@@ -106,9 +107,17 @@ struct State {
     are_all_ejected: bool,
     /// Whether the `Sentinel`'s switch is off.
     is_off: bool,
-    usual_rt: Option<Nanos>,
+    takes_any: bool,
+    answers: Answers,
     /// Dropping the sender wakes those who wait for an ejected endpoint.
     changed: Option<(oneshot::Sender<()>, Changed)>,
+}
+
+/// The good calls of all the endpoints.
+#[derive(Default)]
+struct Answers {
+    count: u64,
+    usual_rt: Nanos,
 }
 
 pub(crate) type Changed = Shared<oneshot::Receiver<()>>;
@@ -119,6 +128,12 @@ struct Member {
     /// It leaves the pool with its last handle.
     handles: usize,
     circuit: Circuit,
+    paused_until: Nanos,
+    /// Whether its last call was good.
+    is_well: bool,
+    /// The count of [`Answers`] at its last good call, and at the start of the last call that it left unanswered.
+    answered_at: u64,
+    dropped_at: u64,
     /// Its last ejection lasted this many times as long as the first.
     level: u64,
     ejections: u64,
@@ -138,18 +153,23 @@ pub(crate) struct Attempt {
     call: BreakerCall,
     /// Whether the endpoint was used though it was ejected, because all were.
     is_last_resort: bool,
+    /// The count of [`Answers`] at its start.
+    answers: u64,
     has_responded: bool,
-    exit: Option<Exit>,
+    is_complete: bool,
 }
 
 impl Member {
-    /// The time from which it may take a call.
-    fn usable_at(&self, settings: &Settings) -> Nanos {
-        if let Passage::None { until, .. } = self.circuit.passage(settings) { until } else { 0 }
+    /// The time from which it may take a call. As a last resort, only its own wish for a pause holds it back.
+    fn usable_at(&self, settings: &Settings, is_last_resort: bool) -> Nanos {
+        match self.circuit.passage(settings) {
+            Passage::None { until, .. } if !is_last_resort => until.max(self.paused_until),
+            _ => self.paused_until,
+        }
     }
 
-    fn is_ejected(&self) -> bool {
-        self.circuit.phase != Phase::Closed
+    fn is_ejected(&self, now: Nanos) -> bool {
+        self.circuit.phase != Phase::Closed || now < self.paused_until
     }
 }
 
@@ -158,10 +178,11 @@ impl State {
         if now < self.outdated_at {
             return;
         }
-        let are_all_ejected = self.members.values().all(Member::is_ejected);
+        let are_all_ejected = self.members.values().all(|member| member.is_ejected(now));
         if self.are_all_ejected && !are_all_ejected {
             // What failed them all is over. The first one back must not carry the whole load for minutes.
             for member in self.members.values_mut() {
+                member.level = 0;
                 if let Phase::Open { retry_at } = &mut member.circuit.phase {
                     *retry_at = now.min(*retry_at);
                 }
@@ -170,10 +191,15 @@ impl State {
         (self.are_all_ejected, self.outdated_at) = (are_all_ejected, Nanos::MAX);
         self.usable.clear();
         for (key, member) in &self.members {
-            match member.usable_at(settings) {
-                at if at <= now || are_all_ejected || self.is_off => self.usable.push(*key),
+            match member.usable_at(settings, are_all_ejected) {
+                at if at <= now => self.usable.push(*key),
                 at => self.outdated_at = self.outdated_at.min(at),
             }
+        }
+        // With all paused, the resource is too. Its calls must get as far as being refused.
+        self.takes_any = self.is_off || self.usable.is_empty();
+        if self.takes_any {
+            self.usable = self.members.keys().copied().collect();
         }
     }
 }
@@ -213,15 +239,15 @@ impl Pool {
     pub(crate) fn readiness(&self, key: Key) -> Readiness {
         let (now, state) = (self.clock.nanos(), &mut *self.state.lock());
         state.refresh(&self.ejection.settings, now);
-        let usable_at = state.members[&key].usable_at(&self.ejection.settings);
-        if usable_at <= now || state.are_all_ejected || state.is_off {
+        let usable_at = state.members[&key].usable_at(&self.ejection.settings, state.are_all_ejected);
+        if usable_at <= now || state.takes_any {
             return Readiness::Ready;
         }
         let (_, changed) = state.changed.get_or_insert_with(|| {
             let (sender, receiver) = oneshot::channel();
             (sender, receiver.shared())
         });
-        Readiness::Ejected(usable_at, changed.clone())
+        Readiness::Ejected(state.outdated_at, changed.clone())
     }
 
     /// Starts a call on the endpoint `key`, or else on the less busy of two that are picked at random.
@@ -242,7 +268,8 @@ impl Pool {
             member.circuit.changes.clear();
             let call = BreakerCall { key, ..BreakerCall::new(now, entered == Ok(true)) };
             let is_last_resort = entered.is_err() && state.are_all_ejected;
-            let attempt = Attempt { pool: self.clone(), call, is_last_resort, has_responded: false, exit: None };
+            let (pool, answers) = (self.clone(), state.answers.count);
+            let attempt = Attempt { pool, call, is_last_resort, answers, has_responded: false, is_complete: false };
             (Some((attempt, member.name.clone())), call.is_probe)
         })
     }
@@ -252,8 +279,8 @@ impl Pool {
         state.refresh(&self.ejection.settings, now);
         let status = |member: &Member| EndpointStatus {
             name: member.name.to_string(),
-            is_ejected: member.is_ejected(),
-            next_probe: Duration::from_nanos(member.usable_at(&self.ejection.settings).saturating_sub(now)),
+            is_ejected: member.is_ejected(now),
+            next_probe: Duration::from_nanos(member.usable_at(&self.ejection.settings, false).saturating_sub(now)),
             ejections: member.ejections,
             in_flight: member.in_flight,
         };
@@ -261,22 +288,24 @@ impl Pool {
     }
 
     /// Lets `judge` move the circuit of the endpoint `key`, with the settings of its next ejection.
-    fn update(&self, key: Key, judge: impl FnOnce(&mut Member, &Settings, &mut Option<Nanos>, Nanos)) {
+    fn update(&self, key: Key, judge: impl FnOnce(&mut Member, &Settings, &mut Answers, Nanos)) {
         let (Ejection { settings, longest }, now) = (self.ejection, self.clock.nanos());
         let news = self.change(|state| {
             let Some(member) = state.members.get_mut(&key) else { return (None, false) };
-            let in_service = if member.is_ejected() { 0 } else { now.saturating_sub(member.circuit.closed_by) };
+            let in_service =
+                if member.circuit.phase != Phase::Closed { 0 } else { now.saturating_sub(member.circuit.closed_by) };
             let level = member.level.saturating_sub(in_service / settings.open_for) + 1;
             let (open_for, before) =
-                (settings.open_for.saturating_mul(level).min(longest), member.usable_at(&settings));
-            judge(member, &Settings { open_for, ..settings }, &mut state.usual_rt, now);
-            let (after, last) = (member.usable_at(&settings), member.circuit.changes.drain(..).next_back());
+                (settings.open_for.saturating_mul(level).min(longest), member.usable_at(&settings, false));
+            judge(member, &Settings { open_for, ..settings }, &mut state.answers, now);
+            let (after, last) = (member.usable_at(&settings, false), member.circuit.changes.drain(..).next_back());
             // A probe that is given back leaves the breaker open, and due at once.
-            let news = last.filter(|Change { to, .. }| *to == BreakerState::Closed || after > now);
-            if news.is_some() && member.is_ejected() {
+            let is_open = matches!(member.circuit.phase, Phase::Open { retry_at } if retry_at > now);
+            let news = last.filter(|Change { to, .. }| *to == BreakerState::Closed || is_open);
+            if news.is_some() && is_open {
                 (member.level, member.ejections) = (open_for.div_ceil(settings.open_for), member.ejections + 1);
             }
-            (news.map(|_| (member.name.clone(), after.saturating_sub(now))), last.is_some() || before != after)
+            (news.map(|_| (member.name.clone(), if is_open { open_for } else { 0 })), last.is_some() || before != after)
         });
         let Some((endpoint, ejected_for)) = news else { return };
         let (resource, duration) = (self.resource(), Duration::from_nanos(ejected_for));
@@ -311,39 +340,62 @@ impl Attempt {
         }
     }
 
-    pub(crate) fn complete(mut self, exit: Exit) {
-        self.exit = Some(exit);
+    /// Judges the endpoint by the call's end. Says whether a failure is the endpoint's alone, and so says nothing of the
+    /// service: its last call was not good either, and another endpoint is in service.
+    pub(crate) fn complete(&mut self, exit: &Exit) -> bool {
+        let mut was_well = false;
+        self.is_complete = true;
+        self.pool.update(self.call.key, |member, settings, answers, now| {
+            (was_well, member.in_flight) = (member.is_well, member.in_flight.saturating_sub(1));
+            let sample = match settings.sample(exit) {
+                Sample::Nothing if !self.has_responded && self.has_hung(member, answers, exit.rt) => Sample::Bad,
+                sample => sample,
+            };
+            if sample == Sample::Good {
+                let weight = MEAN_OF.min(answers.count + 1);
+                answers.usual_rt = answers.usual_rt - answers.usual_rt / weight + exit.rt / weight;
+                answers.count += 1;
+                member.answered_at = answers.count;
+                if self.is_last_resort && member.circuit.phase != Phase::Closed {
+                    member.circuit.closed_by = self.call.start;
+                    member.circuit.go(Phase::Closed, false);
+                }
+            }
+            member.is_well = sample == Sample::Good || was_well && sample == Sample::Nothing;
+            member.circuit.judge(settings, now, &self.call, sample);
+        });
+        let is_in_service = |(key, other): (&Key, &Member)| *key != self.call.key && !other.is_ejected(self.call.start);
+        exit.outcome == Outcome::Failure && !was_well && self.pool.state.lock().members.iter().any(is_in_service)
     }
 
-    /// Ejects the endpoint for `duration`, and says whether another is left in service.
-    pub(crate) fn pause(&self, duration: Nanos) -> bool {
-        self.pool.update(self.call.key, |member, _, _, now| {
-            let retry_at = now.saturating_add(duration);
-            match &mut member.circuit.phase {
-                Phase::Open { retry_at: earlier } => *earlier = retry_at.max(*earlier),
-                _ => member.circuit.go(Phase::Open { retry_at }, false),
+    /// A timeout further out drops the call, so that is all that a host that hangs ever shows. Callers also leave slow
+    /// routes, but then this endpoint answers other calls meanwhile, or no endpoint answers any.
+    fn has_hung(&self, member: &mut Member, answers: &Answers, rt: Nanos) -> bool {
+        let is_alone = member.answered_at <= self.answers && answers.count > member.dropped_at;
+        let has_hung = is_alone && rt / HUNG > answers.usual_rt;
+        member.dropped_at = if has_hung { self.answers } else { member.dropped_at };
+        has_hung
+    }
+
+    /// Leaves the endpoint alone for `duration`. Returns how long it is until any endpoint may take a call.
+    pub(crate) fn pause(&mut self, duration: Nanos) -> Nanos {
+        let now = self.pool.clock.nanos();
+        self.is_last_resort = false;
+        self.pool.change(|state| {
+            if let Some(member) = state.members.get_mut(&self.call.key) {
+                member.ejections += u64::from(!member.is_ejected(now));
+                member.paused_until = member.paused_until.max(now.saturating_add(duration));
             }
-        });
-        !self.pool.state.lock().members.values().all(Member::is_ejected)
+            let first = state.members.values().map(|member| member.paused_until).min();
+            (first.unwrap_or(0).saturating_sub(now), true)
+        })
     }
 }
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.pool.update(self.call.key, |member, settings, usual_rt, now| {
-            member.in_flight = member.in_flight.saturating_sub(1);
-            let (sample, rt) = self.exit.map_or((Sample::Nothing, 0), |exit| (settings.sample(&exit), exit.rt));
-            // A timeout further out drops the call, so that is all that a host that hangs ever shows.
-            let has_hung = !self.has_responded && usual_rt.is_some_and(|usual| rt / HUNG > usual);
-            let sample = if sample == Sample::Nothing && has_hung { Sample::Bad } else { sample };
-            if sample == Sample::Good {
-                *usual_rt = Some(usual_rt.map_or(rt, |usual| usual - usual / MEAN_OF + rt / MEAN_OF));
-            }
-            if sample == Sample::Good && self.is_last_resort && member.is_ejected() {
-                member.circuit.closed_by = self.call.start;
-                member.circuit.go(Phase::Closed, false);
-            }
-            member.circuit.judge(settings, now, &self.call, sample);
-        });
+        if !self.is_complete {
+            self.complete(&Exit { outcome: Outcome::Cancelled, rt: 0 });
+        }
     }
 }

@@ -47,6 +47,8 @@ impl Table {
 #[derive(Clone)]
 pub(crate) struct ByName {
     id: Id,
+    /// That of the check before its rule was last edited.
+    previous: Option<Id>,
     rule: Arc<LoadedRule>,
     table: Arc<Unlisted>,
     on_change: OnChange,
@@ -54,7 +56,13 @@ pub(crate) struct ByName {
 
 impl ByName {
     pub(super) fn new(env: &Environment, rule: &Arc<LoadedRule>) -> Self {
-        Self { id: Id::next(), rule: rule.clone(), table: env.unlisted.clone(), on_change: env.on_breaker.clone() }
+        Self {
+            id: Id::next(),
+            previous: None,
+            rule: rule.clone(),
+            table: env.unlisted.clone(),
+            on_change: env.on_breaker.clone(),
+        }
     }
 
     pub(in crate::slots) fn breaker(&self, name: &str, now: Nanos) -> Arc<Breaker> {
@@ -63,7 +71,13 @@ impl ByName {
             table.make_room(now);
         }
         table.uses += 1;
-        let new = || (Breaker::new(shortened(name).into(), key, Pause::default(), &self.rule, &self.on_change), 0);
+        let old = self.previous.and_then(|previous| table.breakers.remove(&(previous, key))).map(|(old, _)| old);
+        let new = || {
+            let pause = old.as_ref().map_or_else(Pause::default, |old| old.pause.clone());
+            let mut breaker = Breaker::new(shortened(name).into(), key, pause, &self.rule, &self.on_change);
+            old.inspect(|old| breaker.inherit(old, false));
+            (breaker, 0)
+        };
         let (breaker, used) = table.breakers.entry((self.id, key)).or_insert_with(new);
         *used = table.uses;
         breaker.clone()
@@ -104,7 +118,9 @@ impl Check for ByName {
 
     fn inherit(&mut self, old: &Self, _: bool) {
         if Settings::new(rule_of(&self.rule)) == Settings::new(rule_of(&old.rule)) {
-            self.id = old.id;
+            (self.id, self.previous) = (old.id, old.previous);
+        } else {
+            self.previous = Some(old.id);
         }
     }
 
