@@ -1,6 +1,7 @@
 //! What calls allocate. This is a program of its own, since it replaces the allocator.
 
 use std::{
+    net::IpAddr,
     ops::Range,
     sync::{Arc, Barrier, mpsc},
     thread,
@@ -89,6 +90,74 @@ fn memory_stays_flat_in_a_flood_of_keys_and_names() {
     let (filled, later) = (flood(0..5 * CAP), flood(5 * CAP..30 * CAP));
     assert!(later < filled / 20, "{filled} bytes to fill the tables, and {later} more for five times the keys");
     assert!(sentinel.health().key_evictions > u64::from(50 * CAP));
+}
+
+fn manual(rules: Rules) -> (Sentinel, ManualClock) {
+    let clock = ManualClock::new();
+    let sentinel = Sentinel::builder().clock(clock.clone()).build();
+    sentinel.load_rules(rules).unwrap();
+    (sentinel, clock)
+}
+
+#[test]
+fn busy_origins_take_128_kib_and_are_freed_once_idle() {
+    for next in ["r", "other"] {
+        let (sentinel, clock) = manual(Rules::new());
+        ["r", "other"].into_iter().for_each(|name| drop(sentinel.call(name).try_enter()));
+        let busy = measure(|| {
+            for _ in 0..240 {
+                (0..=255).for_each(|n| drop(sentinel.call("r").origin(IpAddr::from([192, 0, 2, n])).try_enter()));
+                clock.advance(Duration::from_millis(500));
+            }
+        });
+        clock.advance(10 * HOUR);
+        let left = busy.bytes_current + measure(|| drop(sentinel.call(next).try_enter())).bytes_current;
+        // A route that is in use keeps the room for its own minute of counts.
+        let most = if next == "r" { 4 << 10 } else { 0 };
+        assert!(busy.bytes_current <= 128 << 10 && left <= most, "{} bytes, and then {left}", busy.bytes_current);
+    }
+}
+
+#[test]
+fn a_busy_origins_window_of_a_minute_takes_160_bytes() {
+    const ORIGINS: u32 = 250_000;
+    let (sentinel, clock) = manual(Rules::new().with(FlowRule::qps("r", 100).per(HOUR / 60).per_origin()));
+    let resource = sentinel.resource("r");
+    let round = |_| {
+        assert!((0..ORIGINS).all(|n| resource.call().origin(IpAddr::from(n.to_be_bytes())).try_enter().is_ok()));
+        clock.advance(Duration::from_secs(9));
+    };
+    let each = measure(|| (0..8).for_each(round)).bytes_current / i64::from(ORIGINS);
+    assert!(each <= 160, "{each} bytes");
+}
+
+#[test]
+fn through_100_000_names_and_a_million_origins_and_keys_all_rules_hold_and_then_memory_falls_back() {
+    let rules = Rules::new()
+        .with(FlowRule::qps("name.*", 6).per(HOUR / 60).regex())
+        .with(AuthorityRule::deny("name.*", ["192.0.2.0/24"]).regex())
+        .with(DegradeRule::error_ratio("*", 0.5, HOUR / 60))
+        .with(FlowRule::qps("r", 1).per(HOUR / 60).per_origin())
+        .with(ParamFlowRule::new("r", 0, KeyedLimit::qps(1).per(HOUR / 60)));
+    let (sentinel, clock) = manual(rules);
+    let flood = measure(|| {
+        for (n, name) in (0..100_000).map(|n| (n, format!("name{n}"))) {
+            let fails = n % 100 == 0;
+            let call = |_: &u32| sentinel.call(&name).try_enter().map(|mut entry| fails.then(|| entry.fail())).is_ok();
+            assert!(sentinel.call(&name).origin("192.0.2.7").try_enter().is_err(), "{name}");
+            assert_eq!((0..7).filter(call).count(), if fails { 5 } else { 6 }, "{name}");
+        }
+        let passes = |origin: u32, key: u32| {
+            sentinel.call("r").origin(IpAddr::from(origin.to_be_bytes())).arg(key).try_enter().is_ok()
+        };
+        assert!((0..1_000_000).all(|n| passes(n, n)));
+        assert!((0..1_000_000).step_by(7).all(|n| !passes(n, u32::MAX) && !passes(u32::MAX, n)));
+    });
+    clock.advance(HOUR);
+    let left = flood.bytes_current + measure(|| drop(sentinel.call("r").try_enter())).bytes_current;
+    assert!(left < flood.bytes_current / 100, "{} bytes, and then {left}", flood.bytes_current);
+    assert_eq!(sentinel.resources().len(), 2);
+    println!("{} bytes, and then {left}", flood.bytes_current);
 }
 
 /// A listener and a slot, whose clones can be counted.

@@ -11,6 +11,8 @@ use tower_sentinel_core::{Arg, GatewayRequest, rules::KeySource};
 
 /// A request may repeat a key this often. Each value takes a place in the rule's table.
 const MAX_VALUES: usize = 16;
+/// The names of a request that are looked through for one like a rule's.
+const MAX_NAMES: usize = 50;
 
 /// A request, as gateway rules read it.
 pub(crate) struct Keys<'a> {
@@ -26,6 +28,18 @@ impl GatewayRequest for Keys<'_> {
             return (self.client)().map_or_else(|| "unknown".into(), Arg::from);
         }
         key_in(self.head, source)
+    }
+
+    fn visit_names(&self, source: &KeySource, visit: &mut dyn FnMut(&str)) {
+        let Parts { headers, uri, .. } = self.head;
+        let cookies = || headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        let query = || form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        match source {
+            KeySource::Header(_) => headers.keys().take(MAX_NAMES).for_each(|name| visit(name.as_str())),
+            KeySource::Query(_) => query().take(MAX_NAMES).for_each(|(name, _)| visit(&name)),
+            KeySource::Cookie(_) => cookies().filter_map(cookie).take(MAX_NAMES).for_each(|(name, _)| visit(&name)),
+            KeySource::ClientIp | KeySource::Host => {}
+        }
     }
 }
 

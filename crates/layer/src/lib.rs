@@ -60,10 +60,10 @@ pub use crate::{
 /// For fitting [`HttpLayer`] to another web framework, as `SentinelLayer` fits it to axum.
 ///
 /// Implement [`Framework`](adapter::Framework) and [`Respond`](adapter::Respond), and start from
-/// [`HttpLayer::for_framework`]. The two functions read a request as the Layer does.
+/// [`HttpLayer::for_framework`]. `key_in` reads a request as the Layer does.
 pub mod adapter {
     pub use crate::{
         keys::key_in,
-        server::{Answer, Framework, Respond, by_value},
+        server::{Answer, Framework, Respond},
     };
 }

@@ -73,6 +73,11 @@ impl OriginSource {
         self
     }
 
+    /// The names of the headers that it reads.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|source| if let Source::Header(name) = source { Some(name.as_str()) } else { None })
+    }
+
     #[inline]
     pub(crate) fn is_set(&self) -> bool {
         !self.0.is_empty()

@@ -1,6 +1,6 @@
 //! The client's address behind proxies.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, header::FORWARDED};
 use ipnet::IpNet;
@@ -32,7 +32,7 @@ impl TrustedProxies {
     pub fn new(networks: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, InvalidProxy> {
         let parse = |text: &str| {
             let address = |_| text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-            text.parse().or_else(address).map_err(|_| InvalidProxy(text.into()))
+            text.parse().map(unmapped).or_else(address).map_err(|_| InvalidProxy(text.into()))
         };
         let networks = networks.into_iter().map(|text| parse(text.as_ref())).collect::<Result<_, _>>()?;
         Ok(Self { networks, header: HeaderName::from_static("x-forwarded-for") })
@@ -63,6 +63,14 @@ impl TrustedProxies {
             let mut pairs = hop.split(';').filter_map(|pair| pair.trim().split_once('='));
             hop = pairs.find(|(name, _)| name.eq_ignore_ascii_case("for"))?.1.trim_matches('"');
         }
-        hop.trim_matches(['[', ']']).parse().ok().or_else(|| Some(hop.parse::<SocketAddr>().ok()?.ip()))
+        // A port may be a number or, under RFC 7239, a name that hides one.
+        let host = || hop.strip_prefix('[').map_or_else(|| hop.split_once(':'), |rest| rest.split_once(']'));
+        hop.parse().ok().or_else(|| host()?.0.parse().ok())
     }
+}
+
+/// Addresses are compared as IPv4 where they can be, so a network of IPv4-mapped ones must be too.
+fn unmapped(network: IpNet) -> IpNet {
+    let length = network.prefix_len().checked_sub(96).filter(|_| network.addr().to_canonical().is_ipv4());
+    length.and_then(|length| IpNet::new(network.addr().to_canonical(), length).ok()).unwrap_or(network)
 }

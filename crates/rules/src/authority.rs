@@ -21,7 +21,7 @@ pub struct AuthorityRule {
     pub shadow: bool,
     /// What being listed means.
     pub access: Access,
-    /// The listed origins.
+    /// The listed origins: names, addresses, or networks such as `192.0.2.0/24`.
     pub origins: Vec<String>,
 }
 

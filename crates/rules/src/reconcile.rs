@@ -17,7 +17,7 @@ type Few<T> = SmallVec<[T; 4]>;
 /// For each rule of `new`: the state of its predecessor among `old`, if it has one, and whether the rule is unchanged.
 ///
 /// Unchanged rules choose first. A changed rule follows one that counted the same calls in the same way, so that
-/// a new threshold meets what has already been used.
+/// a new threshold meets what has already been used. Failing that, it follows one that did so over another interval.
 pub fn predecessors<'a, T>(
     old: impl IntoIterator<Item = (&'a Rule, T)>,
     new: impl Iterator<Item = &'a Rule>,
@@ -25,7 +25,7 @@ pub fn predecessors<'a, T>(
     let (old, mut states): (Few<_>, Few<_>) = old.into_iter().map(|(rule, state)| (rule, Some(state))).unzip();
     let new: Few<_> = new.collect();
     let mut pairs: Few<_> = new.iter().map(|_| None).collect();
-    for key in [fingerprint, measure] {
+    for key in [fingerprint, |rule: &Rule| measure(rule, true), |rule: &Rule| measure(rule, false)] {
         let free = by_key(&old, |index| states[index].is_some(), key);
         if free.is_empty() {
             break;
@@ -59,10 +59,8 @@ fn fingerprint(rule: &Rule) -> u64 {
 }
 
 /// A hash of what a rule counts and how, without its thresholds.
-fn measure(rule: &Rule) -> u64 {
-    fn keyed(limit: &KeyedLimit) -> impl Hash {
-        (limit.grade, limit.interval, limit.pace.is_some())
-    }
+fn measure(rule: &Rule, with_interval: bool) -> u64 {
+    let keyed = |limit: &KeyedLimit| (limit.grade, with_interval.then_some(limit.interval), limit.pace.is_some());
     fn hash(rule: &Rule, details: impl Hash) -> u64 {
         let sort = (rule.kind(), rule.is_regex(), rule.is_shadow(), rule.cluster().is_some());
         FixedState::default().hash_one((sort, rule.resource(), details))
@@ -70,7 +68,13 @@ fn measure(rule: &Rule) -> u64 {
     match rule {
         Rule::Flow(flow) => hash(
             rule,
-            (flow.grade, &flow.limit_app, &flow.strategy, flow.pace.is_some(), flow.interval, flow.buckets()),
+            (
+                flow.grade,
+                &flow.limit_app,
+                &flow.strategy,
+                flow.pace.is_some(),
+                with_interval.then(|| (flow.interval, flow.buckets())),
+            ),
         ),
         Rule::ParamFlow(param) => hash(rule, (param.index, keyed(&param.limit))),
         Rule::GatewayFlow(gateway) => {

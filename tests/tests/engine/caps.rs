@@ -3,8 +3,8 @@
 use std::thread;
 
 use tower_sentinel::{
-    Sentinel,
-    rules::{FlowRule, KeyedLimit, ParamFlowRule, SystemRule},
+    Rules, Sentinel,
+    rules::{AuthorityRule, FlowRule, KeyedLimit, ParamFlowRule, SystemRule},
 };
 
 use crate::rig::*;
@@ -184,12 +184,70 @@ fn the_inbound_total_keeps_the_calls_of_removed_resources_and_counts_them_once()
 }
 
 #[test]
-fn overflows_of_different_patterns_have_different_names() {
+fn a_name_beyond_the_cap_counts_on_the_overflow_of_each_of_its_patterns() {
     let rig = full_of_resources();
-    rig.load(["a. .b", "a.", ".b"].into_iter().map(|pattern| FlowRule::qps(pattern, 9).regex()).collect());
-    assert_eq!((rig.passes("ab", 1), rig.passes("ax yb", 2)), (1, 2));
+    rig.load(["a.", ".b"].into_iter().map(|pattern| FlowRule::qps(pattern, 9).regex()).collect());
+    assert_eq!((rig.passes("ab", 1), rig.passes("ax", 2)), (1, 2));
     let passed = |name| rig.find_resource(name).unwrap().stats().total.passed;
-    assert_eq!((passed("__overflow__ a. .b"), passed(r"__overflow__ a.\x20.b")), (1, 2));
+    assert_eq!((passed("__overflow__ a."), passed("__overflow__ .b")), (3, 1));
+}
+
+#[test]
+fn every_pattern_applies_beyond_the_cap_however_many_sets_of_them_there_are() {
+    let rig = full_of_resources();
+    let bits = (0..12).map(|bit| FlowRule::qps(format!(".{{{bit}}}1.*"), 1000).regex());
+    rig.load(bits.collect::<Rules>().with(AuthorityRule::allow(".*/admin", ["ops"]).regex()));
+    for name in (1..4096).map(|n| format!("{n:012b}/admin")) {
+        assert_eq!((rig.passes_from(&name, "guest", 1), rig.passes_from(&name, "ops", 1)), (0, 1), "{name}");
+    }
+}
+
+#[test]
+fn a_name_beyond_the_cap_has_its_own_limits_and_keeps_them_when_there_is_room_again() {
+    let hourly = || FlowRule::qps("api.*", 2).per(secs(3600)).regex();
+    let by_key = ParamFlowRule::new("api.*", 0, KeyedLimit::qps(1).per(secs(3600)).item("v", 2)).regex();
+    for rules in [rules![hourly()], rules![hourly().per_origin()], rules![by_key]] {
+        let rig = full_of_resources();
+        rig.load(rules);
+        let passed = |name| passes(9, || rig.call(name).origin("web").arg("v"));
+        assert_eq!(["api1", "api2"].map(passed), [2, 2]);
+        assert_eq!(rig.call("api1").origin("web").arg("v").quota().map(|quota| quota.remaining), Some(0));
+        rig.at(600_000);
+        assert_eq!(["api3", "api1"].map(passed), [2, 0]);
+        assert!(rig.find_resource("api3").is_some());
+    }
+}
+
+#[test]
+fn idle_resources_make_way_at_the_cap_unless_something_would_be_lost() {
+    let rules = rules![FlowRule::qps("named", 9), FlowRule::qps("hourly.*", 1).per(secs(3600)).regex(), fuse("*")];
+    let rig = Rig::build(Sentinel::builder().max_resources(10), rules);
+    let (_held, _running) = (rig.resource("held"), rig.enter("running"));
+    rig.resource("forced").breakers()[0].force_open();
+    ["named", "hourly1", "idle"].into_iter().for_each(|name| _ = rig.passes(name, 1));
+    rig.at(600_000).passes("busy", 1);
+    assert!(rig.find_resource("idle").is_some(), "nothing makes way below the cap");
+
+    (0..100).for_each(|n| _ = rig.passes(&format!("flood{n}"), 1));
+    (601..=730).for_each(|second| _ = rig.at(second * 1000).passes("busy", 1));
+    assert_eq!(rig.passes("flood0", 1), 1);
+    let names = Vec::from_iter(rig.resources().iter().map(|resource| resource.name().to_owned()));
+    assert_eq!(names, ["__overflow__", "busy", "flood0", "forced", "held", "hourly1", "named", "running"]);
+    assert_eq!((rig.stats("flood0").total.passed, rig.passes("hourly1", 1)), (1, 0));
+}
+
+#[test]
+fn a_patterns_cap_on_keys_is_for_all_its_resources_and_each_has_its_own_counts_and_hot_keys() {
+    let rule = ParamFlowRule::new("r.", 0, KeyedLimit::qps(1).per(secs(3600))).regex();
+    let rig = Rig::build(Sentinel::builder().max_keys(1000), rules![rule]);
+    assert_eq!(
+        (rig.passes_with("r0", "a", 3), rig.passes_with("r1", "a", 1), rig.passes_with("r1", "b", 2)),
+        (1, 1, 1)
+    );
+    let hot = |name| rig.resource(name).hot_keys().remove(0).keys;
+    assert_eq!((hot("r0"), hot("r1")), (vec![("a".into(), 2)], vec![("b".into(), 1)]));
+    assert!((0..10_000).all(|n| rig.passes_with(&format!("r{}", n % 10), &(n / 10).to_string(), 1) == 1));
+    assert!(rig.health().key_evictions >= 9000);
 }
 
 #[test]

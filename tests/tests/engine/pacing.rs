@@ -1,6 +1,6 @@
 //! Pacing, and the calls that wait.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{collections::VecDeque, sync::Arc, thread, time::Duration};
 
 use futures::{FutureExt, executor::block_on};
 use parking_lot::Mutex;
@@ -142,16 +142,53 @@ fn a_dropped_waiter_hands_back_its_turn_quota_tokens_and_slot() {
         assert_eq!(queued(rig.call("r").arg("v")).delay(), ms(100));
     }
     let stats = rig.stats("r");
-    assert_eq!((stats.total.passed, stats.total.blocked, stats.total.cancelled, stats.in_flight), (1, 0, 0, 0));
+    assert_eq!((stats.total.passed, stats.total.blocked, stats.total.cancelled, stats.in_flight), (1, 0, 10, 0));
 }
 
 #[test]
-fn a_turn_that_another_caller_has_queued_behind_stays_empty() {
-    let rig = Rig::new(rules![paced(10)]);
+fn a_turn_that_is_given_up_goes_to_the_next_caller_that_it_has_room_for() {
+    let rig = Rig::new(rules![FlowRule::qps("r", 10).pace(secs(1))]);
     rig.passes("r", 1);
-    let (first, _second) = (queued(rig.call("r")), queued(rig.call("r")));
+    let [first, second, third] = [(); 3].map(|()| queued(rig.call("r")));
     drop(first);
-    assert_eq!(queued(rig.call("r")).delay(), ms(300));
+    let (batch, next) = (queued(rig.call("r").count(2)), queued(rig.call("r")));
+    assert_eq!((batch.delay(), next.delay()), (ms(500), ms(100)));
+    drop((second, third, batch));
+    assert_eq!(waits(1, || rig.call("r").count(3)), [ms(400)]);
+}
+
+#[test]
+fn the_rate_holds_when_twice_as_many_call_and_all_leave_after_a_second() {
+    let by_key = ParamFlowRule::new("r", 0, KeyedLimit::qps(100).pace(secs(5)));
+    let flow = || FlowRule::qps("r", 100).pace(secs(5));
+    for rules in [rules![flow()], rules![flow().per_origin()], rules![by_key]] {
+        let (rig, mut waiting, mut served) = (Rig::new(rules), VecDeque::new(), [0; 9]);
+        for now in 0..9000 {
+            rig.at(now);
+            if now % 5 == 0 && now < 8000 {
+                waiting.push_back((now, Box::pin(rig.call("r").origin("web").arg("v").enter())));
+            }
+            waiting.retain_mut(|(since, call)| match call.now_or_never() {
+                Some(entry) => (served[now as usize / 1000] += u64::from(entry.is_ok()), false).1,
+                None => now < *since + 999,
+            });
+        }
+        assert!(served[..8].iter().all(|calls| (95..=100).contains(calls)), "{served:?}");
+        let total = rig.stats("r").total;
+        assert_eq!((total.passed, total.passed + total.blocked + total.cancelled), (served.iter().sum(), 1600));
+    }
+}
+
+#[test]
+fn a_key_pays_for_its_first_batch_though_other_keys_come_and_go() {
+    let rig = Rig::new(rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(10).pace(ms(500)))]);
+    let batches = (0..99).filter(|round| {
+        (0..500).for_each(|key| _ = rig.at(round * 5000).passes_with("r", &format!("{round}-{key}"), 1));
+        let passed = rig.call("r").arg("tenant").count(5000).try_enter().is_ok();
+        rig.at(round * 5000 + 1000).passes_with("r", "tenant", 1);
+        passed
+    });
+    assert_eq!(batches.count(), 1);
 }
 
 #[test]

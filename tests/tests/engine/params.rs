@@ -101,3 +101,38 @@ fn arguments_that_follow_an_empty_list_keep_their_places() {
     let rig = Rig::new(rules![ParamFlowRule::new("r", 1, KeyedLimit::qps(1))]);
     assert_eq!(passes(5, || rig.call("r").args([""; 0]).arg("a").arg("b")), 1);
 }
+
+const SPELLINGS: [&[&str]; 7] = [
+    &["7", "07", "007", "+7", "00000000000000000000000000000007"],
+    &["-7", "-007"],
+    &["0", "000", "-0"],
+    &["01234", "1234"],
+    &[
+        "67e55044-10b1-426f-9247-bb680e5fe0c8",
+        "67E55044-10B1-426F-9247-BB680E5FE0C8",
+        "67e5504410b1426f9247BB680E5FE0C8",
+        "{67e55044-10b1-426f-9247-bb680e5fe0c8}",
+        "urn:uuid:67e55044-10b1-426f-9247-bb680e5fe0c8",
+    ],
+    &["2001:db8::7", "2001:DB8:0::8", "2001:db8::/64"],
+    &["192.0.2.1", "::ffff:192.0.2.1", "64:ff9b::c000:201"],
+];
+
+#[test]
+fn the_spellings_of_a_value_are_one_key_in_calls_and_in_items() {
+    for (spellings, item) in SPELLINGS.iter().flat_map(|spellings| spellings.iter().map(move |item| (spellings, item)))
+    {
+        let rig = Rig::new(rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(1).item(*item, 3))]);
+        let passed = |values: &[&str]| values.iter().map(|value| rig.passes_with("r", value, 2)).sum::<usize>();
+        assert_eq!(passed(spellings), 3, "{item}");
+        assert!(SPELLINGS.iter().filter(|other| *other != spellings).all(|other| passed(other) == 1), "{item}");
+    }
+}
+
+#[test]
+fn other_texts_are_keys_as_they_are() {
+    let rig = Rig::new(rules![ParamFlowRule::new("r", 0, KeyedLimit::qps(1))]);
+    let (wide, long) = ("é".repeat(16), "0".to_owned() + &"9".repeat(100));
+    let values = ["", "-", "+", "0x7", "7", "7.0", "07a", "7a", "key", "KEY", "a:b", "A:b", &wide, &long];
+    assert!(values.iter().all(|value| rig.passes_with("r", value, 2) == 1));
+}

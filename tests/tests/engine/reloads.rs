@@ -229,3 +229,26 @@ fn updates_from_several_threads_lose_no_rule() {
     });
     assert_eq!(rig.rules().len(), 200);
 }
+
+#[test]
+fn a_changed_interval_meets_what_has_been_used() {
+    use tower_sentinel::rules::{KeyedLimit, ParamFlowRule, Rule};
+
+    let limits: [fn(u64) -> Rule; 6] = [
+        |seconds| FlowRule::qps("r", 10).per(secs(seconds)).into(),
+        |seconds| FlowRule::qps("r", 10).per(secs(seconds)).per_origin().into(),
+        |seconds| FlowRule::qps("r.*", 10).per(secs(seconds)).regex().into(),
+        |seconds| FlowRule::qps("r.*", 10).per(secs(seconds)).per_origin().regex().into(),
+        |seconds| ParamFlowRule::new("r", 0, KeyedLimit::qps(10).per(secs(seconds))).into(),
+        |seconds| ParamFlowRule::new("r.*", 0, KeyedLimit::qps(10).per(secs(seconds))).regex().into(),
+    ];
+    for (limit, (old, new)) in
+        limits.into_iter().flat_map(|limit| [(60, 120), (120, 60), (1, 3600)].map(|edit| (limit, edit)))
+    {
+        let rig = Rig::new(rules![limit(old)]);
+        let at = |millis| passes(20, || rig.at(millis).call("r").origin("web").arg("v"));
+        assert_eq!(at(0), 10);
+        rig.load(rules![limit(new)]);
+        assert_eq!([at(500), at(new * 1000 - 1), at(new * 1000 + 1)], [0, 0, 10], "{}", limit(new));
+    }
+}

@@ -73,3 +73,13 @@ fn a_resource_shows_its_type_through_every_handle() {
     assert_eq!(rig.find_resource("r").unwrap().resource_type(), ResourceType::Database);
     assert!(rig.find_resource("never").is_none());
 }
+
+#[test]
+fn large_batches_of_long_calls_have_the_right_mean() {
+    let rig = Rig::new(rules![]);
+    let entries = hold(10, || rig.call("r").origin("web").count(1_000_000_000));
+    rig.at(10_000);
+    drop(entries);
+    assert_eq!(rig.stats("r").total.mean_rt(), Some(secs(10)));
+    assert_eq!(rig.resource("r").origins()["web"].total.mean_rt(), Some(secs(10)));
+}

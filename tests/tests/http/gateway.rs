@@ -155,3 +155,19 @@ async fn a_reload_is_followed_whether_or_not_it_changes_the_groups() {
     load(rules(&API.replace("/api/", "/v2/"), 1));
     assert_eq!(statuses(&app, ["/api/a", "/v2/a"]).await, [200, 429]);
 }
+
+#[tokio::test]
+async fn a_value_has_one_spelling_in_a_query_a_header_a_path_and_a_rule() {
+    let limit = |item: &str| format!(r#"{{"resource": "/", "count": 1, "paramItem": {{{item}}}}}"#);
+    let by_query = limit(r#""parseStrategy": 3, "fieldName": "user""#);
+    let by_header = limit(r#""parseStrategy": 2, "fieldName": "x-id", "pattern": "07", "matchStrategy": 0"#);
+    let zip = r#"{"object": "01234", "classType": "java.lang.String", "count": 2}"#;
+    let by_path = format!(r#"{{"resource": "/{{id}}", "paramIdx": 0, "count": 1, "paramFlowItemList": [{zip}]}}"#);
+    let (sentinel, _) = sentinel(&format!(r#"{{"gatewayFlow": [{by_query}, {by_header}], "paramFlow": [{by_path}]}}"#));
+    let app = Router::new().route("/", get("ok")).route("/{id}", get("ok")).layer(layer(&sentinel));
+    assert_eq!(statuses(&app, ["/?user=7", "/?user=07", "/?user=%2B007"]).await, [200, 429, 429]);
+    assert_eq!(passes(&app, 3, || Request::get("/").header("x-id", "007")).await, 1);
+    assert_eq!(statuses(&app, ["/01234"; 3]).await, [200, 200, 429]);
+    let uuids = ["/67e55044-10b1-426f-9247-bb680e5fe0c8", "/67E55044-10B1-426F-9247-BB680E5FE0C8"];
+    assert_eq!(statuses(&app, uuids).await, [200, 429]);
+}

@@ -18,4 +18,5 @@ mod readiness;
 mod stacked;
 mod streams;
 mod support;
+mod typos;
 mod uploads;

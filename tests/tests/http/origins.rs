@@ -106,9 +106,18 @@ async fn forwarded_addresses_are_believed_only_from_listed_proxies() {
         ("[::ffff:10.0.0.1]:1", XFF, &["::ffff:198.51.100.1"], "198.51.100.1"),
         ("[::1]:1", XFF, &["2001:db8::7"], "2001:db8::/64"),
         ("10.0.0.1:1", "forwarded", &[r#"for=203.0.113.6, proto=https;For="[2001:db8::7]:80""#], "2001:db8::/64"),
+        ("10.0.0.1:1", "forwarded", &[r#"for="203.0.113.7:_abc""#], "203.0.113.7"),
+        ("10.0.0.1:1", "forwarded", &[r#"for="[2001:db8::7]:_abc""#], "2001:db8::/64"),
+        ("172.16.0.1:1", XFF, &["198.51.100.1"], "198.51.100.1"),
+        ("[::ffff:172.16.0.1]:1", XFF, &["[2001:db8::7]"], "2001:db8::/64"),
+        ("[64:ff9b::192.0.2.1]:1", XFF, &[], "192.0.2.1"),
+        ("[64:ff9b::10.0.0.1]:1", XFF, &["198.51.100.1"], "10.0.0.1"),
+        ("[64:ff9b:1::c633:6407]:1", XFF, &[], "64:ff9b:1::c633:6407"),
         ("10.0.0.1:1", "x-real-ip", &["198.51.100.1"], "198.51.100.1"),
     ] {
-        let proxies = TrustedProxies::new(["10.0.0.0/8", "::1"]).unwrap().header(HeaderName::from_static(header));
+        let proxies = TrustedProxies::new(["10.0.0.0/8", "::1", "::ffff:172.16.0.0/108"])
+            .unwrap()
+            .header(HeaderName::from_static(header));
         let app = who(layer(&sentinel("{}").0).origin(OriginSource::client_ip()).trusted_proxies(proxies));
         let request = Request::get("/").extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap()));
         let request = lines.iter().fold(request, |request, line| request.header(header, line.as_bytes()));

@@ -7,7 +7,7 @@ use tower_sentinel_core::{
     Arg, Rules,
     rules::{Rule, Strategy},
 };
-use tower_sentinel_layer::{UNMATCHED, adapter::by_value};
+use tower_sentinel_layer::UNMATCHED;
 
 use super::access_log::Request;
 
@@ -47,7 +47,7 @@ impl Routes {
     /// The request's route, and its arguments.
     pub(super) fn name(&self, request: &Request) -> (&str, Vec<Arg<'static>>) {
         let Ok(found) = self.router.at(request.path()) else { return (UNMATCHED, Vec::new()) };
-        let args = found.params.iter().map(|(_, value)| by_value(&percent_decode_str(value).decode_utf8_lossy()));
+        let args = found.params.iter().map(|(_, value)| Arg::display(percent_decode_str(value).decode_utf8_lossy()));
         (found.value, args.collect())
     }
 }

@@ -167,8 +167,7 @@ impl Context {
     /// How a call that inherits the running code's entrance is shown in the tree of `engine`.
     pub(super) fn label(engine: &Engine) -> Option<Label> {
         let under = |node: &Node, entrance| {
-            let parent = (node.engine == engine.id).then(|| node.name.clone());
-            Some(Label { name: node.stats.entrance_name(entrance)?, parent })
+            Some(Label::new(&node.stats.entrance_name(entrance)?, (node.engine == engine.id).then_some(&node.name)))
         };
         Current::with(|current| match (&current.entry, current.context.as_deref()) {
             (Some(entry), _) => under(&entry.local().node, entry.entrance),

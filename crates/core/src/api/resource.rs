@@ -34,6 +34,7 @@ pub struct Resource {
     pub(crate) node: Arc<Node>,
     /// The name, if it is beyond the cap. It is looked up for each call, since a reload may give it a node.
     unlisted: Option<SmolStr>,
+    _keeps_node: Arc<()>,
 }
 
 /// What sort of thing a resource is. It is shown in snapshots, and changes no decision.
@@ -72,7 +73,12 @@ impl ResourceType {
 
 impl Resource {
     pub(crate) fn new(sentinel: &Sentinel, node: Arc<Node>, name: &str) -> Self {
-        Self { sentinel: sentinel.clone(), unlisted: (node.name != name).then(|| name.into()), node }
+        Self {
+            sentinel: sentinel.clone(),
+            unlisted: (node.name != name).then(|| name.into()),
+            _keeps_node: node.handles.clone(),
+            node,
+        }
     }
 
     /// The resource's name.

@@ -123,7 +123,12 @@ impl Sentinel {
 
     /// The handle of the resource `name`.
     pub fn resource(&self, name: &str) -> Resource {
-        Resource::new(self, self.engine.resolve(Name::new(name), Trust::Trusted), name)
+        loop {
+            let resource = Resource::new(self, self.engine.resolve(Name::new(name), Trust::Trusted), name);
+            if !self.engine.registry.has_removed(&resource.node) {
+                return resource;
+            }
+        }
     }
 
     /// Starts describing a call of the resource `name`. A [`Resource`] that is kept saves the look-up.

@@ -192,19 +192,10 @@ impl Sentinel {
     /// Every rule in force, with what it has seen.
     pub fn rule_statuses(&self) -> Vec<RuleStatus> {
         let index = self.engine.index.load_full();
-        let called = |name| self.engine.registry.find(name).is_some_and(|node| node.stats.has_been_called());
-        let any_inbound = index.system.iter().filter_map(|step| step.rule.as_ref()).any(|rule| rule.is_met());
-        let statuses = index.all.iter().map(|loaded| {
-            let met = match &loaded.rule {
-                Rule::ApiGroup(group) => called(&group.name),
-                Rule::System(_) => any_inbound,
-                _ => loaded.is_met(),
-            };
-            RuleStatus {
-                rule: loaded.rule.clone(),
-                met,
-                would_block: loaded.would_block.as_ref().map_or(0, |calls| calls.get()),
-            }
+        let statuses = index.all.iter().map(|loaded| RuleStatus {
+            rule: loaded.rule.clone(),
+            met: self.engine.has_met(&index, loaded),
+            would_block: loaded.would_block.as_ref().map_or(0, |calls| calls.get()),
         });
         statuses.collect()
     }

@@ -27,7 +27,10 @@ impl Sentinel {
         for node in self.engine.registry.nodes() {
             for (label, stats) in node.stats.entrances(now) {
                 let called = entrances.entry(label.name).or_default();
-                called.entry(node.name.clone()).or_insert((label.parent, NodeStats::default())).1 += stats;
+                called
+                    .entry(node.name.clone())
+                    .or_insert((label.parent.map(|parent| *parent), NodeStats::default()))
+                    .1 += stats;
             }
         }
         let entrances = entrances.into_iter().map(|(name, called)| TreeNode::sum(&name, nest(called)));

@@ -37,7 +37,8 @@ pub enum Admission {
     Waiting(Waiting),
 }
 
-/// A call that holds its reservations while it waits. Await it to enter; dropping it hands them back.
+/// A call that holds its reservations while it waits. Await it to enter; dropping it hands them back, and
+/// counts the call as cancelled.
 #[must_use = "futures do nothing unless polled"]
 pub struct Waiting {
     pub(super) wait: Box<Wait>,
@@ -66,6 +67,12 @@ impl Future for Waiting {
         let is_admitted = ready!(wait.poll(call.as_mut().expect(FINISHED), cx));
         let call = call.take().expect(FINISHED);
         Poll::Ready(if is_admitted { Ok(Entry(call)) } else { Err(Blocked(Refused(call))) })
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.call.iter_mut().for_each(|call| self.wait.abandon(call));
     }
 }
 

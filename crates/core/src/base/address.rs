@@ -1,13 +1,13 @@
 //! The text of an IP address as an origin or an argument.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smol_str::{SmolStr, format_smolstr};
 
 /// The text by which an address is limited. For IPv6 that is its /64.
 #[inline]
 pub(crate) fn address_text<T: for<'a> From<&'a str>>(address: IpAddr) -> T {
-    match address.to_canonical() {
+    match unwrapped(address) {
         IpAddr::V4(address) => {
             // This is on the path of every request with an address for its origin, where `Display` takes 40 ns. The text
             // is put together in a register, since reading bytes that were just written one by one stalls the processor.
@@ -21,6 +21,23 @@ pub(crate) fn address_text<T: for<'a> From<&'a str>>(address: IpAddr) -> T {
         }
         IpAddr::V6(address) => network_text(address).as_str().into(),
     }
+}
+
+/// The IPv4 address that an IPv6 one stands for, as it does on a dual-stack socket or behind NAT64. Any other is itself.
+#[inline]
+pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) if address.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(address.to_bits() as u32).into()
+        }
+        address => address.to_canonical(),
+    }
+}
+
+/// The IPv6 address that `text` is, or the first of the /64 that it is.
+#[inline]
+pub(super) fn ipv6_in(text: &str) -> Option<Ipv6Addr> {
+    text.bytes().take(5).any(|byte| byte == b':').then(|| text.strip_suffix("/64").unwrap_or(text).parse().ok())?
 }
 
 /// The digits of each octet and then a dot, from the lowest byte up.
@@ -41,8 +58,9 @@ static DOTTED: [u32; 256] = {
 };
 
 fn network_text(address: Ipv6Addr) -> SmolStr {
-    if address.is_loopback() {
-        return SmolStr::new_static("::1");
+    // The second is a network's own NAT64 prefix, in which each address is another IPv4 client.
+    if address.is_loopback() || address.segments()[..3] == [0x64, 0xff9b, 1] {
+        return format_smolstr!("{address}");
     }
     format_smolstr!("{}/64", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64))
 }

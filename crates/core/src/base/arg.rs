@@ -10,7 +10,8 @@ use smol_str::{SmolStr, ToSmolStr};
 
 use super::{Origin, address::address_text};
 
-/// One argument of a call. Values match by their text, so `7_u32`, `7_i64` and `"7"` are one value.
+/// One argument of a call. Values match by their text, so `7_u32`, `"7"` and `"007"` are one value. So are the
+/// spellings of one UUID, and the IPv6 addresses of one /64.
 ///
 /// Make one from a string, an integer, or a reference to anything that is [`ToArg`].
 #[derive(Clone, Debug, Default)]

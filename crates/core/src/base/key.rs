@@ -3,15 +3,13 @@
 use std::{
     collections::{HashMap, HashSet},
     hash::{BuildHasher, RandomState},
-    net::Ipv6Addr,
     num::NonZeroU64,
     sync::LazyLock,
 };
 
 use siphasher::sip::SipHasher13;
-use smol_str::SmolStr;
 
-use super::address::address_text;
+use super::with_value;
 use crate::rules::KeyedLimit;
 
 /// The entrance of a call that is made outside any context.
@@ -53,6 +51,17 @@ impl Key {
         if name == DEFAULT_ENTRANCE { Self::DEFAULT_ENTRANCE } else { Self::of(name) }
     }
 
+    /// The key of this value on one `resource`, in a table that the resources of a pattern share.
+    #[inline]
+    pub(crate) fn within(self, resource: Option<Self>) -> Self {
+        // Rotated, so that a resource and a value cannot trade places.
+        resource.map_or(self, |resource| Self(Self::HASHED | (self.get() ^ resource.get().rotate_left(29))))
+    }
+
+    pub(crate) fn from_short(short: u64) -> Self {
+        Self(NonZeroU64::new(short).expect("a short key keeps the bit that makes a key nonzero"))
+    }
+
     /// The key with one byte cleared, for a table that keeps something else there.
     ///
     /// The odds that any two of a million texts share one are about one in 70,000.
@@ -67,15 +76,9 @@ impl Key {
     }
 }
 
-/// The key of an origin or value that a rule names. An IPv6 address stands for its /64, as it does in a call.
-pub(crate) fn named_keys(text: &str) -> impl Iterator<Item = Key> {
-    let network = text.parse::<Ipv6Addr>().ok().map(|address| Key::of(&address_text::<SmolStr>(address.into())));
-    std::iter::once(Key::of(text)).chain(network)
-}
-
 /// The keys of the values that have a threshold of their own under `limit`, each with that threshold.
 pub(crate) fn item_keys(limit: &KeyedLimit) -> impl Iterator<Item = (Key, u64)> {
-    limit.items.iter().flat_map(|(text, count)| named_keys(text).map(|key| (key, *count)))
+    limit.items.iter().map(|(text, count)| (with_value(text, |key, _| key), *count))
 }
 
 /// As much of a caller's text as is kept for display.

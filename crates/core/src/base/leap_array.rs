@@ -99,7 +99,7 @@ impl<B: Default, const INLINE: usize> LeapArray<B, INLINE> {
     }
 }
 
-impl LeapArray<u64> {
+impl<const INLINE: usize> LeapArray<u64, INLINE> {
     pub(crate) fn subtract(&mut self, bucket: u64, amount: u64) {
         if let Some(count) = self.get_mut(bucket) {
             *count = count.saturating_sub(amount);

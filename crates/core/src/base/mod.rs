@@ -12,9 +12,11 @@ mod id;
 mod key;
 mod leap_array;
 mod origin;
+mod origin_list;
 mod outcome;
 mod quota;
 mod refusal;
+mod spelling;
 mod striped;
 
 pub use self::{
@@ -29,8 +31,10 @@ pub(crate) use self::{
     clock::{MILLISECOND, Nanos, SECOND, nanos},
     hook::{Hook, contain, log},
     id::Id,
-    key::{DEFAULT_ENTRANCE, Key, KeyMap, KeySet, OVERFLOW, item_keys, named_keys, shortened},
+    key::{DEFAULT_ENTRANCE, Key, KeyMap, KeySet, OVERFLOW, item_keys, shortened},
     leap_array::{LeapArray, Span},
+    origin_list::OriginList,
+    spelling::{may_vary, with_value},
     striped::{Counter, Striped},
     sync::{AtomicU64, Mutex, MutexGuard, OnceLock},
 };

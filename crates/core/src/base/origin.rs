@@ -3,18 +3,21 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::Deref,
     sync::Arc,
 };
 
 use arrayvec::ArrayString;
 
-use super::{Key, address::address_text};
+use super::{
+    Key,
+    address::{address_text, ipv6_in},
+};
 
 /// The name of a caller, which `limitApp` and authority rules match.
 ///
-/// An IPv6 address becomes its /64, since one subscriber has all of those addresses.
+/// An IPv6 address, or the text of one, becomes its /64, since one subscriber has all of those addresses.
 ///
 /// ```
 /// use std::net::IpAddr;
@@ -24,9 +27,11 @@ use super::{Key, address::address_text};
 /// assert_eq!(Origin::from("2001:db8::7".parse::<IpAddr>()?).as_str(), "2001:db8::/64");
 /// # Ok::<(), std::net::AddrParseError>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Origin {
     pub(crate) key: Key,
+    /// The half of an IPv6 address that its name leaves out. Only lists read it.
+    interface: u64,
     /// The name, if it fits, as any address does.
     short: ArrayString<44>,
     long: Option<Arc<str>>,
@@ -50,6 +55,12 @@ impl Origin {
         origin.map_or(Key::NO_VALUE, |origin| origin.key)
     }
 
+    /// The caller's whole address, if it is named by that.
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        let whole = |network: Ipv6Addr| Ipv6Addr::from_bits(network.to_bits() | u128::from(self.interface)).into();
+        ipv6_in(self).map(whole).or_else(|| self.parse::<Ipv4Addr>().ok().map(IpAddr::V4))
+    }
+
     /// The name to show in statistics.
     #[inline]
     pub(crate) fn label(&self) -> &str {
@@ -63,12 +74,22 @@ impl Origin {
     }
 }
 
-impl From<&str> for Origin {
+/// An origin whose name is taken as it is.
+struct Verbatim(Origin);
+
+impl From<&str> for Verbatim {
     #[inline]
     fn from(name: &str) -> Self {
         let mut short = ArrayString::new();
         let long = short.try_push_str(name).is_err().then(|| name.into());
-        Self { key: Key::of(name), short, long }
+        Self(Origin { key: Key::of(name), interface: 0, short, long })
+    }
+}
+
+impl From<&str> for Origin {
+    #[inline]
+    fn from(name: &str) -> Self {
+        ipv6_in(name).map_or_else(|| Verbatim::from(name).0, |address| IpAddr::V6(address).into())
     }
 }
 
@@ -94,7 +115,8 @@ impl From<&Origin> for Origin {
 
 impl From<IpAddr> for Origin {
     fn from(address: IpAddr) -> Self {
-        address_text(address)
+        let interface = if let IpAddr::V6(address) = address { address.to_bits() as u64 } else { 0 };
+        Self { interface, ..address_text::<Verbatim>(address).0 }
     }
 }
 
@@ -106,6 +128,14 @@ impl Deref for Origin {
         self.as_str()
     }
 }
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Origin {}
 
 impl Hash for Origin {
     fn hash<H: Hasher>(&self, state: &mut H) {

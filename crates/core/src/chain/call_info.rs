@@ -13,6 +13,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct CallInfo<'a> {
     pub(crate) resource: &'a SmolStr,
+    /// The real name, if `resource` is an overflow. Only checks are told.
+    pub(crate) unlisted: Option<&'a str>,
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<&'a Origin>,
@@ -94,4 +96,7 @@ impl fmt::Debug for CallInfo<'_> {
 pub trait GatewayRequest: Sync {
     /// The value that `source` names, or [`Arg::missing`]. Each element of a list is limited in turn.
     fn value(&self, source: &KeySource) -> Arg<'_>;
+
+    /// Visits the names that it has of the sort that `source` is, so that a warning can point out a rule's typo.
+    fn visit_names(&self, _source: &KeySource, _visit: &mut dyn FnMut(&str)) {}
 }

@@ -54,13 +54,21 @@ pub(crate) trait Check {
     /// Frees the state that callers can grow, because the `Sentinel` is gone.
     fn close(&self) {}
 
+    /// Frees the state of idle keys.
+    fn tidy(&self, now: Nanos) {}
+
+    /// Whether the `unlisted` name has state here that it would lose if it got a node of its own.
+    fn keeps(&self, unlisted: &str, now: Nanos) -> bool {
+        false
+    }
+
     /// What the engine and the adapters must supply.
     fn needs(&self) -> Needs {
         Needs::default()
     }
 
-    /// The keys of the one origin that the check is about, if it is. Other origins' calls can then pass over it.
-    fn sole_origin(&self) -> Option<[Key; 2]> {
+    /// The key of the one origin that the check is about, if it is. Other origins' calls can then pass over it.
+    fn sole_origin(&self) -> Option<Key> {
         None
     }
 

@@ -48,8 +48,6 @@ impl Reserved {
 pub(crate) struct CheckContext<'a> {
     pub(crate) ask: Ask,
     pub(crate) position: Position,
-    /// The name that the call was made with, even if it is beyond the cap. The fast path has none.
-    pub(crate) name: &'a str,
     /// What the request has already been charged, with the id of the current step.
     pub(crate) earlier: Option<(&'a Receipt, Id)>,
     pub(crate) reserved: &'a mut Reserved,
@@ -60,7 +58,7 @@ pub(crate) struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     #[inline]
     pub(crate) fn new(ask: Ask, reserved: &'a mut Reserved, pending: Option<&'a mut Vec<Pending>>) -> Self {
-        Self { ask, position: Position::default(), name: "", earlier: None, reserved, pending }
+        Self { ask, position: Position::default(), earlier: None, reserved, pending }
     }
 
     /// What the call still has to ask of this check for `key`, unless a Layer further out has asked all of it.

@@ -21,7 +21,7 @@ pub use self::{
 pub(crate) use self::{
     check::{Applied, Check, Needs, Stopwatch, Timing},
     context::{CheckContext, Holds, Pending, Position, Reserved},
-    loaded::LoadedRule,
+    loaded::{LoadedRule, RuleState},
     reservation::{BreakerCall, Charge, Progress, Reservation, Ticket},
     steps::{Chain, Reach, Step},
 };

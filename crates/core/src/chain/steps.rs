@@ -143,7 +143,7 @@ impl ByOrigin {
         let mut this = Self::default();
         for (index, step) in steps.iter().enumerate() {
             match step.check.sole_origin() {
-                Some(keys) => keys.into_iter().for_each(|key| this.for_one.entry(key).or_default().push(index)),
+                Some(key) => this.for_one.entry(key).or_default().push(index),
                 None => this.for_any.push(index),
             }
         }

@@ -194,7 +194,7 @@ impl ClusterLimit {
     }
 
     pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
-        self.config.share.with(|limiter| limiter.most_refused(now))
+        self.config.share.with(|limiter| limiter.most_refused(now, None))
     }
 }
 

@@ -50,7 +50,7 @@ struct Hot {
 /// What one thread keeps for one resource.
 pub(super) struct Cached {
     id: Id,
-    hash: u64,
+    pub(super) hash: u64,
     node: Arc<Node>,
     thread: Arc<ThreadState>,
     /// A thread that has only ended the resource's calls has none.
@@ -61,6 +61,10 @@ pub(super) struct Cached {
 }
 
 impl Cached {
+    pub(super) fn is_unused_since(&self, time: Nanos) -> bool {
+        self.stripe.is_unused_since(time)
+    }
+
     #[inline]
     fn current(&self) -> Option<&Arc<LocalResource>> {
         self.local.as_ref().filter(|local| local.is_current())
@@ -147,6 +151,19 @@ impl Cache {
         });
     }
 
+    /// Drops the hot resources of `engine` that this thread has not used since `time`.
+    pub(super) fn drop_unused(engine: Id, time: Nanos) {
+        Self::with(|cache| {
+            for Hot { cached, spare } in &mut cache.hot {
+                if cached.take_if(|cached| cached.node.engine == engine && cached.is_unused_since(time)).is_some() {
+                    *spare = None;
+                }
+            }
+            cache.spares.retain(|state| state.local().is_current());
+            Some(())
+        });
+    }
+
     /// Drops this thread's part of an engine that is closing.
     pub(super) fn forget(engine: Id) {
         Self::with(|cache| {
@@ -177,7 +194,7 @@ impl Cache {
     fn call_cold_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Pooled {
         let mut call = Self::call(Self::local_named(engine, name, trust));
         if call.local().node.is_overflow() {
-            call.unlisted = Some(name.text.into());
+            call.name_overflow(name.text);
         }
         call
     }
@@ -222,7 +239,8 @@ impl Cache {
     }
 
     pub(super) fn local_named(engine: &Arc<Engine>, name: Name<'_>, trust: Trust) -> Arc<LocalResource> {
-        Self::with(|cache| cache.find(engine.id, name.hash, |cached| cached.is_named(engine, name))?.current().cloned())
+        let is_it = |cached: &Cached| cached.is_named(engine, name) && !cached.node.is_removed();
+        Self::with(|cache| cache.find(engine.id, name.hash, is_it)?.current().cloned())
             .unwrap_or_else(|| Self::local_of(engine, &engine.resolve(name, trust)))
     }
 
@@ -289,6 +307,7 @@ impl Cache {
             stripe.record(stats, now, keys, event, origin, label);
             stripe.close(stats);
         }
+        local.engine.keep_up(now);
     }
 }
 

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use crate::{
     chain::{LoadedRule, Step},
     rules::{ApiGroup, ApiGroups, FlowRule, Rule, RuleError, Strategy, anchored, predecessors},
-    slots::{AnyCheck, Environment, related_limiter, system_steps},
+    slots::{AnyCheck, Environment, rule_state, system_steps},
 };
 
 #[derive(Default)]
@@ -44,8 +44,8 @@ impl RuleIndex {
             index.add(match predecessor {
                 Some((unchanged, true)) => unchanged.clone(),
                 _ => {
-                    let related = related_limiter(&rule, predecessor.and_then(|(old, _)| old.related.as_ref()));
-                    Arc::new(LoadedRule::new(rule, related))
+                    let state = rule_state(env, &rule, predecessor.map(|(old, _)| &old.state));
+                    Arc::new(LoadedRule::new(rule, state))
                 }
             });
         }

@@ -41,6 +41,8 @@ pub(crate) struct LocalResource {
 impl LocalResource {
     pub(super) fn new(engine: &Arc<Engine>, node: &Arc<Node>) -> Self {
         let (epoch, index) = (engine.epoch.load(Ordering::Acquire), engine.index.load_full());
+        // A node that has just made way serves the call that found it, and no other.
+        let epoch = if node.is_removed() { u64::MAX } else { epoch };
         let mut chain = node.compiled(&engine.env, &index).chain.clone();
         // A listener is told each call's own response time. And with no coarse clock, there is nothing to save.
         if engine.observer.is_some() || engine.env.clock.tick() == 0 {
@@ -77,8 +79,9 @@ impl LocalResource {
         }
     }
 
-    /// The resource `method:name`, if a rule is about it that is not about `name`, which is this resource's real one.
-    pub(super) fn with_method(&self, method: &str, name: &str) -> Option<Arc<Self>> {
+    /// The resource `method:name`, if a rule is about it that is not about `name`, which is this resource's real one. If
+    /// it is beyond the cap, that name comes too.
+    pub(super) fn with_method(&self, method: &str, name: &str) -> Option<(Arc<Self>, Option<String>)> {
         let standard = METHODS.iter().position(|standard| *standard == method);
         // Names beyond the cap share this resource, so nothing is remembered for them.
         let shift = standard.filter(|_| !self.node.is_overflow()).map(|position| 2 * position);
@@ -94,6 +97,8 @@ impl LocalResource {
             self.methods.fetch_or((u32::from(has_rules) << 1 | 1) << shift, Ordering::Relaxed);
         }
         let trust = if shift.is_some() && !self.node.is_untrusted() { Trust::Trusted } else { Trust::Untrusted };
-        has_rules.then(|| Cache::local_named(&self.engine, Name::new(full), trust))
+        let local = has_rules.then(|| Cache::local_named(&self.engine, Name::new(full), trust))?;
+        let unlisted = local.node.is_overflow().then(|| full.into());
+        Some((local, unlisted))
     }
 }

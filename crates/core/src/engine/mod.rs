@@ -7,7 +7,9 @@ mod index;
 mod local;
 mod node;
 mod registry;
+mod review;
 mod threads;
+mod upkeep;
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +23,6 @@ use arc_swap::ArcSwap;
 use futures::channel::oneshot;
 use smol_str::SmolStr;
 
-use self::threads::Threads;
 pub(crate) use self::{
     cache::Cache,
     call::{Args, CallState, Decision, Entrance, Input, Pooled, Refused, Wait},
@@ -30,9 +31,10 @@ pub(crate) use self::{
     node::{Name, Node},
     registry::{Registry, Trust},
 };
+use self::{threads::Threads, upkeep::Upkeep};
 use crate::{
     base::{AtomicU64, Exit, Hook, Id, Mutex, Nanos},
-    chain::CallInfo,
+    chain::{CallInfo, Check},
     rules::{RuleError, Rules},
     slots::{BreakerEvent, CircuitBreaker, Environment, Pool},
 };
@@ -60,6 +62,7 @@ pub(crate) struct Engine {
     pub(crate) reload_failures: AtomicU64,
     loading: Mutex<()>,
     threads: Threads,
+    upkeep: Upkeep,
     /// The pools of endpoints, by the name of their resource. The application owns them.
     pools: parking_lot::Mutex<BTreeMap<SmolStr, Vec<Weak<Pool>>>>,
     /// The `Sentinel` values alive.
@@ -86,6 +89,7 @@ impl Engine {
             reload_failures: AtomicU64::new(0),
             loading: Mutex::new(()),
             threads: Threads::default(),
+            upkeep: Upkeep::default(),
             pools: parking_lot::Mutex::default(),
             handles: AtomicUsize::new(0),
             dependents: parking_lot::Mutex::default(),
@@ -116,10 +120,16 @@ impl Engine {
 
     /// The node of `name`, which is made if there is room. Otherwise it is one that names beyond the cap share.
     pub(crate) fn resolve(&self, name: Name<'_>, trust: Trust) -> Arc<Node> {
-        if trust == Trust::Untrusted && self.registry.evict_idle(&self.env.clock) {
-            self.outdate_caches();
+        let now = self.env.clock.coarse_nanos();
+        if self.registry.is_full_for(trust) {
+            self.keep_up(now);
         }
-        self.registry.resolve(&self.index.load(), name, trust)
+        let is_kept = |overflow: &Node| {
+            overflow
+                .last_compiled()
+                .is_some_and(|compiled| compiled.chain.steps.iter().any(|step| step.check.keeps(name.text, now)))
+        };
+        self.registry.resolve(&self.index.load(), name, trust, is_kept)
     }
 
     fn outdate_caches(&self) {

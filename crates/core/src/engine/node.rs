@@ -15,9 +15,9 @@ use super::RuleIndex;
 use crate::{
     base::{Clock, Id, Key, Mutex, Nanos},
     chain::{Check, LoadedRule},
-    rules::{DegradeRule, Rule},
+    rules::Rule,
     slots::{Compiled, Environment, Pause, Subject, reads_traffic_of},
-    stats::Stats,
+    stats::{IDLE, Stats},
 };
 
 /// A resource's name, with the hash by which the registry and threads' caches find it.
@@ -45,6 +45,9 @@ pub(crate) struct Node {
     pub(crate) resource_type: AtomicU8,
     pub(crate) stats: Arc<Stats>,
     pub(super) place: Place,
+    /// Each `Resource` has a clone, so that a node that the application holds stays.
+    pub(crate) handles: Arc<()>,
+    is_removed: AtomicBool,
     pause: Pause,
     /// Whether it has ever been paused, for which it needs a breaker.
     is_pausable: AtomicBool,
@@ -55,16 +58,19 @@ pub(crate) struct Node {
 type Source = (u64, bool);
 
 /// How a node stands to the cap on resources.
+#[derive(PartialEq, Eq)]
 pub(super) enum Place {
     Listed,
-    /// A caller chose its name. It makes way once it is idle, unless the application has asked for it too.
-    Untrusted {
-        is_kept: AtomicBool,
-    },
+    /// A caller chose its name.
+    Untrusted,
     /// It is beyond the cap, and was made because a rule named it.
     Guest,
-    /// It stands for the names beyond the cap that match these patterns.
-    Overflow(Box<[SmolStr]>),
+    /// It stands for the names beyond the cap that match this pattern, or that match none.
+    Overflow(Option<SmolStr>),
+}
+
+pub(super) fn is_real_breaker(loaded: &LoadedRule) -> bool {
+    matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow)
 }
 
 impl Node {
@@ -78,6 +84,8 @@ impl Node {
             resource_type: AtomicU8::new(0),
             stats: Arc::new(Stats::new(max_origins)),
             place,
+            handles: Arc::default(),
+            is_removed: AtomicBool::new(false),
             pause: Pause::default(),
             is_pausable: AtomicBool::new(false),
             compiled: Mutex::new(None),
@@ -89,21 +97,31 @@ impl Node {
     }
 
     pub(super) fn is_untrusted(&self) -> bool {
-        matches!(self.place, Place::Untrusted { .. })
+        self.place == Place::Untrusted
     }
 
-    /// Whether nothing but statistics would be lost with it: it has been idle for a minute, and no rule keeps state here
-    /// other than a default breaker that is closed.
+    pub(super) fn is_removed(&self) -> bool {
+        self.is_removed.load(Ordering::Acquire)
+    }
+
+    /// Marks it as no longer the node of its name.
+    pub(super) fn remove(&self) {
+        self.is_removed.store(true, Ordering::Release);
+    }
+
+    /// The chain that it has, if any call has needed one.
+    pub(super) fn last_compiled(&self) -> Option<Arc<Compiled>> {
+        self.compiled.lock().as_ref().map(|(_, compiled)| compiled.clone())
+    }
+
+    /// Whether nothing but statistics would be lost with it: the application has no handle of it, its breakers are at
+    /// rest, and it has been idle for a minute and for as long as its limits remember.
     pub(super) fn can_make_way(&self, clock: &Clock, now: Nanos) -> bool {
-        let is_at_rest = |compiled: &Compiled| {
-            compiled
-                .rules(&self.name)
-                .all(|loaded| loaded.rule.resource().is_none_or(|name| name == DegradeRule::DEFAULT_RESOURCE))
-                && compiled.breakers(clock, None).all(|breaker| breaker.is_at_rest(now))
-        };
-        matches!(&self.place, Place::Untrusted { is_kept } if !is_kept.load(Ordering::Relaxed))
-            && self.compiled.lock().as_ref().is_some_and(|(_, compiled)| is_at_rest(compiled))
-            && self.stats.is_idle(now)
+        let compiled = self.last_compiled();
+        let memory = compiled.as_ref().map_or(0, |compiled| compiled.memory()).max(IDLE);
+        Arc::strong_count(&self.handles) == 1
+            && self.stats.is_idle_since(now.saturating_sub(memory))
+            && compiled.is_none_or(|compiled| compiled.breakers(clock, None).all(|breaker| breaker.is_at_rest(now)))
     }
 
     /// The chain for `index`, or for a later one if another thread has got there first.
@@ -133,14 +151,13 @@ impl Node {
         let named = index.named(&self.name);
         let is_on = |loaded: &&Arc<LoadedRule>| !loaded.rule.is_regex() && loaded.rule.resource() == Some(&self.name);
         let mut rules: Vec<_> = named.iter().filter(is_on).collect();
-        if let Place::Overflow(patterns) = &self.place {
-            let is_listed = |pattern: &str| patterns.iter().any(|listed| listed == pattern);
-            rules.extend(index.patterns().iter().filter(|loaded| loaded.rule.resource().is_some_and(is_listed)));
+        if let Place::Overflow(pattern) = &self.place {
+            rules.extend(index.patterns().iter().filter(|loaded| loaded.rule.resource() == pattern.as_deref()));
         } else {
             rules.extend(index.matching(&self.name));
         }
         // A shadow breaker is on trial, so it does not displace the default one.
-        let is_breaker = |loaded: &&Arc<LoadedRule>| matches!(&loaded.rule, Rule::Degrade(rule) if !rule.shadow);
+        let is_breaker = |loaded: &&Arc<LoadedRule>| is_real_breaker(loaded);
         if !rules.iter().any(is_breaker) {
             rules.extend(&index.default_breakers);
         }

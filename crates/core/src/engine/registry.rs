@@ -1,32 +1,30 @@
 //! The node selector slot: from a name to its node, with a cap that never switches protection off.
 //!
+//! A name beyond the cap is counted on the overflow node of each pattern that it matches. It still has its own limits and
+//! breakers there, which are kept by name.
+//!
 //! A thread remembers the names that it calls, so it comes here only for its first call, or for a name beyond the cap.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
-use super::{Name, Node, RuleIndex, node::Place};
+use super::{
+    Name, Node, RuleIndex,
+    node::{Place, is_real_breaker},
+};
 use crate::{
-    base::{Clock, Counter, Id, Nanos, OVERFLOW, SECOND},
+    base::{Counter, Id, Nanos, OVERFLOW},
     stats::{Counts, NodeStats},
 };
 
 /// A longer name gets a node only if a rule names it.
 const MAX_NAME_BYTES: usize = 1024;
-/// Names beyond the cap share a node for each set of patterns that they match. Past this many sets, one that matches
-/// several patterns shares the node of its first.
-const MAX_OVERFLOW_NODES: usize = 1024;
-/// Idle names are looked for no more often than this.
-const EVICTION_INTERVAL: Nanos = 10 * SECOND;
 
 /// Who chose a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +42,6 @@ pub(crate) struct Registry {
     max_resources: usize,
     max_origins: usize,
     pub(crate) overflows: Counter,
-    next_eviction: AtomicU64,
 }
 
 #[derive(Default)]
@@ -52,8 +49,8 @@ struct Nodes {
     named: HashTable<Arc<Node>>,
     /// How many of those are untrusted.
     untrusted: usize,
-    /// By their patterns.
-    overflows: BTreeMap<Box<[SmolStr]>, Arc<Node>>,
+    /// By their pattern, or the empty text for none.
+    overflows: BTreeMap<SmolStr, Arc<Node>>,
     /// The inbound calls of the nodes that have been removed, so that the total of all never falls.
     removed: Counts,
 }
@@ -64,7 +61,15 @@ impl Nodes {
     }
 
     fn note_removal(&mut self, nodes: &[Arc<Node>]) {
-        nodes.iter().for_each(|node| self.removed += node.stats.summary(0).inbound.total);
+        for node in nodes {
+            node.remove();
+            self.removed += node.stats.summary(0).inbound.total;
+        }
+    }
+
+    fn overflows_of(&self, index: &RuleIndex, name: &str) -> Vec<Arc<Node>> {
+        let patterns = patterns_of(index, name).into_iter().chain([""]);
+        patterns.filter_map(|pattern| self.overflows.get(pattern)).cloned().collect()
     }
 
     /// Roughly in the order in which they were made, so that a walk over many reads memory in order.
@@ -73,31 +78,46 @@ impl Nodes {
         nodes.sort_unstable_by_key(Arc::as_ptr);
         nodes
     }
-
-    /// The part of `patterns` that has a node, or is to have one.
-    fn overflow_key<'a>(&self, patterns: &'a [SmolStr]) -> &'a [SmolStr] {
-        let has_room = self.overflows.len() < MAX_OVERFLOW_NODES || self.overflows.contains_key(patterns);
-        if has_room { patterns } else { &patterns[..patterns.len().min(1)] }
-    }
 }
 
 impl Registry {
     pub(crate) fn new(max_resources: usize, max_origins: usize) -> Self {
-        let (nodes, overflows, next_eviction) = Default::default();
-        Self { id: Id::next(), nodes, max_resources, max_origins, overflows, next_eviction }
+        let (nodes, overflows) = Default::default();
+        Self { id: Id::next(), nodes, max_resources, max_origins, overflows }
     }
 
-    pub(super) fn resolve(&self, index: &RuleIndex, name: Name<'_>, trust: Trust) -> Arc<Node> {
+    /// The node of `name`. A new name gets one if there is room, unless it `is_kept` on its overflow nodes.
+    pub(super) fn resolve(
+        &self,
+        index: &RuleIndex,
+        name: Name<'_>,
+        trust: Trust,
+        is_kept: impl Fn(&Node) -> bool,
+    ) -> Arc<Node> {
         let nodes = self.nodes.read();
         if let Some(node) = nodes.get(name) {
-            if let (Place::Untrusted { is_kept }, Trust::Trusted) = (&node.place, trust) {
-                is_kept.store(true, Relaxed);
-            }
             return node.clone();
         }
-        let is_due = self.place(&nodes, index, name.text, trust).is_some();
+        let (has_place, has_overflowed) =
+            (self.place(&nodes, index, name.text, trust).is_some(), !nodes.overflows.is_empty());
+        let overflows = if has_place && has_overflowed { nodes.overflows_of(index, name.text) } else { Vec::new() };
         drop(nodes);
-        is_due.then(|| self.add(index, name, trust)).flatten().unwrap_or_else(|| self.overflow_node(index, name.text))
+        let is_due = has_place && (index.mentions(name.text) || !overflows.iter().any(|node| is_kept(node)));
+        is_due.then(|| self.add(index, name, trust)).flatten().unwrap_or_else(|| {
+            self.overflows.add(1);
+            self.overflow_node(patterns_of(index, name.text).first().copied())
+        })
+    }
+
+    /// The overflow nodes of the patterns that `name` matches, but for the one that it resolves to.
+    pub(super) fn further_overflows(&self, index: &RuleIndex, name: &str) -> Vec<Arc<Node>> {
+        patterns_of(index, name).into_iter().skip(1).map(|pattern| self.overflow_node(Some(pattern))).collect()
+    }
+
+    /// Whether `node` has made way. If not, it will not while it has a handle.
+    pub(crate) fn has_removed(&self, node: &Node) -> bool {
+        let _no_eviction = self.nodes.read();
+        node.is_removed()
     }
 
     /// The node of `name`, if it has one.
@@ -119,20 +139,33 @@ impl Registry {
         stats
     }
 
-    /// If untrusted names have filled their part of the cap, removes those that can make way, and says whether any did.
-    pub(super) fn evict_idle(&self, clock: &Clock) -> bool {
-        let now = clock.coarse_nanos();
-        let is_due = |next| (now >= next).then_some(now + EVICTION_INTERVAL);
-        if !self.is_full(&self.nodes.read(), Trust::Untrusted)
-            || self.next_eviction.fetch_update(Relaxed, Relaxed, is_due).is_err()
-        {
-            return false;
-        }
+    /// The nodes that are `wanted`, which is told by their address so that the others are not read.
+    pub(super) fn nodes_where(&self, wanted: impl Fn(usize) -> bool) -> Vec<Arc<Node>> {
+        let nodes = self.nodes.read();
+        nodes
+            .named
+            .iter()
+            .chain(nodes.overflows.values())
+            .filter(|node| wanted(Arc::as_ptr(node).addr()))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether a new name that is so trusted would be beyond the cap.
+    pub(super) fn is_full_for(&self, trust: Trust) -> bool {
+        self.is_full(&self.nodes.read(), trust)
+    }
+
+    /// Removes `node`, unless it has been given a handle since it was found idle.
+    pub(super) fn evict(&self, node: &Arc<Node>) -> bool {
         let mut nodes = self.nodes.write();
-        let removed: Vec<_> = nodes.named.extract_if(|node| node.can_make_way(clock, now)).collect();
-        nodes.untrusted -= removed.len();
-        nodes.note_removal(&removed);
-        !removed.is_empty()
+        let is_it = |other: &Arc<Node>| Arc::ptr_eq(other, node) && Arc::strong_count(&node.handles) == 1;
+        let is_removed = nodes.named.find_entry(node.hash, is_it).map(|entry| entry.remove()).is_ok();
+        if is_removed {
+            nodes.note_removal(std::slice::from_ref(node));
+            nodes.untrusted -= usize::from(node.is_untrusted());
+        }
+        is_removed
     }
 
     /// Removes every node, because the `Sentinel` is gone.
@@ -150,7 +183,7 @@ impl Registry {
         let mut nodes = self.nodes.write();
         let mut removed: Vec<_> = nodes.named.extract_if(is_unused).collect();
         let outdated =
-            nodes.overflows.extract_if(.., |patterns, _| !patterns.iter().all(|one| in_force.contains(&**one)));
+            nodes.overflows.extract_if(.., |pattern, _| !pattern.is_empty() && !in_force.contains(&**pattern));
         removed.extend(outdated.map(|(_, node)| node));
         nodes.note_removal(&removed);
         // The nodes are dropped outside the lock.
@@ -172,7 +205,7 @@ impl Registry {
         } else if self.is_full(nodes, trust) || name.len() > MAX_NAME_BYTES {
             is_named.then_some(Place::Guest)
         } else {
-            Some(if trust == Trust::Trusted { Place::Listed } else { Place::Untrusted { is_kept: false.into() } })
+            Some(if trust == Trust::Trusted { Place::Listed } else { Place::Untrusted })
         }
     }
 
@@ -188,23 +221,19 @@ impl Registry {
         Some(node)
     }
 
-    fn overflow_node(&self, index: &RuleIndex, name: &str) -> Arc<Node> {
-        self.overflows.add(1);
-        let patterns: Vec<_> =
-            index.matching(name).filter_map(|loaded| loaded.rule.resource()).map(Into::into).collect();
-        let nodes = self.nodes.read();
-        if let Some(node) = nodes.overflows.get(nodes.overflow_key(&patterns)) {
+    fn overflow_node(&self, pattern: Option<&str>) -> Arc<Node> {
+        if let Some(node) = self.nodes.read().overflows.get(pattern.unwrap_or_default()) {
             return node.clone();
         }
-        drop(nodes);
-        let mut nodes = self.nodes.write();
-        let patterns = nodes.overflow_key(&patterns);
-        let new = || {
-            // A space in a pattern is written as its escape, so that two sets never share a name.
-            let add = |name: String, pattern: &SmolStr| name + " " + &pattern.replace(' ', r"\x20");
-            let name = patterns.iter().fold(OVERFLOW.to_owned(), add);
-            Node::new(self.id, Name::new(&name), self.max_origins, Place::Overflow(patterns.into()))
-        };
-        nodes.overflows.entry(patterns.into()).or_insert_with(new).clone()
+        let name = pattern.map_or(OVERFLOW.into(), |pattern| format!("{OVERFLOW} {pattern}"));
+        let new = || Node::new(self.id, Name::new(&name), self.max_origins, Place::Overflow(pattern.map(Into::into)));
+        self.nodes.write().overflows.entry(pattern.unwrap_or_default().into()).or_insert_with(new).clone()
     }
+}
+
+/// The patterns that `name` matches. One with a breaker goes first, since that displaces the default breaker.
+fn patterns_of<'a>(index: &'a RuleIndex, name: &str) -> Vec<&'a str> {
+    let (mut rules, mut seen) = (Vec::from_iter(index.matching(name)), BTreeSet::new());
+    rules.sort_by_key(|loaded| !is_real_breaker(loaded));
+    rules.into_iter().filter_map(|loaded| loaded.rule.resource()).filter(|pattern| seen.insert(*pattern)).collect()
 }

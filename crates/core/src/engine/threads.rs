@@ -13,6 +13,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use super::cache::Cached;
+use crate::base::Nanos;
 
 /// The threads that have called one engine.
 #[derive(Default)]
@@ -60,6 +61,19 @@ impl Threads {
         // In this order, a call that starts inside another is not missed when the outer one ends meanwhile.
         let dropped: u64 = uses().map(|uses| uses.dropped.load(Acquire)).sum();
         dropped != uses().map(|uses| uses.made.load(Acquire)).sum::<u64>()
+    }
+
+    /// Drops what the threads whose number `is_due` have not used since `time`, but for their hottest resources.
+    pub(super) fn drop_unused(&self, is_due: impl Fn(u64) -> bool, time: Nanos) {
+        let due = Vec::from_iter(
+            (0..).zip(&*self.all.lock()).filter(|(number, _)| is_due(*number)).map(|(_, state)| state.clone()),
+        );
+        for state in due {
+            let mut cold = state.cold.lock();
+            let _unused: Vec<_> = cold.extract_if(|cached| cached.is_unused_since(time)).collect();
+            cold.shrink_to_fit(|cached| cached.hash);
+            drop(cold);
+        }
     }
 
     pub(super) fn clear(&self) {

@@ -5,71 +5,148 @@ use std::num::NonZeroU64;
 use super::{Ask, Control, Denial, Grant, KeyedControl, Rate, Role, Standing, WarmUp, Window};
 use crate::base::{Nanos, Quota};
 
-/// A [`Rate`] whose state is two words for a key that was seen in two adjacent buckets at most, as nearly all are.
+/// The default number of buckets in a window that is longer than a second.
+const WIDE: usize = 20;
+
+/// A [`Rate`] whose state takes two words for a key that was seen in two adjacent buckets at most, and eleven more for
+/// one that fills the usual window.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CompactRate(pub(crate) Rate);
 
 #[derive(Debug)]
 pub(crate) enum CompactWindow {
-    Pair(Pair),
-    Full(Box<Window>),
+    Pair(Run<2>),
+    Boxed(Box<Large>),
 }
 
-const _: () = assert!(size_of::<CompactWindow>() <= 16);
+#[derive(Debug)]
+pub(crate) enum Large {
+    Run(Run<WIDE>),
+    /// For warm-up, a booked bucket, or more buckets or larger counts than a run holds.
+    Window(Box<Window>),
+}
 
-/// The counts of a bucket and of the one before it.
+const _: () = assert!(size_of::<CompactWindow>() <= 16 && size_of::<Large>() <= 88);
+
+/// A run, unpacked. It needs no allocation.
+type Unpacked = Window<{ WIDE + 2 }>;
+
+/// The counts of `N` buckets in a row, newest first.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pair {
-    /// The number of the bucket after them. That it is never zero saves the enum a tag.
+pub(crate) struct Run<const N: usize> {
+    /// The number of the bucket after them. That it is never zero saves the enums a tag.
     end: NonZeroU64,
-    passed: u32,
-    before: u32,
+    passed: [u32; N],
 }
 
 impl Default for CompactWindow {
     fn default() -> Self {
-        Self::Pair(Pair { end: NonZeroU64::MIN, passed: 0, before: 0 })
+        Self::Pair(Run { end: NonZeroU64::MIN, passed: [0; 2] })
     }
 }
 
-impl Pair {
-    fn of(window: &Window) -> Option<Self> {
-        let mut used = window.passed.iter().filter(|(_, passed)| **passed > 0);
-        let (bucket, passed, before) = match (used.next(), used.next(), used.next()) {
-            (None, ..) => (window.newest, 0, 0),
-            (Some((bucket, passed)), None, _) => (bucket, *passed, 0),
-            (Some((first, before)), Some((bucket, passed)), None) if first + 1 == bucket => (bucket, *passed, *before),
-            _ => return None,
-        };
-        let (passed, before) = (passed.try_into().ok()?, before.try_into().ok()?);
-        let fits = bucket <= window.newest && window.warmth.is_none();
-        fits.then_some(Self { end: NonZeroU64::MIN.saturating_add(bucket), passed, before })
+impl<const N: usize> Run<N> {
+    fn of(window: &Unpacked) -> Option<Self> {
+        let used = || window.passed.iter().filter(|(_, passed)| **passed > 0);
+        let (newest, mut passed) = (used().last().map_or(window.newest, |(bucket, _)| bucket), [0; N]);
+        for (bucket, count) in used() {
+            *passed.get_mut((newest - bucket) as usize)? = (*count).try_into().ok()?;
+        }
+        let fits = newest <= window.newest && window.warmth.is_none();
+        fits.then_some(Self { end: NonZeroU64::MIN.saturating_add(newest), passed })
     }
 
     #[inline]
-    fn bucket(self) -> u64 {
+    fn newest(&self) -> u64 {
         self.end.get() - 1
     }
 
-    fn expand(self) -> Window {
-        let mut window = Window { newest: self.bucket(), ..Window::default() };
-        if self.before > 0 {
-            window.add(self.bucket() - 1, 0, self.before.into());
+    fn unpack(&self) -> Unpacked {
+        let mut window = Window { newest: self.newest(), ..Window::default() };
+        for (age, passed) in self.passed.iter().enumerate().rev().filter(|(_, passed)| **passed > 0) {
+            window.add(self.newest() - age as u64, 0, (*passed).into());
         }
-        window.add(self.bucket(), 0, self.passed.into());
         window
+    }
+
+    /// Counts a call that plainly fits in the newest bucket, and says whether it did.
+    #[inline]
+    fn try_take(&mut self, rate: &Rate, ask: &Ask) -> bool {
+        let used = self.passed.iter().map(|passed| u64::from(*passed)).sum::<u64>() + u64::from(ask.units);
+        let fits = self.newest() == rate.span.bucket(ask.now) && used <= (rate.count as u32).into();
+        self.passed[0] += if fits { ask.units } else { 0 };
+        fits
+    }
+
+    fn standing(&self, rate: &Rate, oldest: u64) -> Standing {
+        let in_window = self.passed.iter().take(self.end.get().saturating_sub(oldest) as usize);
+        Standing::of(in_window.map(|passed| u64::from(*passed)).sum(), rate.count as u64)
     }
 }
 
+/// Evaluates `$body` with `$window` bound to the state as a `Window`. With `mut`, what it changes is kept.
+macro_rules! unpacked {
+    ($state:expr, |$window:ident| $body:expr) => {
+        match $state.unpack() {
+            Ok(ref $window) => $body,
+            Err($window) => $body,
+        }
+    };
+    (mut $state:expr, |$window:ident| $body:expr) => {
+        if let Ok(mut unpacked) = $state.unpack() {
+            let $window = &mut unpacked;
+            let result = $body;
+            $state.pack(unpacked);
+            result
+        } else {
+            let $window = $state.window_mut();
+            $body
+        }
+    };
+}
+
 impl CompactWindow {
-    fn update<R>(&mut self, change: impl FnOnce(&mut Window) -> R) -> R {
-        let mut window = match self {
-            Self::Full(window) => return change(window),
-            Self::Pair(pair) => pair.expand(),
-        };
-        let result = change(&mut window);
-        *self = Pair::of(&window).map_or_else(|| Self::Full(Box::new(window)), Self::Pair);
-        result
+    fn unpack(&self) -> Result<Unpacked, &Window> {
+        match self {
+            Self::Pair(pair) => Ok(pair.unpack()),
+            Self::Boxed(large) => match &**large {
+                Large::Run(run) => Ok(run.unpack()),
+                Large::Window(window) => Err(window),
+            },
+        }
+    }
+
+    fn window_mut(&mut self) -> &mut Window {
+        let Self::Boxed(large) = self else { unreachable!("it could not be unpacked") };
+        if let Large::Window(window) = &mut **large { window } else { unreachable!("it could not be unpacked") }
+    }
+
+    fn pack(&mut self, window: Unpacked) {
+        if let Some(pair) = Run::of(&window) {
+            return *self = Self::Pair(pair);
+        }
+        let large = Run::of(&window).map(Large::Run).unwrap_or_else(|| {
+            let mut whole = Window { newest: window.newest, ..Window::default() };
+            window.passed.iter().for_each(|(bucket, passed)| whole.add(bucket, 0, *passed));
+            Large::Window(Box::new(Window { warmth: window.warmth, ..whole }))
+        });
+        match self {
+            Self::Boxed(old) => **old = large,
+            Self::Pair(_) => *self = Self::Boxed(Box::new(large)),
+        }
+    }
+}
+
+impl CompactRate {
+    fn take_unpacked(&self, state: &mut CompactWindow, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        unpacked!(mut state, |window| self.0.take_from(window, ask, role))
+    }
+
+    /// See [`Rate::carry_over`].
+    pub(super) fn carry_over(&self, old: &Self, state: &CompactWindow) -> CompactWindow {
+        let mut new = CompactWindow::default();
+        new.pack(unpacked!(state, |window| self.0.carry_over(&old.0, window)));
+        new
     }
 }
 
@@ -78,21 +155,22 @@ impl Control for CompactRate {
 
     #[inline]
     fn take(&self, state: &mut CompactWindow, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        // A call that plainly fits in the key's newest bucket changes one count.
-        if let (CompactWindow::Pair(pair), Rate { count, span, warm_up: None }, Role::Take) =
-            (&mut *state, &self.0, role)
-            && pair.bucket() == span.bucket(ask.now)
-            && let Some(passed) = pair.passed.checked_add(ask.units)
-            && f64::from(passed) + f64::from(pair.before) <= *count
-        {
-            pair.passed = passed;
-            return Ok(Grant::at_once(ask));
-        }
-        state.update(|window| self.0.take(window, ask, role))
+        let is_taken = match state {
+            _ if self.0.warm_up.is_some() || role != Role::Take => false,
+            CompactWindow::Pair(pair) => pair.try_take(&self.0, ask),
+            CompactWindow::Boxed(large) => {
+                if let Large::Run(run) = &mut **large {
+                    run.try_take(&self.0, ask)
+                } else {
+                    false
+                }
+            }
+        };
+        if is_taken { Ok(Grant::at_once(ask)) } else { self.take_unpacked(state, ask, role) }
     }
 
     fn give_back(&self, state: &mut CompactWindow, amount: u64, at: Nanos, role: Role) {
-        state.update(|window| self.0.give_back(window, amount, at, role));
+        unpacked!(mut state, |window| self.0.give_back_to(window, amount, at, role));
     }
 
     fn needs_precise_time(&self) -> bool {
@@ -100,10 +178,7 @@ impl Control for CompactRate {
     }
 
     fn quota(&self, state: &CompactWindow, now: Nanos) -> Option<Quota> {
-        match state {
-            CompactWindow::Pair(pair) => self.0.quota(&pair.expand(), now),
-            CompactWindow::Full(window) => self.0.quota(window, now),
-        }
+        unpacked!(state, |window| self.0.quota_of(window, now))
     }
 }
 
@@ -112,15 +187,14 @@ impl KeyedControl for CompactRate {
         let Self(rate) = self;
         let oldest = *rate.span.window(rate.span.bucket(now)).start();
         match state {
-            CompactWindow::Pair(pair) if pair.bucket() < oldest => Standing::Idle,
-            CompactWindow::Pair(pair) => {
-                let before = if pair.bucket() > oldest { pair.before } else { 0 };
-                Standing::of(u64::from(pair.passed) + u64::from(before), rate.count as u64)
-            }
-            CompactWindow::Full(window) => {
-                let used = Standing::of(window.passed.within(oldest..=u64::MAX).sum(), rate.limit(window));
-                used.max(WarmUp::standing(rate.warm_up.as_ref(), window.warmth.as_deref(), now))
-            }
+            CompactWindow::Pair(pair) => pair.standing(rate, oldest),
+            CompactWindow::Boxed(large) => match &**large {
+                Large::Run(run) => run.standing(rate, oldest),
+                Large::Window(window) => {
+                    let used = Standing::of(window.passed.within(oldest..=u64::MAX).sum(), rate.limit(window));
+                    used.max(WarmUp::standing(rate.warm_up.as_ref(), window.warmth.as_deref(), now))
+                }
+            },
         }
     }
 }
@@ -136,9 +210,9 @@ mod tests {
     fn a_compact_window_decides_as_a_full_one_does() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let span = Span::new(Duration::from_secs(1), random.u32(1..=4));
+            let span = Span::new(Duration::from_secs(1), [1, 2, 3, 4, 20, 25][random.usize(..6)]);
             let rate = Rate { count: random.u32(0..12).into(), span, warm_up: None };
-            let (mut full, mut compact, mut now) = (Window::default(), CompactWindow::default(), 0);
+            let (mut full, mut compact, mut now) = (<Window>::default(), CompactWindow::default(), 0);
             for _ in 0..200 {
                 now += random.u64(0..=400).pow(2) / 200 * MILLISECOND;
                 let ask =

@@ -11,6 +11,8 @@ pub(super) struct MostRefused {
 #[derive(Debug)]
 struct Candidate {
     key: Key,
+    /// The key without its [resource](Key::within).
+    value: Key,
     text: String,
     /// The refusals since it became a candidate.
     seen: u64,
@@ -19,21 +21,23 @@ struct Candidate {
 }
 
 impl MostRefused {
-    pub(super) fn record(&mut self, key: Key, text: &str, now: Nanos, room: usize) {
+    pub(super) fn record(&mut self, key: Key, value: Key, text: &str, now: Nanos, room: usize) {
         self.fade(now);
         if let Some(candidate) = self.candidates.iter_mut().find(|candidate| candidate.key == key) {
             candidate.seen += 1;
         } else if self.candidates.len() < room {
-            self.candidates.push(Candidate { key, text: shortened(text).into(), seen: 1, inherited: 0 });
+            self.candidates.push(Candidate { key, value, text: shortened(text).into(), seen: 1, inherited: 0 });
         } else if let Some(least) = self.candidates.iter_mut().min_by_key(|least| least.seen + least.inherited) {
-            (least.key, least.inherited, least.seen) = (key, least.seen + least.inherited, 1);
+            (least.key, least.value, least.inherited, least.seen) = (key, value, least.seen + least.inherited, 1);
             shortened(text).clone_into(&mut least.text);
         }
     }
 
-    pub(super) fn read(&mut self, now: Nanos) -> impl Iterator<Item = (String, u64)> {
+    /// With a `resource`, only its values.
+    pub(super) fn read(&mut self, now: Nanos, resource: Option<Key>) -> impl Iterator<Item = (String, u64)> {
         self.fade(now);
-        self.candidates.iter().map(|candidate| (candidate.text.clone(), candidate.seen))
+        let is_wanted = move |one: &&Candidate| resource.is_none() || one.value.within(resource) == one.key;
+        self.candidates.iter().filter(is_wanted).map(|candidate| (candidate.text.clone(), candidate.seen))
     }
 
     /// Each candidate alone, with its key.

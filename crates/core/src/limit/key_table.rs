@@ -1,6 +1,6 @@
-//! The state of each origin or value, in a table of bounded size that needs no clean-up task.
+//! The state of each origin or value, in a table of bounded size.
 //!
-//! Idle keys are dropped whenever a shard would grow. A shard that is still full forgets the keys that matter least.
+//! Idle keys are dropped whenever a shard would grow, and when they have come to fill most of it. A shard that is still full forgets the keys that matter least.
 //! Seven eighths of it are residents, which are never forgotten while throttled, so a flood cannot free them. The rest
 //! is where newcomers compete, by how often they have been refused, so a flood cannot lock newcomers out either.
 
@@ -18,6 +18,8 @@ use crate::base::{Key, Mutex, MutexGuard, Nanos, OnceLock};
 const MAX_SHARDS: usize = 40;
 /// A table is one shard until it has more keys than this, or two threads meet on it. Most stay small that way.
 const SPLIT_AT: usize = 200;
+/// A table lists its keys in no order, so its first few stand for all.
+const SAMPLE: usize = 64;
 
 /// The cap on the keys of each rule, and the count of those forgotten because of it.
 #[derive(Debug)]
@@ -188,8 +190,9 @@ impl<S> KeyTable<S> {
         }
 
         let mut vacant = self.max_residents().saturating_sub(kept.iter().filter(|kept| kept.1.is_resident()).count());
-        shard.room = (2 * kept.len()).max(3).min(cap).max(kept.len() + kept.len() / 16 + 1);
-        shard.slots = HashTable::with_capacity(shard.room);
+        let least = kept.len() + kept.len() / 16 + 1;
+        shard.slots = HashTable::with_capacity((kept.len() + kept.len() / 4).max(3).min(cap).max(least));
+        shard.room = shard.slots.capacity().min(cap).max(least);
         for (standing, mut slot) in kept {
             if !slot.is_resident() && standing == Standing::Throttled && vacant > 0 {
                 slot.settle();
@@ -199,10 +202,31 @@ impl<S> KeyTable<S> {
         }
     }
 
-    /// Lists `text`, which `key` stands for, if it is among the most refused.
-    pub(super) fn note_refusal(&self, shard: &mut Shard<S>, key: Key, text: &str, now: Nanos) {
+    /// Sweeps the shards in which a sample of the keys is mostly idle.
+    pub(super) fn tidy(&self, now: Nanos, standing: impl Fn(&Slot<S>) -> Standing) {
+        self.each_shard(|shard| {
+            let sample = shard.slots.iter().take(SAMPLE);
+            if 2 * sample.filter(|slot| standing(slot) == Standing::Idle).count() > shard.slots.len().min(SAMPLE) {
+                self.sweep(shard, &standing);
+            }
+            shard.hot.take_if(|hot| hot.read(now, None).next().is_none());
+        });
+    }
+
+    /// Adds the keys of `old`, each with the state that `convert` makes of its own.
+    pub(super) fn copy_from(&self, old: &Self, convert: impl Fn(&S) -> S) {
+        old.each_shard(|shard| {
+            for slot in &shard.slots {
+                let key = Key::from_short(slot.key());
+                self.insert(&mut self.lock(key), key, convert(&slot.state), |_| Standing::Throttled);
+            }
+        });
+    }
+
+    /// Lists `text`, which `value` stands for, if it is among the most refused.
+    pub(super) fn note_refusal(&self, shard: &mut Shard<S>, key: Key, value: Key, text: &str, now: Nanos) {
         let room = (64 / self.shards.get().map_or(1, |shards| shards.len())).max(4);
-        shard.hot.get_or_insert_default().record(key, text, now, room);
+        shard.hot.get_or_insert_default().record(key, value, text, now, room);
     }
 
     pub(super) fn each_shard(&self, mut visit: impl FnMut(&mut Shard<S>)) {
@@ -213,9 +237,9 @@ impl<S> KeyTable<S> {
     }
 
     /// The values refused most lately, most first.
-    pub(super) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
+    pub(super) fn most_refused(&self, now: Nanos, resource: Option<Key>) -> Vec<(String, u64)> {
         let mut values = Vec::new();
-        self.each_shard(|shard| values.extend(shard.hot.iter_mut().flat_map(|hot| hot.read(now))));
+        self.each_shard(|shard| values.extend(shard.hot.iter_mut().flat_map(|hot| hot.read(now, resource))));
         values.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         values
     }

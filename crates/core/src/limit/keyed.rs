@@ -12,18 +12,30 @@ pub(crate) struct Keyed<C: KeyedControl> {
     control: C,
     /// The keys with a threshold of their own, by [short key](Key::short).
     items: HashMap<u64, C, foldhash::fast::RandomState>,
+    /// Says when any other key can be forgotten. A key [within a resource](Key::within) no longer shows whether it is an
+    /// item's, so for a pattern this is the strictest of all the controls.
+    judge: C,
     table: Arc<KeyTable<C::State>>,
 }
 
 impl<C: KeyedControl> Keyed<C> {
     pub(crate) fn new(control: C, items: impl IntoIterator<Item = (Key, C)>, cap: &Arc<KeyedCap>) -> Arc<Self> {
+        Self::with_judge(control, items, control, cap)
+    }
+
+    pub(crate) fn with_judge(
+        control: C,
+        items: impl IntoIterator<Item = (Key, C)>,
+        judge: C,
+        cap: &Arc<KeyedCap>,
+    ) -> Arc<Self> {
         let items = items.into_iter().map(|(key, control)| (key.short(), control)).collect();
-        Arc::new(Self { control, items, table: Arc::new(KeyTable::new(cap)) })
+        Arc::new(Self { control, items, judge, table: Arc::new(KeyTable::new(cap)) })
     }
 
     /// These thresholds, over the keys of `old`.
     fn over(&self, old: &Self) -> Arc<Self> {
-        Arc::new(Self { control: self.control, items: self.items.clone(), table: old.table.clone() })
+        Arc::new(Self { items: self.items.clone(), table: old.table.clone(), ..*self })
     }
 
     #[inline]
@@ -31,8 +43,8 @@ impl<C: KeyedControl> Keyed<C> {
         self.items.get(&short_key).unwrap_or(&self.control)
     }
 
-    fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
-        let control = self.control(key.short());
+    fn take(&self, key: Key, value: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
+        let control = self.control(value.short());
         let shard = &mut *self.table.lock(key);
         let result = match shard.slot(key) {
             Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| slot.refuse()),
@@ -42,7 +54,7 @@ impl<C: KeyedControl> Keyed<C> {
             }
         };
         if result.is_err() {
-            self.table.note_refusal(shard, key, text, ask.now);
+            self.table.note_refusal(shard, key, value, text, ask.now);
         }
         result
     }
@@ -67,9 +79,9 @@ impl<C: KeyedControl> Keyed<C> {
         }
     }
 
-    fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
+    fn quota(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
         let (mut shard, fresh) = (self.table.lock(key), C::State::default());
-        self.control(key.short()).quota(shard.slot(key).map_or(&fresh, |slot| &slot.state), now)
+        self.control(value.short()).quota(shard.slot(key).map_or(&fresh, |slot| &slot.state), now)
     }
 
     fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
@@ -79,7 +91,7 @@ impl<C: KeyedControl> Keyed<C> {
     /// A refused key is kept for a second after it recovers. If it came back as a newcomer, a flood could push it out
     /// again and again while it has used little.
     fn standing(&self, slot: &Slot<C::State>, now: Nanos) -> Standing {
-        let at = |time| self.control(slot.key()).standing(&slot.state, time);
+        let at = |time| self.items.get(&slot.key()).unwrap_or(&self.judge).standing(&slot.state, time);
         match at(now) {
             Standing::Idle if slot.refusals() > 0 && at(now.saturating_sub(SECOND)) != Standing::Idle => {
                 Standing::Partial(0)
@@ -113,7 +125,23 @@ impl KeyedLimiter {
     /// `text` is what `key` stands for, and is kept only if it is among the most refused.
     #[inline]
     pub(crate) fn take(&self, key: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
-        dispatch!(self, limit => limit.take(key, text, ask))
+        self.take_as(key, key, text, ask)
+    }
+
+    /// The same, where the state of `value` is kept under `key`.
+    #[inline]
+    pub(crate) fn take_as(&self, key: Key, value: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
+        dispatch!(self, limit => limit.take(key, value, text, ask))
+    }
+
+    /// Whether anything would be lost with the state of `key`.
+    pub(crate) fn is_in_use(&self, key: Key, now: Nanos) -> bool {
+        dispatch!(self, limit => limit.table.lock(key).slot(key).is_some_and(|slot| limit.standing(slot, now) != Standing::Idle))
+    }
+
+    /// Frees idle keys, if there are many.
+    pub(crate) fn tidy(&self, now: Nanos) {
+        dispatch!(self, limit => limit.table.tidy(now, |slot| limit.standing(slot, now)));
     }
 
     pub(crate) fn give_back(&self, key: Key, units: u32, at: Nanos) {
@@ -123,6 +151,10 @@ impl KeyedLimiter {
     /// Goes on from the state of `old`, if that is of the same sort.
     pub(crate) fn inherit(&mut self, old: &Self) {
         match (self, old) {
+            // Calls on the old chain go on using its buckets, so the keys are copied.
+            (Self::Rate(new), Self::Rate(old)) if new.control.0.span != old.control.0.span => {
+                new.table.copy_from(&old.table, |state| new.control.carry_over(&old.control, state));
+            }
             (Self::Rate(new), Self::Rate(old)) => *new = new.over(old),
             (Self::Concurrency(new), Self::Concurrency(old)) => *new = new.over(old),
             (Self::Pace(new), Self::Pace(old)) => *new = new.over(old),
@@ -147,16 +179,20 @@ impl KeyedLimiter {
 
     /// Lists among the most refused a call that another limit has refused.
     pub(crate) fn note_refusal(&self, key: Key, text: &str, now: Nanos) {
-        dispatch!(self, limit => limit.table.note_refusal(&mut limit.table.lock(key), key, text, now));
+        dispatch!(self, limit => limit.table.note_refusal(&mut limit.table.lock(key), key, key, text, now));
     }
 
     pub(crate) fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
-        dispatch!(self, limit => limit.quota(key, now))
+        self.quota_as(key, key, now)
     }
 
-    /// The values refused most lately, most first.
-    pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
-        dispatch!(self, limit => limit.table.most_refused(now))
+    pub(crate) fn quota_as(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
+        dispatch!(self, limit => limit.quota(key, value, now))
+    }
+
+    /// The values refused most lately, most first. With a `resource`, only those within it.
+    pub(crate) fn most_refused(&self, now: Nanos, resource: Option<Key>) -> Vec<(String, u64)> {
+        dispatch!(self, limit => limit.table.most_refused(now, resource))
     }
 
     /// Whether a call gives back what it took when it ends.

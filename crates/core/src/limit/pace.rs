@@ -1,6 +1,6 @@
 //! A limit that spaces calls evenly, by making each wait for its turn.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Ask, Control, Denial, Grant, KeyedControl, Role, Standing,
@@ -32,7 +32,19 @@ pub(crate) struct Queue {
     /// What `last` was before that call, or `last` itself if that is no longer known.
     before: Turn,
     warmth: Option<Box<Warmth>>,
+    rare: Option<Box<Rare>>,
 }
+
+#[derive(Debug, Default)]
+struct Rare {
+    /// The turns before `last` that have been given up, each with the size of its call.
+    vacant: BTreeMap<Nanos, u64>,
+    /// When the first call, which is free whatever its size, has been paid for. A key is not forgotten before then.
+    paid_at: Nanos,
+}
+
+/// A call looks at this many vacant turns for one that is large enough.
+const VACANCIES_TRIED: usize = 16;
 
 /// An `Option<Nanos>` in one word, since there is a queue for each key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,11 +103,11 @@ impl Pace {
             return Err(Denial { retry_at: None, until: Nanos::MAX });
         }
         let ready = ask.now + ask.wait;
+        let (cost, vacant) =
+            (self.cost(queue, ask.units.into()), queue.rare.as_mut().and_then(|rare| rare.first_vacant(ask)));
         // Idle time earns no credit, and the first call is free whatever its size.
-        let turn = match queue.last.time() {
-            None => ready,
-            Some(last) => last.saturating_add(self.cost(queue, ask.units.into())).max(ready),
-        };
+        let turn =
+            vacant.unwrap_or_else(|| queue.last.time().map_or(ready, |last| last.saturating_add(cost).max(ready)));
         let bound = if ask.can_wait { self.wait_bound } else { 1 };
         if turn - ready >= bound {
             // What is remembered must hold for callers who can wait and for those who cannot.
@@ -103,8 +115,39 @@ impl Pace {
             let retry_at = turn - (bound - 1) - ask.wait;
             return Err(Denial { retry_at: Some(turn), until: if for_all { retry_at } else { 0 } });
         }
+        if vacant.is_some() {
+            queue.rare.get_or_insert_default().vacant.remove(&turn);
+            return Ok(turn);
+        }
+        if queue.last.time().is_none() && cost > self.interval {
+            queue.rare.get_or_insert_default().paid_at = turn.saturating_add(cost);
+        }
         (queue.before, queue.last) = (queue.last, Turn::at(turn));
         Ok(turn)
+    }
+
+    /// Takes back the last turn, which was for `amount`, and the vacant ones that are then last.
+    fn retract(&self, queue: &mut Queue, mut amount: u64) {
+        while let Some(last) = queue.last.time() {
+            if queue.before == queue.last {
+                queue.before = last.checked_sub(self.cost(queue, amount)).map(Turn::at).unwrap_or_default();
+            }
+            queue.last = queue.before;
+            let Some(rare) = &mut queue.rare else { return };
+            let Some(last) = queue.last.time() else { return queue.rare = None };
+            let Some(vacant) = rare.vacant.split_off(&last).remove(&last) else { return };
+            amount = vacant;
+        }
+    }
+}
+
+impl Rare {
+    fn first_vacant(&mut self, ask: &Ask) -> Option<Nanos> {
+        while let Some(past) = self.vacant.first_entry().filter(|first| *first.key() < ask.now) {
+            past.remove();
+        }
+        let mut turns = self.vacant.range(ask.now + ask.wait..).take(VACANCIES_TRIED);
+        turns.find(|(_, size)| **size >= ask.units.into()).map(|(turn, _)| *turn)
     }
 }
 
@@ -126,12 +169,10 @@ impl Control for Pace {
     }
 
     fn give_back(&self, queue: &mut Queue, amount: u64, at: Nanos, role: Role) {
-        // A turn that another caller has queued behind stays empty.
-        if role != Role::Count && queue.last == Turn::at(at) && amount > 0 {
-            if queue.before == queue.last {
-                queue.before = at.checked_sub(self.cost(queue, amount)).map(Turn::at).unwrap_or_default();
-            }
-            queue.last = queue.before;
+        match queue.last.time().filter(|_| role != Role::Count && amount > 0) {
+            Some(last) if at == last => self.retract(queue, amount),
+            Some(last) if at < last => _ = queue.rare.get_or_insert_default().vacant.insert(at, amount),
+            _ => {}
         }
         if let Some(warmth) = queue.warmth.as_mut().filter(|_| role != Role::Peek) {
             warmth.subtract(at, amount);
@@ -143,7 +184,9 @@ impl KeyedControl for Pace {
     fn standing(&self, queue: &Queue, now: Nanos) -> Standing {
         let since = queue.last.time().map_or(Nanos::MAX, |last| now.saturating_sub(last));
         match &self.cost {
-            _ if since < self.cost(queue, 1) => Standing::Throttled,
+            _ if since < self.cost(queue, 1) || queue.rare.as_ref().is_some_and(|rare| now < rare.paid_at) => {
+                Standing::Throttled
+            }
             _ if since < self.interval => Standing::Partial(0),
             Cost::WarmUp(curve) => WarmUp::standing(Some(curve), queue.warmth.as_deref(), now),
             Cost::Flow | Cost::Param => Standing::Idle,

@@ -17,9 +17,9 @@ pub(crate) struct Rate {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Window {
+pub(crate) struct Window<const INLINE: usize = 2> {
     /// The bucket after `newest` holds what prioritized calls have booked.
-    pub(super) passed: LeapArray<u64>,
+    pub(super) passed: LeapArray<u64, INLINE>,
     pub(super) newest: u64,
     pub(super) warmth: Option<Box<Warmth>>,
 }
@@ -29,7 +29,9 @@ impl Window {
     pub(crate) fn after(passed: LeapArray<u64>) -> Self {
         Self { passed, ..Self::default() }
     }
+}
 
+impl<const N: usize> Window<N> {
     pub(super) fn add(&mut self, bucket: u64, time: Nanos, amount: u64) {
         *self.passed.at(bucket) += amount;
         if let Some(warmth) = &mut self.warmth {
@@ -39,7 +41,7 @@ impl Window {
 }
 
 impl Rate {
-    pub(super) fn limit(&self, window: &Window) -> u64 {
+    pub(super) fn limit<const N: usize>(&self, window: &Window<N>) -> u64 {
         match (&self.warm_up, &window.warmth) {
             // A cold rate below one would admit nothing, and so never warm up.
             (Some(curve), Some(warmth)) => curve.rate(warmth).max(self.count.min(1.0)) as u64,
@@ -47,11 +49,11 @@ impl Rate {
         }
     }
 
-    fn used(&self, window: &Window, bucket: u64) -> u64 {
+    fn used<const N: usize>(&self, window: &Window<N>, bucket: u64) -> u64 {
         window.passed.within(self.span.window(bucket)).sum()
     }
 
-    fn denial(&self, window: &Window, now: Nanos, units: u64, limit: u64) -> Denial {
+    fn denial<const N: usize>(&self, window: &Window<N>, now: Nanos, units: u64, limit: u64) -> Denial {
         let mut used: u64 = window.passed.iter().map(|(_, passed)| passed).sum();
         let freed = window.passed.iter().find_map(|(bucket, passed)| {
             used -= passed;
@@ -62,12 +64,13 @@ impl Rate {
         let until = freed.unwrap_or(next_second);
         Denial { retry_at: freed, until: if self.warm_up.is_some() { until.min(next_second) } else { until } }
     }
-}
 
-impl Control for Rate {
-    type State = Window;
-
-    fn take(&self, window: &mut Window, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+    pub(super) fn take_from<const N: usize>(
+        &self,
+        window: &mut Window<N>,
+        ask: &Ask,
+        role: Role,
+    ) -> Result<Grant, Denial> {
         // A thread that read the clock just before another turned the bucket over joins the new bucket.
         let (bucket, now) = match self.span.bucket(ask.now) {
             bucket if bucket >= window.newest => (bucket, ask.now),
@@ -94,13 +97,45 @@ impl Control for Rate {
         Err(self.denial(window, now, units, limit))
     }
 
-    fn give_back(&self, window: &mut Window, amount: u64, at: Nanos, role: Role) {
+    pub(super) fn give_back_to<const N: usize>(&self, window: &mut Window<N>, amount: u64, at: Nanos, role: Role) {
         if role != Role::Peek {
             window.passed.subtract(self.span.bucket(at), amount);
             if let Some(warmth) = &mut window.warmth {
                 warmth.subtract(at, amount);
             }
         }
+    }
+
+    pub(super) fn quota_of<const N: usize>(&self, window: &Window<N>, now: Nanos) -> Option<Quota> {
+        let bucket = self.span.bucket(now).max(window.newest);
+        let oldest = window.passed.iter().find(|(at, passed)| **passed > 0 && self.span.window(bucket).contains(at));
+        let reset_in = oldest.map_or(0, |(at, _)| self.span.expiry(at).saturating_sub(now));
+        Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
+    }
+
+    /// What `window` holds under `old`, in this rate's buckets. A call counts from the start of its old bucket.
+    pub(super) fn carry_over<const N: usize, const M: usize>(&self, old: &Self, window: &Window<N>) -> Window<M> {
+        let mut new = Window::default();
+        for (bucket, passed) in window.passed.iter() {
+            new.add(self.span.bucket(old.span.start(bucket)), 0, *passed);
+        }
+        Window { newest: self.span.bucket(old.span.start(window.newest)), ..new }
+    }
+}
+
+impl Control for Rate {
+    type State = Window;
+
+    fn take(&self, window: &mut Window, ask: &Ask, role: Role) -> Result<Grant, Denial> {
+        self.take_from(window, ask, role)
+    }
+
+    fn give_back(&self, window: &mut Window, amount: u64, at: Nanos, role: Role) {
+        self.give_back_to(window, amount, at, role);
+    }
+
+    fn quota(&self, window: &Window, now: Nanos) -> Option<Quota> {
+        self.quota_of(window, now)
     }
 
     fn lend(&self, window: &mut Window, parts: u64, most: u64) -> Option<Loan> {
@@ -112,13 +147,6 @@ impl Control for Rate {
             window.add(bucket, until - 1, amount);
             Loan { until, amount }
         })
-    }
-
-    fn quota(&self, window: &Window, now: Nanos) -> Option<Quota> {
-        let bucket = self.span.bucket(now).max(window.newest);
-        let oldest = window.passed.iter().find(|(at, passed)| **passed > 0 && self.span.window(bucket).contains(at));
-        let reset_in = oldest.map_or(0, |(at, _)| self.span.expiry(at).saturating_sub(now));
-        Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
     }
 
     fn needs_precise_time(&self) -> bool {

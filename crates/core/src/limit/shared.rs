@@ -6,7 +6,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
-use crate::base::{AtomicU64, Mutex, Nanos, Quota};
+use crate::base::{AtomicU64, Mutex, Nanos, Quota, Span};
 
 /// Enough to make the lock's cost vanish.
 const MAX_LOAN: u64 = 4096;
@@ -108,6 +108,21 @@ impl<C: Control> Shared<C> {
     }
 }
 
+impl Shared<Rate> {
+    fn span(&self) -> Span {
+        self.inner.lock().control.span
+    }
+
+    /// Copies what `old` has used, unless the statistics have shown that more exactly. Calls on the old chain keep `old`.
+    fn carry_over(&self, old: &Self) {
+        let (new, used) = (&mut *self.inner.lock(), &mut *old.inner.lock());
+        old.recall(used);
+        if new.state.passed.iter().all(|(_, passed)| *passed == 0) {
+            new.state = new.control.carry_over(&used.control, &used.state);
+        }
+    }
+}
+
 /// Whether one call's refusal says what happens to the next of the same sort.
 #[inline]
 fn is_plain(ask: &Ask, role: Role) -> bool {
@@ -170,6 +185,7 @@ impl Limiter {
     /// Goes on from the state of `old`, if that is of the same sort.
     pub(crate) fn inherit(&mut self, old: &Self) {
         match (self, old) {
+            (Self::Rate(new), Self::Rate(old)) if new.span() != old.span() => new.carry_over(old),
             (Self::Rate(new), Self::Rate(old)) => *new = old.retuned(new),
             (Self::Concurrency(new), Self::Concurrency(old)) => *new = old.retuned(new),
             (Self::Pace(new), Self::Pace(old)) => *new = old.retuned(new),

@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use super::{AnyCheck, Stage};
 use crate::{
-    base::{KeySet, Refusal, named_keys},
-    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, Step},
+    base::{OriginList, Refusal},
+    chain::{Applied, CallInfo, Check, CheckContext, LoadedRule, RuleState, Step},
     rules::{Access, AuthorityRule},
 };
 
 #[derive(Clone)]
 pub(crate) struct AuthorityCheck {
     access: Access,
-    listed: Arc<KeySet>,
+    listed: Arc<OriginList>,
 }
 
 pub(super) fn step(loaded: &Arc<LoadedRule>, rule: &AuthorityRule) -> Step<AnyCheck> {
-    let listed = Arc::new(rule.origins.iter().flat_map(|origin| named_keys(origin)).collect());
+    let RuleState::List(listed) = &loaded.state else { unreachable!("the list is made when the rule is loaded") };
+    let listed = listed.clone();
     Stage::Authority.step(loaded, AnyCheck::Authority(AuthorityCheck { access: rule.access, listed }))
 }
 
@@ -28,7 +29,7 @@ impl Check for AuthorityCheck {
 
     #[inline]
     fn check(&self, call: &CallInfo<'_>, _: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        let listed = call.origin().is_some_and(|origin| self.listed.contains(&origin.key));
+        let listed = call.origin().is_some_and(|origin| self.listed.contains(origin));
         if listed == (self.access == Access::Allow) { Ok(Applied::Yes) } else { Err(Refusal::default()) }
     }
 }

@@ -6,12 +6,12 @@ use smol_str::SmolStr;
 
 use super::{AnyCheck, CircuitBreaker, Layout, Pause, Stage, adaptive, authority, degrade, flow, gateway, param_flow};
 use crate::{
-    base::Clock,
-    chain::{Chain, Check, LoadedRule, Step},
+    base::{Clock, Nanos, OriginList, nanos},
+    chain::{Chain, Check, LoadedRule, RuleState, Step},
     cluster::{ClusterLimits, Link},
     host::Sampler,
     limit::KeyedCap,
-    rules::{Rule, predecessors},
+    rules::{FlowRule, Rule, Strategy, predecessors},
     stats::Stats,
 };
 
@@ -34,6 +34,25 @@ impl Environment {
         let (on_breaker, pause_rule): (degrade::OnChange, _) = (Arc::new(|_| {}), Pause::rule());
         Self { clock, layout, keyed_cap, sampler, cluster, on_breaker, unlisted, pause_rule }
     }
+}
+
+/// What `rule` keeps for all its resources. That goes on from the state of its predecessor.
+pub(crate) fn rule_state(env: &Environment, rule: &Rule, old: Option<&RuleState>) -> RuleState {
+    let mut state = match rule {
+        Rule::Flow(rule @ FlowRule { strategy: Strategy::Relate(_), .. }) => {
+            RuleState::Related(flow::shared_limiter(rule, None))
+        }
+        Rule::Flow(rule) if rule.regex => RuleState::Pattern(flow::keyed_limiter(rule, &env.keyed_cap)),
+        Rule::ParamFlow(rule) if rule.regex => RuleState::Pattern(param_flow::pattern_limiter(env, &rule.limit)),
+        Rule::Authority(rule) => RuleState::List(Arc::new(OriginList::new(rule))),
+        _ => RuleState::None,
+    };
+    match (&mut state, old) {
+        (RuleState::Related(new), Some(RuleState::Related(old))) => new.inherit(old),
+        (RuleState::Pattern(new), Some(RuleState::Pattern(old))) => new.inherit(old),
+        _ => {}
+    }
+    state
 }
 
 /// A resource, and the rules that go into its chain.
@@ -71,14 +90,15 @@ impl Compiled {
         let inherited = predecessors(old_checks, rules.iter().map(|loaded| &loaded.rule));
         let (flows, mut clusters) = (flow::Flows::new(env, stats, &rules, &covered), ClusterLimits::default());
 
+        let own_name = pause.map(|_| name.as_str());
         let mut steps: Vec<_> = system.iter().map(|step| adaptive::for_resource(env, step, old)).collect();
         for (loaded, inherited) in rules.iter().zip(inherited) {
             let cluster = clusters.compile(&env.cluster, &env.clock, &env.keyed_cap, &loaded.rule);
             let mut step = match &loaded.rule {
                 Rule::Authority(rule) => authority::step(loaded, rule),
                 Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),
-                Rule::ParamFlow(rule) => param_flow::step(env, loaded, rule, cluster),
-                Rule::Flow(rule) => flows.step(loaded, rule, cluster),
+                Rule::ParamFlow(rule) => param_flow::step(env, own_name, loaded, rule, cluster),
+                Rule::Flow(rule) => flows.step(own_name, loaded, rule, cluster),
                 Rule::Degrade(_) => degrade::step(env, Some(name).zip(pause), loaded),
                 Rule::System(_) | Rule::ApiGroup(_) => continue,
             };
@@ -108,6 +128,20 @@ impl Compiled {
         let mut seen = HashSet::with_hasher(foldhash::fast::FixedState::default());
         let sources = self.sources.iter().filter(|loaded| !Pause::is_its_rule(&loaded.rule));
         sources.filter(move |loaded| !only_reads(&loaded.rule) && seen.insert(Arc::as_ptr(loaded)))
+    }
+
+    /// For how long after a call its flow limits may still differ from new ones.
+    pub(crate) fn memory(&self) -> Nanos {
+        let flows = self
+            .sources
+            .iter()
+            .filter_map(|loaded| if let Rule::Flow(rule) = &loaded.rule { Some(rule) } else { None });
+        let memory = |rule: &FlowRule| {
+            let gap =
+                if rule.pace.is_some() && rule.count > 0.0 { rule.interval.div_f64(rule.count) } else { rule.interval };
+            nanos(rule.interval.max(gap) + rule.pace.unwrap_or_default() + rule.warm_up.unwrap_or_default())
+        };
+        flows.map(memory).max().unwrap_or(0)
     }
 
     /// The resource's breakers. An overflow node has only those of each `unlisted` name.

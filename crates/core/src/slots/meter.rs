@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     base::{Exit, Key, Nanos, Quota, Refusal},
-    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Timing},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, RuleState, Timing},
     cluster::ClusterLimit,
     limit::{Denial, Grant, KeyedLimiter, Limiter, Role},
 };
@@ -28,7 +28,7 @@ pub(crate) trait Selector {
         Needs::default()
     }
 
-    fn sole_origin(&self) -> Option<[Key; 2]> {
+    fn sole_origin(&self) -> Option<Key> {
         None
     }
 
@@ -44,6 +44,9 @@ pub(crate) enum Meter {
     Shared(Limiter, Role),
     /// A count for each key.
     Keyed(KeyedLimiter),
+    /// The same, in a table that all the resources of a pattern share. With no key for its resource, it is on an overflow
+    /// node, and goes by each call's name.
+    Pattern(KeyedLimiter, Option<Key>),
     /// With the fleet's token service.
     Cluster(Arc<ClusterLimit>),
 }
@@ -55,12 +58,34 @@ pub(crate) struct LimitCheck<S> {
 }
 
 impl Meter {
+    /// A pattern's meter on `resource`, which is `None` for an overflow node.
+    pub(super) fn of_pattern(loaded: &LoadedRule, resource: Option<&str>) -> Option<Self> {
+        let RuleState::Pattern(limiter) = &loaded.state else { return None };
+        Some(Self::Pattern(limiter.clone(), resource.map(Key::of)))
+    }
+
+    /// The key under which the state of `value` is kept.
     #[inline]
-    pub(super) fn take(&self, cx: &mut CheckContext<'_>, key: Key, text: &str) -> Result<(), Refusal> {
+    fn key(&self, call: &CallInfo<'_>, value: Key) -> Key {
+        match self {
+            Self::Pattern(_, resource) => value.within(resource.or_else(|| call.unlisted.map(Key::of))),
+            _ => value,
+        }
+    }
+
+    #[inline]
+    pub(super) fn take(
+        &self,
+        call: &CallInfo<'_>,
+        cx: &mut CheckContext<'_>,
+        value: Key,
+        text: &str,
+    ) -> Result<(), Refusal> {
+        let key = self.key(call, value);
         let Some(ask) = cx.owed(key) else { return Ok(()) };
         let grant = match self {
             Self::Shared(limiter, role) => limiter.take(&ask, *role),
-            Self::Keyed(limiter) => limiter.take(key, text, &ask),
+            Self::Keyed(limiter) | Self::Pattern(limiter, _) => limiter.take_as(key, value, text, &ask),
             Self::Cluster(limit) => return limit.take(cx, ask, key, text),
         };
         self.accept(cx, key, ask.units, grant)
@@ -75,7 +100,7 @@ impl Meter {
             Self::Keyed(limiter) if !ask.prioritized && !matches!(limiter, KeyedLimiter::Pace(_)) => {
                 limiter.take(key, text, &{ ask })
             }
-            Self::Keyed(_) | Self::Cluster(_) => return None,
+            Self::Keyed(_) | Self::Pattern(..) | Self::Cluster(_) => return None,
         };
         Some(self.accept(cx, key, ask.units, grant))
     }
@@ -92,7 +117,7 @@ impl Meter {
         cx.ask.wait = wait;
         let is_place = match self {
             Self::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
-            Self::Keyed(limiter) => limiter.is_concurrency(),
+            Self::Keyed(limiter) | Self::Pattern(limiter, _) => limiter.is_concurrency(),
             Self::Cluster(_) => false,
         };
         if is_place {
@@ -110,10 +135,12 @@ impl Meter {
                 limiter.give_back(charge.units, charge.at, *role)
             }
             (Self::Shared(limiter, role), Reservation::Place { .. }) => limiter.give_back(1, 0, *role),
-            (Self::Keyed(limiter), Reservation::Quota(charge)) => {
+            (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Quota(charge)) => {
                 limiter.give_back(charge.key, charge.units, charge.at)
             }
-            (Self::Keyed(limiter), Reservation::Place { key, .. }) => limiter.give_back(key, 1, 0),
+            (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Place { key, .. }) => {
+                limiter.give_back(key, 1, 0)
+            }
             (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(&charge),
             (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(&charge),
             _ => unreachable!("a meter gets its own reservation back"),
@@ -122,7 +149,7 @@ impl Meter {
 
     pub(super) fn inherit(&mut self, old: &Self, unchanged: bool) {
         match (self, old) {
-            // A relate rule's state is with the rule, not with a step.
+            // The state of a relate rule, or of a pattern's keys, is with the rule, not with a step.
             (Self::Shared(new, Role::Take), Self::Shared(old, Role::Take)) => new.inherit(old),
             (Self::Keyed(new), Self::Keyed(old)) => new.inherit(old),
             (Self::Cluster(new), Self::Cluster(old)) => ClusterLimit::inherit(new, old, unchanged),
@@ -142,7 +169,7 @@ impl Meter {
 impl<S: Selector> Check for LimitCheck<S> {
     #[inline]
     fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        self.selector.each_key(call, |key, text| self.meter.take(cx, key, text))
+        self.selector.each_key(call, |key, text| self.meter.take(call, cx, key, text))
     }
 
     #[inline]
@@ -171,22 +198,33 @@ impl<S: Selector> Check for LimitCheck<S> {
     fn close(&self) {
         match &self.meter {
             Meter::Shared(..) => {}
-            Meter::Keyed(limiter) => limiter.clear(),
+            Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => limiter.clear(),
             Meter::Cluster(limit) => limit.clear(),
         }
+    }
+
+    fn tidy(&self, now: Nanos) {
+        if let Meter::Keyed(limiter) = &self.meter {
+            limiter.tidy(now);
+        }
+    }
+
+    fn keeps(&self, unlisted: &str, now: Nanos) -> bool {
+        let key = || Key::NO_VALUE.within(Some(Key::of(unlisted)));
+        matches!(&self.meter, Meter::Pattern(limiter, None) if limiter.is_in_use(key(), now))
     }
 
     fn needs(&self) -> Needs {
         let is_precise = match &self.meter {
             Meter::Shared(limiter, _) => limiter.needs_precise_time(),
-            Meter::Keyed(limiter) => limiter.needs_precise_time(),
+            Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => limiter.needs_precise_time(),
             // A lease must not be used after its period has ended.
             Meter::Cluster(_) => true,
         };
         self.selector.needs().and(Needs::timing(if is_precise { Timing::Arrival } else { Timing::Coarse }))
     }
 
-    fn sole_origin(&self) -> Option<[Key; 2]> {
+    fn sole_origin(&self) -> Option<Key> {
         self.selector.sole_origin()
     }
 
@@ -202,7 +240,9 @@ impl<S: Selector> Check for LimitCheck<S> {
         let _ = self.selector.each_key(call, |key, _| {
             let quota = match &self.meter {
                 Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
-                Meter::Keyed(limiter) => limiter.quota(key, now),
+                Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => {
+                    limiter.quota_as(self.meter.key(call, key), key, now)
+                }
                 Meter::Shared(..) | Meter::Cluster(_) => None,
             };
             quota.into_iter().for_each(&mut *report);
@@ -212,8 +252,9 @@ impl<S: Selector> Check for LimitCheck<S> {
 
     fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
         match &self.meter {
-            Meter::Shared(..) => Vec::new(),
-            Meter::Keyed(limiter) => limiter.most_refused(now),
+            Meter::Shared(..) | Meter::Pattern(_, None) => Vec::new(),
+            Meter::Keyed(limiter) => limiter.most_refused(now, None),
+            Meter::Pattern(limiter, resource) => limiter.most_refused(now, *resource),
             Meter::Cluster(limit) => limit.most_refused(now),
         }
     }

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 pub(crate) use self::{
     adaptive::AdaptiveCheck,
-    compile::{Compiled, Environment, Subject},
+    compile::{Compiled, Environment, Subject, rule_state},
     custom::Layout,
     degrade::{Attempt, Changed, Pause, Pool, Readiness},
-    flow::{reads_traffic_of, related_limiter},
+    flow::reads_traffic_of,
     system::system_steps,
 };
 pub use self::{
@@ -52,8 +52,10 @@ macro_rules! checks {
                 fn release(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, exit: &Exit) -> ();
                 fn exit(reservation: Reservation, holds: &mut Holds, call: &CallInfo<'_>, now: Nanos, exit: &Exit) -> ();
                 fn close() -> ();
+                fn tidy(now: Nanos) -> ();
+                fn keeps(unlisted: &str, now: Nanos) -> bool;
                 fn needs() -> Needs;
-                fn sole_origin() -> Option<[Key; 2]>;
+                fn sole_origin() -> Option<Key>;
                 fn covered() -> &[Arc<LoadedRule>];
                 fn applies_to(call: &CallInfo<'_>) -> bool;
                 fn quotas(call: &CallInfo<'_>, now: Nanos, report: &mut dyn FnMut(Quota)) -> ();

@@ -7,7 +7,7 @@ use super::{
     meter::{LimitCheck, Meter, Selector},
 };
 use crate::{
-    base::{Arg, Key, Refusal, item_keys},
+    base::{Arg, Key, Refusal, item_keys, may_vary, with_value},
     chain::{Applied, ArgUse, CallInfo, LoadedRule, Needs, Step},
     cluster::ClusterLimit,
     limit::{Concurrency, Keyed, KeyedControl, KeyedLimiter, Pace, TokenBucket},
@@ -20,29 +20,47 @@ pub(crate) struct ArgIndex(isize);
 
 pub(super) fn step(
     env: &Environment,
+    resource: Option<&str>,
     loaded: &Arc<LoadedRule>,
     rule: &ParamFlowRule,
     cluster: Option<Arc<ClusterLimit>>,
 ) -> Step<AnyCheck> {
-    let check = LimitCheck { selector: ArgIndex(rule.index as isize), meter: meter(env, &rule.limit, cluster) };
+    let meter = Meter::of_pattern(loaded, resource).unwrap_or_else(|| meter(env, &rule.limit, cluster));
+    let check = LimitCheck { selector: ArgIndex(rule.index as isize), meter };
     Stage::ParamFlow.step(loaded, AnyCheck::ParamFlow(check))
 }
 
 pub(super) fn meter(env: &Environment, limit: &KeyedLimit, cluster: Option<Arc<ClusterLimit>>) -> Meter {
-    fn keyed<C: KeyedControl>(env: &Environment, limit: &KeyedLimit, control: impl Fn(u64) -> C) -> Arc<Keyed<C>> {
-        Keyed::new(control(limit.count), item_keys(limit).map(|(key, count)| (key, control(count))), &env.keyed_cap)
+    cluster.map_or_else(|| Meter::Keyed(limiter(env, limit, limit.count)), Meter::Cluster)
+}
+
+/// The limiter that all the resources of a pattern share.
+pub(super) fn pattern_limiter(env: &Environment, limit: &KeyedLimit) -> KeyedLimiter {
+    let counts = limit.items.values().chain([&limit.count]);
+    limiter(env, limit, counts.copied().filter(|count| *count > 0).min().unwrap_or(0))
+}
+
+/// A key is forgotten once it would be idle under the count `judge`.
+fn limiter(env: &Environment, limit: &KeyedLimit, judge: u64) -> KeyedLimiter {
+    fn keyed<C: KeyedControl>(
+        env: &Environment,
+        limit: &KeyedLimit,
+        judge: u64,
+        control: impl Fn(u64) -> C,
+    ) -> Arc<Keyed<C>> {
+        let items = item_keys(limit).map(|(key, count)| (key, control(count)));
+        Keyed::with_judge(control(limit.count), items, control(judge), &env.keyed_cap)
     }
     let KeyedLimit { interval, burst, .. } = *limit;
-    Meter::Keyed(match (cluster, limit.grade, limit.pace) {
-        (Some(cluster), ..) => return Meter::Cluster(cluster),
-        (None, Grade::Concurrency, _) => KeyedLimiter::Concurrency(keyed(env, limit, Concurrency::ignoring_batches)),
-        (None, Grade::Qps, Some(max_wait)) => {
-            KeyedLimiter::Pace(keyed(env, limit, |count| Pace::param(count, interval, max_wait)))
+    match (limit.grade, limit.pace) {
+        (Grade::Concurrency, _) => KeyedLimiter::Concurrency(keyed(env, limit, judge, Concurrency::ignoring_batches)),
+        (Grade::Qps, Some(max_wait)) => {
+            KeyedLimiter::Pace(keyed(env, limit, judge, |count| Pace::param(count, interval, max_wait)))
         }
-        (None, Grade::Qps, None) => {
-            KeyedLimiter::TokenBucket(keyed(env, limit, |count| TokenBucket::new(count, burst, interval)))
+        (Grade::Qps, None) => {
+            KeyedLimiter::TokenBucket(keyed(env, limit, judge, |count| TokenBucket::new(count, burst, interval)))
         }
-    })
+    }
 }
 
 impl ArgIndex {
@@ -60,12 +78,12 @@ impl Selector for ArgIndex {
         mut visit: impl FnMut(Key, &str) -> Result<(), Refusal>,
     ) -> Result<Applied, Refusal> {
         let Some(arg) = self.of(call) else { return Ok(Applied::No) };
-        arg.try_for_each(&mut |value| visit(Key::of(value), value)).map(|()| Applied::Yes)
+        arg.try_for_each(&mut |value| with_value(value, &mut visit)).map(|()| Applied::Yes)
     }
 
     #[inline]
     fn sole_key<'a>(&self, call: &CallInfo<'a>) -> Option<(Key, &'a str)> {
-        self.of(call)?.as_str().map(|value| (Key::of(value), value))
+        self.of(call)?.as_str().filter(|value| !may_vary(value)).map(|value| (Key::of(value), value))
     }
 
     fn needs(&self) -> Needs {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Counts, Latency, Totals};
+use super::{Counts, Latency, Totals, store::Axis};
 use crate::base::{AtomicU64, BlockKind, Exit, OnceLock, Outcome};
 
 /// Something that happened to a call of some size.
@@ -19,6 +19,8 @@ pub(crate) enum Event {
         released: bool,
     },
     Release,
+    /// The call was dropped while it waited, and so never passed.
+    Abandon(u32),
 }
 
 impl Event {
@@ -54,11 +56,20 @@ impl Cell {
 pub(crate) struct LocalCounters {
     bucket: Cell,
     passed: Cell,
+    blocked: Cell,
+    completed: Cell,
     errors: Cell,
     cancelled: Cell,
+    /// The bits of a float, since a large batch's time would overflow an integer.
     rt: Cell,
     /// Negative on a thread that ends more calls than it starts.
     in_flight: Cell,
+    /// An entrance has these in place of `blocked` and `completed`. There may be many origins, so they have none.
+    details: Option<Box<Details>>,
+}
+
+#[derive(Debug, Default)]
+struct Details {
     completed: [Cell; Latency::BUCKETS],
     /// Most nodes never refuse a call.
     refusals: OnceLock<Box<Refusals>>,
@@ -71,9 +82,15 @@ struct Refusals {
 }
 
 impl LocalCounters {
+    pub(super) fn new(axis: Axis, bucket: u64) -> Self {
+        let counters = Self { details: (axis == Axis::Entrance).then(Box::default), ..Self::default() };
+        counters.bucket.add(bucket);
+        counters
+    }
+
     #[inline]
-    fn refusals(&self) -> &Refusals {
-        self.refusals.get_or_init(Box::default)
+    fn refusals(&self) -> Option<&Refusals> {
+        Some(self.details.as_ref()?.refusals.get_or_init(Box::default))
     }
 
     #[inline(always)] // Otherwise an admitted call takes about 10% longer.
@@ -84,14 +101,22 @@ impl LocalCounters {
                 self.passed.add(units.into());
                 self.in_flight.add(1);
             }
-            Event::Block(kind, units) => self.refusals().blocked[kind as usize].add(units.into()),
-            Event::WouldBlock(kind, units) => self.refusals().would_block[kind as usize].add(units.into()),
+            Event::Block(kind, units) => {
+                self.refusals().map_or(&self.blocked, |refusals| &refusals.blocked[kind as usize]).add(units.into());
+            }
+            Event::WouldBlock(kind, units) => {
+                self.refusals().inspect(|refusals| refusals.would_block[kind as usize].add(units.into()));
+            }
             Event::Complete { exit: Exit { outcome, rt }, units, released } => {
                 if outcome == Outcome::Cancelled {
                     self.cancelled.add(units.into());
                 } else {
-                    self.completed[Latency::bucket(rt)].add(units.into());
-                    self.rt.add(rt.saturating_mul(units.into()));
+                    let details = self.details.as_ref();
+                    details
+                        .map_or(&self.completed, |details| &details.completed[Latency::bucket(rt)])
+                        .add(units.into());
+                    let sum = f64::from_bits(self.rt.get()) + rt.cast_signed() as f64 * f64::from(units);
+                    self.rt.0.store(sum.to_bits(), Relaxed);
                 }
                 if outcome == Outcome::Failure {
                     self.errors.add(units.into());
@@ -101,6 +126,7 @@ impl LocalCounters {
                 }
             }
             Event::Release => self.in_flight.add(MINUS_ONE),
+            Event::Abandon(units) => self.cancelled.add(units.into()),
         }
     }
 
@@ -112,21 +138,30 @@ impl LocalCounters {
         self.in_flight.get().cast_signed()
     }
 
+    fn histogram(&self) -> &[Cell] {
+        self.details.as_ref().map_or(&[], |details| &details.completed)
+    }
+
+    fn refused(&self) -> Option<&Refusals> {
+        self.details.as_ref()?.refusals.get().map(|refusals| &**refusals)
+    }
+
     pub(super) fn counts(&self) -> Counts {
+        let sum = |cells: &[Cell]| cells.iter().map(Cell::get).sum::<u64>();
         Counts {
             passed: self.passed.get(),
-            blocked: self.refusals.get().map_or(0, |refusals| refusals.blocked.iter().map(Cell::get).sum()),
-            completed: self.completed.iter().map(Cell::get).sum(),
+            blocked: self.blocked.get() + self.refused().map_or(0, |refusals| sum(&refusals.blocked)),
+            completed: self.completed.get() + sum(self.histogram()),
             errors: self.errors.get(),
             cancelled: self.cancelled.get(),
-            rt_nanos: self.rt.get() as f64,
+            rt_nanos: f64::from_bits(self.rt.get()),
         }
     }
 
     pub(super) fn add_to(&self, totals: &mut Totals) {
         let add = |sums: &mut [u64], cells: &[Cell]| sums.iter_mut().zip(cells).for_each(|(sum, c)| *sum += c.get());
-        add(&mut totals.latency.0, &self.completed);
-        if let Some(refusals) = self.refusals.get() {
+        add(&mut totals.latency.0, self.histogram());
+        if let Some(refusals) = self.refused() {
             let sums = totals.refusals.get_or_insert_default();
             add(&mut sums.blocked, &refusals.blocked);
             add(&mut sums.would_block, &refusals.would_block);
@@ -134,10 +169,11 @@ impl LocalCounters {
     }
 
     pub(super) fn restart(&self, bucket: u64) {
-        let singles = [&self.bucket, &self.passed, &self.errors, &self.cancelled, &self.rt, &self.in_flight];
+        let Self { passed, blocked, completed, errors, cancelled, rt, in_flight, .. } = self;
+        let singles = [&self.bucket, passed, blocked, completed, errors, cancelled, rt, in_flight];
         let refusals =
-            self.refusals.get().into_iter().flat_map(|refusals| refusals.blocked.iter().chain(&refusals.would_block));
-        singles.into_iter().chain(&self.completed).chain(refusals).for_each(Cell::clear);
+            self.refused().into_iter().flat_map(|refusals| refusals.blocked.iter().chain(&refusals.would_block));
+        singles.into_iter().chain(self.histogram()).chain(refusals).for_each(Cell::clear);
         self.bucket.add(bucket);
     }
 }

@@ -6,7 +6,7 @@ use crate::base::{MILLISECOND, Nanos};
 
 /// What happened to calls in some period. A batch counts as its size.
 ///
-/// Each passed call is later either completed or cancelled.
+/// Each passed call is later either completed or cancelled. One that is dropped while it waits is cancelled, and never passes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Counts {
@@ -55,7 +55,7 @@ pub struct NodeStats {
     pub second: Counts,
     /// The last whole second of the clock, which makes its counts rates.
     pub last_second: Counts,
-    /// The current second and the 59 before.
+    /// The current second and the 59 before. For an origin, the current quarter of a minute and the three before.
     pub minute: Counts,
     /// Everything since the node was made.
     pub total: Counts,

@@ -11,10 +11,11 @@ mod node;
 mod sampling;
 mod store;
 mod stripe;
+mod windows;
 
 pub(crate) use counters::Event;
 pub use counts::{Counts, Latency, NodeStats};
 pub(crate) use node::Label;
 pub(crate) use sampling::RtSampler;
-pub(crate) use store::{Stats, Totals};
+pub(crate) use store::{IDLE, Stats, Totals};
 pub(crate) use stripe::{NodeKeys, Stripe};

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use smol_str::SmolStr;
 
-use super::{Counts, Label, Latency, NodeStats, counters::LocalCounters, node::StatNode};
-use crate::base::{BlockKind, Key, LeapArray, Mutex, MutexGuard, Nanos, OVERFLOW};
+use super::{Counts, Label, Latency, NodeStats, counters::LocalCounters, node::StatNode, windows::Windows};
+use crate::base::{BlockKind, Key, LeapArray, Mutex, MutexGuard, Nanos, OVERFLOW, SECOND, Span};
 
 const MAX_ENTRANCES: usize = 1000;
+/// So few origins are most likely known callers, whose totals are worth keeping while they are idle.
+const FEW_ORIGINS: usize = 32;
+/// What has had no call for this long is idle. Its windows are empty by then.
+pub(crate) const IDLE: Nanos = 60 * SECOND;
 
 /// Keys, which are their own hashes.
 pub(super) type ListedKeys = HashTable<u64>;
@@ -88,11 +92,17 @@ impl Table {
         self.nodes.iter().map(|node| (node.label.clone(), node.read(now))).collect()
     }
 
+    /// The overflow stays, since its total is a metric.
+    fn drop_idle(&mut self, now: Nanos) {
+        self.nodes.retain(|node| node.key == Key::OVERFLOW.get() || !node.is_idle_since(now.saturating_sub(IDLE)));
+    }
+
     /// The table's keys, if it is full. Origins that have been idle for a minute make way, at most once a bucket.
     fn full(&mut self, axis: Axis, cap: usize, bucket: u64) -> Option<Arc<ListedKeys>> {
         if self.nodes.len() >= cap && self.full.as_ref().is_none_or(|(checked, _)| *checked < bucket) {
-            self.nodes
-                .retain(|node| axis == Axis::Entrance || node.key == Key::OVERFLOW.get() || !node.is_idle(bucket));
+            if axis == Axis::Origin {
+                self.drop_idle(Span::SECOND.start(bucket));
+            }
             let mut keys = ListedKeys::with_capacity(self.nodes.len());
             self.nodes.iter().for_each(|node| _ = keys.insert_unique(node.key, node.key, |key| *key));
             self.full = Some((bucket, Arc::new(keys)));
@@ -150,7 +160,8 @@ impl Stats {
         let cap = if axis == Axis::Origin { self.max_origins } else { MAX_ENTRANCES };
         let full = table.full(axis, cap, counters.bucket()).filter(|_| !overflow);
         let (None, Some(label)) = (&full, label) else { return Joined::Full(full) };
-        let mut node = Box::new(StatNode::new(key, label));
+        let windows = if axis == Axis::Origin { Windows::coarse() } else { Windows::exact() };
+        let mut node = Box::new(StatNode::new(key, label, windows));
         node.open.push(counters.clone());
         table.nodes.insert_unique(key, node, |node| node.key);
         Joined::Node
@@ -160,10 +171,32 @@ impl Stats {
         self.lock().entrances.nodes.iter().map(|node| node.in_flight()).sum()
     }
 
-    /// Whether no call is running, and none has come for a minute.
-    pub(crate) fn is_idle(&self, now: Nanos) -> bool {
-        let NodeStats { minute, in_flight, .. } = self.summary(now).all;
-        in_flight == 0 && minute == Counts::default()
+    /// Whether no call is running, and none has come or ended since `time`.
+    pub(crate) fn is_idle_since(&self, time: Nanos) -> bool {
+        self.lock().entrances.nodes.iter().all(|node| node.is_idle_since(time))
+    }
+
+    /// Frees idle origins, if there are many, and the windows of idle entrances.
+    pub(crate) fn tidy(&self, now: Nanos) {
+        let Nodes { entrances, origins, .. } = &mut *self.lock();
+        let idle = entrances.nodes.iter_mut().filter(|node| node.is_idle_since(now.saturating_sub(IDLE)));
+        idle.for_each(|node| node.empty_windows());
+        if let Some(origins) = origins.as_mut().filter(|origins| origins.nodes.len() > FEW_ORIGINS) {
+            origins.drop_idle(now);
+            origins.nodes.shrink_to_fit(|node| node.key);
+            origins.full = None;
+        }
+    }
+
+    /// The calls that it has ever passed or refused.
+    pub(crate) fn calls(&self) -> u64 {
+        self.lock()
+            .entrances
+            .nodes
+            .iter()
+            .map(|node| node.read(0).total)
+            .map(|total| total.passed + total.blocked)
+            .sum()
     }
 
     pub(crate) fn clear(&self) {

@@ -76,8 +76,7 @@ impl OpenNodes {
         if self.get(key).is_some() {
             return key;
         }
-        let counters = Arc::<LocalCounters>::default();
-        counters.restart(bucket);
+        let counters = Arc::new(LocalCounters::new(axis, bucket));
         match stats.join(axis, key, &counters, label) {
             Joined::Node => {
                 let node = OpenNode { key, counters };
@@ -163,6 +162,10 @@ impl Stripe {
                 self.origins.get_or_insert_default().open(stats, Axis::Origin, keys.origin, self.bucket, &label);
         }
         self.try_record(now, keys, event);
+    }
+
+    pub(crate) fn is_unused_since(&self, time: Nanos) -> bool {
+        self.bucket_end <= time
     }
 
     /// Folds what is left, before the stripe is dropped.

@@ -16,6 +16,7 @@ use super::{
     layer::Settings,
     naming::{Name, UNMATCHED},
     once::Once,
+    typos::Typos,
 };
 use crate::{
     keys::{Keys, is_crowded},
@@ -31,6 +32,7 @@ pub(super) struct Shared<F: Framework> {
     /// Spent once a request has had a route, or the user has been told that none has.
     routed: Once,
     no_peer: Once,
+    typos: Typos,
 }
 
 pub(super) enum Decision {
@@ -87,13 +89,17 @@ impl<'a> Route<'a> {
 
 impl<F: Framework> Shared<F> {
     pub(super) fn new(settings: Settings, handlers: Handlers<F::Answer>) -> Self {
-        Self { settings, handlers, routed: Once::default(), no_peer: Once::default() }
+        Self { typos: Typos::new(&settings), settings, handlers, routed: Once::default(), no_peer: Once::default() }
     }
 
     /// Checks the request, and gives it its origin as an extension.
     #[inline]
     pub(super) fn decide(&self, head: &mut Parts, notes: &mut Notes) -> Decision {
         let origin = self.settings.origin.find(head, || self.client(head));
+        if let Ok(Some(_)) = origin {
+            self.typos.origin.spend();
+        }
+        self.typos.note_request(&self.settings, head);
         let decision = self.check(head, origin.as_ref().map(Option::as_ref), notes).unwrap_or_else(Decision::Invalid);
         // The default answer to a refusal has no use for the extension.
         if let Ok(Some(origin)) = origin
@@ -144,7 +150,7 @@ impl<F: Framework> Shared<F> {
         let arg_use = call.arg_use();
         if arg_use != ArgUse::Unread {
             let (mut args, senders_params) = (SmallVec::<[Arg<'_>; 2]>::new(), sender.matches('{').count());
-            let is_readable = F::params(head, |text| args.push(by_value(text)));
+            let is_readable = F::params(head, |text| args.push(Arg::display(text)));
             if !is_readable && arg_use == ArgUse::Checked && settings.sentinel.is_enabled() {
                 return Err(Fault::UnreadablePath);
             }
@@ -205,7 +211,8 @@ impl<F: Framework> Shared<F> {
         let Settings { excluded, exclude_if, .. } = &self.settings;
         let is_listed =
             |route: &String| route == name || route == template.or_else(|| F::path(head)).unwrap_or(head.uri.path());
-        excluded.iter().any(is_listed) || exclude_if.as_ref().is_some_and(|test| test(head))
+        let listed = excluded.iter().position(is_listed).inspect(|place| _ = self.typos.excluded[*place].spend());
+        listed.is_some() || exclude_if.as_ref().is_some_and(|test| test(head))
     }
 
     /// The name under which the request was checked, where a block handler depends on it.
@@ -244,15 +251,10 @@ impl<F: Framework> Shared<F> {
 
     #[cold]
     fn warn_of_no_peer(&self) {
+        self.typos.origin.spend();
         if self.no_peer.spend() {
             let advice = F::PEER_ADVICE;
             tracing::warn!(target: "tower_sentinel", "callers share one limit, as the peer address is unknown: {advice}");
         }
     }
-}
-
-/// A path parameter as an argument. A handler that parses an integer takes `007` and `+7` for 7, so they are one value.
-pub fn by_value(text: &str) -> Arg<'static> {
-    let signed = text.parse::<i128>().map(Arg::from);
-    signed.or_else(|_| text.parse::<u128>().map(Arg::from)).unwrap_or_else(|_| Arg::display(text))
 }

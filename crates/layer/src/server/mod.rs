@@ -8,9 +8,9 @@ mod layer;
 mod naming;
 mod once;
 mod service;
+mod typos;
 
 pub use self::{
-    admit::by_value,
     answer::{Answer, Reply},
     framework::{Framework, Plain, Respond},
     future::ResponseFuture,

@@ -14,6 +14,7 @@ pub(super) enum Event {
     /// With the response time.
     Complete(Outcome, u64),
     Release,
+    Abandon,
 }
 
 struct Line {
@@ -28,6 +29,8 @@ struct Line {
 
 #[derive(Default)]
 pub(super) struct Log(Vec<Line>);
+
+const ORIGINS: [&str; 3] = ["x", "y", "z"];
 
 /// Passed, blocked, completed, errors, cancelled, and the total response time.
 type Figures = [u64; 6];
@@ -56,7 +59,7 @@ impl Log {
             self.assert_node(name, snapshot.stats, now, |line| line.resource == name);
             let node = |nodes: &BTreeMap<String, NodeStats>, label| nodes.get(label).copied().unwrap_or_default();
             let (origins, entrances) = (resource.origins(), resource.entrances());
-            for origin in ["x", "y", "z"] {
+            for origin in ORIGINS {
                 self.assert_node(origin, node(&origins, origin), now, |line| {
                     line.resource == name && line.origin == origin
                 });
@@ -81,11 +84,12 @@ impl Log {
         let (mut windows, mut in_flight) = ([Figures::default(); 4], 0);
         for line in self.0.iter().filter(|line| belongs(line)) {
             let age = |length| now / length - line.time / length;
-            let within = [age(500) < 2, age(1000) == 1, age(1000) < 60, true];
+            let is_recent = if ORIGINS.contains(&name) { age(15_000) < 4 } else { age(1000) < 60 };
+            let within = [age(500) < 2, age(1000) == 1, is_recent, true];
             let figures = match line.event {
                 Event::Pass => [1, 0, 0, 0, 0, 0],
                 Event::Block(_) => [0, 1, 0, 0, 0, 0],
-                Event::Complete(Outcome::Cancelled, _) => [0, 0, 0, 0, 1, 0],
+                Event::Complete(Outcome::Cancelled, _) | Event::Abandon => [0, 0, 0, 0, 1, 0],
                 Event::Complete(outcome, rt) => [0, 0, 1, u64::from(outcome == Outcome::Failure), 0, rt],
                 Event::WouldBlock(_) | Event::Release => [0; 6],
             };

@@ -1,5 +1,7 @@
 //! What one limit knows of one key, and how it decides. Times are in milliseconds.
 
+use std::collections::BTreeMap;
+
 use tower_sentinel::Outcome;
 
 use super::{
@@ -25,6 +27,8 @@ pub(super) struct Meter {
     bucket: (u64, u64),
     /// A pacer's last turn, and the one before it if that is still known.
     turns: (Option<u64>, Option<Option<u64>>),
+    /// The earlier turns that have been given up, each with its size.
+    vacant: BTreeMap<u64, u64>,
     /// The calls that have completed, each with its response time.
     done: Vec<(Use, u64)>,
     circuit: Circuit,
@@ -98,12 +102,18 @@ impl Meter {
             Pace if count == 0 => false,
             Pace => {
                 let ready = now + *wait;
-                let turn = self.turns.0.map_or(ready, |last| ready.max(last + self.gap(spec, key, units)));
+                self.vacant.retain(|turn, _| *turn >= now);
+                let vacant = self.vacant.range(ready..).find(|(_, size)| **size >= units).map(|(turn, _)| *turn);
+                let turn =
+                    vacant.unwrap_or(self.turns.0.map_or(ready, |last| ready.max(last + self.gap(spec, key, units))));
                 let longest = if call.can_wait { MAX_WAIT - u64::from(spec.is_keyed()) } else { 0 };
                 if turn - ready > longest {
                     return None;
                 }
-                (self.turns, *wait) = ((Some(turn), Some(self.turns.0)), turn - now);
+                if self.vacant.remove(&turn).is_none() {
+                    self.turns = (Some(turn), Some(self.turns.0));
+                }
+                *wait = turn - now;
                 return Some(turn);
             }
             Errors | ErrorShare | SlowShare => self.circuit.admit(id, now, *wait, policy(spec)),
@@ -127,14 +137,16 @@ impl Meter {
             if let Some(passed) = self.warmth.as_mut().and_then(|warmth| warmth.passed.get_mut(&(time / 1000))) {
                 *passed = passed.saturating_sub(units);
             }
-            // A refill has already returned older tokens, and a turn that another call has queued behind stays empty.
+            // A refill has already returned older tokens.
             if self.bucket.1 <= time {
                 self.bucket.0 = self.bucket.0.saturating_sub(units);
             }
-            if self.turns.0 == Some(time) {
+            self.vacant.extend((Some(time) <= self.turns.0).then_some((time, units)));
+            while let Some((time, units)) = self.turns.0.and_then(|last| self.vacant.remove_entry(&last)) {
                 // Further back than one turn, a pacer estimates.
                 let before = self.turns.1.unwrap_or_else(|| time.checked_sub(self.gap(spec, key, units)));
                 self.turns = (before, None);
+                self.vacant.retain(|turn, _| Some(*turn) <= before);
             }
         }
     }

@@ -13,14 +13,14 @@ mod warmth;
 
 use futures::FutureExt;
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
-use tower_sentinel::{Admission, Entry, Outcome, Waiting};
+use tower_sentinel::{Admission, BlockKind, Entry, Outcome, Waiting};
 
 use self::{
     calls::Arrival,
     limits::Limits,
     log::{Event, Log},
     meter::Use,
-    shapes::Spec,
+    shapes::{Measure, Spec},
     steps::Step,
 };
 use crate::rig::*;
@@ -74,7 +74,9 @@ impl Run {
                 if let Some(index) = pick(index, &self.waiting)
                     && Some(self.waiting[index].id) > self.last_before_repacing
                 {
-                    self.limits.hand_back(self.waiting.remove(index).id);
+                    let Live { id, arrival, .. } = self.waiting.remove(index);
+                    self.limits.hand_back(id);
+                    arrival.visits().for_each(|visit| self.log.write(&visit, self.now, Event::Abandon));
                 }
             }
             Step::Reload { removed, edited, added } => {
@@ -94,6 +96,14 @@ impl Run {
         let of_a = self.running.iter().filter(|call| call.arrival.resources.contains(&"a"));
         let running = of_a.map(|call| Use { id: call.id, time: self.now, units: 1 }).collect();
         let pacers = self.limits.pacers();
+        // A limit that is added would follow one over another interval that goes. The model has those go first.
+        let stays = |old: &&Spec| specs.iter().any(|new| new.place() == old.place());
+        let has_interval = |spec: &&Spec| {
+            matches!(spec.measure, Measure::Rate(..) | Measure::Tokens(_)) && spec.kind() != BlockKind::System
+        };
+        self.rig.load(
+            self.limits.specs().iter().filter(|old| stays(old) || !has_interval(old)).flat_map(Spec::rules).collect(),
+        );
         self.limits.reload(specs, &self.log, self.waiting.is_empty().then_some(running));
         if self.limits.pacers() != pacers {
             self.last_before_repacing = self.waiting.last().map(|call| call.id);

@@ -21,7 +21,7 @@ impl CallState {
     #[inline]
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
         let Self { entrance, units, inbound, prioritized, .. } = *self;
-        let Entered { local, reach, keys } = &mut self.resources.own;
+        let Entered { local, reach, keys, .. } = &mut self.resources.own;
         if !(input.receipt.is_none() && self.resources.further.is_empty() && local.is_current() && local.is_enabled) {
             self.arrive(input.receipt);
             return self.admit_from(0, self.now(), can_wait, input);
@@ -31,8 +31,17 @@ impl CallState {
         (*reach, *keys, self.timing) =
             (Reach::own(inbound), NodeKeys::new(entrance, inbound, origin), local.chain.needs.timing);
         let now = self.timing.read(&local.clock);
-        let call =
-            CallInfo { resource: &local.node.name, entrance, origin, args, request: None, units, inbound, prioritized };
+        let call = CallInfo {
+            resource: &local.node.name,
+            unlisted: None,
+            entrance,
+            origin,
+            args,
+            request: None,
+            units,
+            inbound,
+            prioritized,
+        };
         let ask = Ask { now, units, wait: 0, can_wait, prioritized };
         let mut cx = CheckContext::new(ask, &mut self.reserved, None);
         for step in &*local.chain.steps {
@@ -59,14 +68,14 @@ impl CallState {
         let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
         let (origin, args) = (origin.as_ref(), input.args.as_slice());
         let (resource, request) = (&resources.own.local.node.name, input.request);
-        let mut call = CallInfo { resource, entrance, origin, args, request, units, inbound, prioritized };
+        let mut call =
+            CallInfo { resource, unlisted: None, entrance, origin, args, request, units, inbound, prioritized };
         let (ask, mut next) =
             (Ask { now, units, wait: 0, can_wait, prioritized }, Position { resource: 0, step: next });
         let mut pending = Vec::new();
         let mut cx = CheckContext::new(ask, &mut self.reserved, Some(&mut pending));
-        cx.name = self.unlisted.as_deref().unwrap_or(resource);
         while let Some((position, local, step)) = resources.next_step(&mut next, origin) {
-            call.resource = &local.node.name;
+            (call.resource, call.unlisted) = (&local.node.name, resources.get(position.resource).unlisted.as_deref());
             (cx.position, cx.earlier) = (position, input.receipt.map(|receipt| (receipt, step.id)));
             if step.shadow {
                 resources.run_shadow(&call, &mut cx, input);
@@ -99,7 +108,8 @@ impl CallState {
         let (call, mut next) =
             (CallInfo { args: input.args.as_slice(), request: input.request, ..self.info() }, Position::default());
         while let Some((position, local, step)) = self.resources.next_step(&mut next, call.origin) {
-            visit(position.resource as usize, step, &CallInfo { resource: &local.node.name, ..call });
+            let unlisted = self.resources.get(position.resource).unlisted.as_deref();
+            visit(position.resource as usize, step, &CallInfo { resource: &local.node.name, unlisted, ..call });
         }
     }
 

@@ -89,7 +89,17 @@ impl CallState {
         }
         let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
         let (resource, origin) = (&resources.own.local.node.name, origin.as_ref());
-        let call = CallInfo { resource, entrance, origin, args: &[], request: None, units, inbound, prioritized };
+        let call = CallInfo {
+            resource,
+            unlisted: None,
+            entrance,
+            origin,
+            args: &[],
+            request: None,
+            units,
+            inbound,
+            prioritized,
+        };
         for (position, reservation) in
             self.reserved.list.iter_mut().rev().filter(|(_, reservation)| !reservation.is_quota())
         {

@@ -30,8 +30,6 @@ use crate::{
 /// All that is known of one call. It passes from the `Call` to the `Waiting` and the `Entry`, each a pointer to it.
 pub(crate) struct CallState {
     resources: Resources,
-    /// The call's name, if its own resource is an overflow.
-    pub(super) unlisted: Option<Box<str>>,
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<Origin>,
@@ -73,7 +71,6 @@ impl CallState {
         }
         Box::new(Self {
             resources: Resources { own: Entered::new(local, Reach::Own), further: Vec::new() },
-            unlisted: None,
             entrance: Key::DEFAULT_ENTRANCE,
             origin: None,
             units: 1,
@@ -107,10 +104,26 @@ impl CallState {
         }
     }
 
+    /// Says which name beyond the cap the call's own resource stands for.
+    pub(super) fn name_overflow(&mut self, name: &str) {
+        self.resources.own.unlisted = Some(name.into());
+        self.also_matched(self.resources.own.local.clone(), Some(name));
+    }
+
+    /// Adds a further name that patterns see. One beyond the cap enters the overflow of each pattern that it matches.
+    fn also_matched(&mut self, local: Arc<LocalResource>, unlisted: Option<&str>) {
+        let (engine, first) = (&local.engine, self.resources.further.len());
+        let others =
+            unlisted.map_or_else(Vec::new, |name| engine.registry.further_overflows(&engine.index.load(), name));
+        others.iter().for_each(|node| self.also(Cache::local_of(engine, node), Reach::Matched));
+        self.also(local, Reach::Matched);
+        self.resources.further[first..].iter_mut().for_each(|entered| entered.unlisted = unlisted.map(Into::into));
+    }
+
     /// Adds `method:name`, if rules are about it. `name` is the call's own.
     pub(crate) fn also_with_method(&mut self, method: &str, name: &str) {
-        if let Some(local) = self.local().with_method(method, name) {
-            self.also(local, Reach::Matched);
+        if let Some((local, unlisted)) = self.local().with_method(method, name) {
+            self.also_matched(local, unlisted.as_deref());
         }
     }
 
@@ -118,7 +131,9 @@ impl CallState {
     pub(crate) fn also_beyond(&mut self, other: &str, name: &str, trust: Trust) {
         let engine = &self.local().engine;
         if engine.index.load().has_rules_beyond(other, name) {
-            self.also(Cache::local_named(engine, Name::new(other), trust), Reach::Matched);
+            let local = Cache::local_named(engine, Name::new(other), trust);
+            let unlisted = local.node.is_overflow().then_some(other);
+            self.also_matched(local, unlisted);
         }
     }
 
@@ -137,7 +152,7 @@ impl CallState {
     fn info(&self) -> CallInfo<'_> {
         let Self { entrance, units, inbound, prioritized, .. } = *self;
         let (resource, origin) = (&self.local().node.name, self.origin.as_ref());
-        CallInfo { resource, entrance, origin, args: &[], request: None, units, inbound, prioritized }
+        CallInfo { resource, unlisted: None, entrance, origin, args: &[], request: None, units, inbound, prioritized }
     }
 
     #[inline]
@@ -174,8 +189,9 @@ impl Pooled {
     /// Another call like this one, which has yet to be admitted.
     pub(crate) fn copy_description(&self) -> Self {
         let mut copy = Cache::call(self.resources.own.local.clone());
-        self.resources.further.iter().for_each(|entered| copy.also(entered.local.clone(), entered.reach));
-        (copy.unlisted, copy.origin, copy.units) = (self.unlisted.clone(), self.origin.clone(), self.units);
+        copy.resources.further.clone_from(&self.resources.further);
+        (copy.resources.own.unlisted, copy.origin, copy.units) =
+            (self.resources.own.unlisted.clone(), self.origin.clone(), self.units);
         (copy.inbound, copy.prioritized) = (self.inbound, self.prioritized);
         copy
     }
@@ -211,7 +227,7 @@ fn recycle(mut state: Box<CallState>) {
     if !state.resources.further.is_empty() {
         state.resources.further.clear();
     }
-    (state.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
+    (state.resources.own.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
     (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
     Cache::recycle(state);
 }

@@ -12,8 +12,11 @@ use crate::{
 };
 
 /// One resource that a call enters.
+#[derive(Clone)]
 pub(super) struct Entered {
     pub(super) local: Arc<LocalResource>,
+    /// The real name, if `local` is an overflow.
+    pub(super) unlisted: Option<Box<str>>,
     pub(super) reach: Reach,
     /// The nodes that count the call.
     pub(super) keys: NodeKeys,
@@ -21,7 +24,7 @@ pub(super) struct Entered {
 
 impl Entered {
     pub(super) fn new(local: Arc<LocalResource>, reach: Reach) -> Self {
-        Self { local, reach, keys: NodeKeys::NONE }
+        Self { local, unlisted: None, reach, keys: NodeKeys::NONE }
     }
 
     /// Takes the newest chain, and chooses the nodes. Returns the timing that the chain needs.
@@ -148,6 +151,6 @@ impl Resources {
     /// A further resource is shown under the call's own.
     pub(super) fn label(&self, resource: u32, label: &dyn Labeller) -> Option<Label> {
         let (label, own) = (label.label(&self.own.local)?, &self.own.local.node.name);
-        Some(if resource == 0 { label } else { Label { parent: Some(own.clone()), ..label } })
+        Some(if resource == 0 { label } else { Label::new(&label.name, Some(own)) })
     }
 }

@@ -73,7 +73,7 @@ impl CallState {
         let duration =
             self.attempt.as_mut().filter(|_| duration > 0).map_or(duration, |attempt| attempt.pause(duration));
         if duration > 0 {
-            self.local().engine.pause(&self.local().node, self.unlisted.as_deref(), duration);
+            self.local().engine.pause(&self.local().node, self.resources.own.unlisted.as_deref(), duration);
         }
     }
 }

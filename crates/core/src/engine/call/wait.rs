@@ -12,7 +12,7 @@ use crate::{
     base::{Nanos, Sleep},
     chain::Pending,
     engine::LocalResource,
-    stats::Label,
+    stats::{Event, Label},
 };
 
 /// A call's turn, and then the answers that checks have left for later.
@@ -37,6 +37,11 @@ impl Wait {
         let deadline = now.saturating_add(delay);
         let sleep = (delay > 0).then(|| own.clock.sleep_until(deadline));
         Box::new(Self { delay, deadline, sleep, pending: pending.into(), label: label.label(own) })
+    }
+
+    /// Counts a call that is dropped before its wait is over.
+    pub(crate) fn abandon(&self, call: &mut CallState) {
+        call.count_on_each(call.now(), Event::Abandon(call.units), &self.label);
     }
 
     /// Blocks the thread until the call's turn.

@@ -15,13 +15,15 @@ use super::{
     settings::{Sample, Settings},
 };
 use crate::{
-    base::{AtomicU64, Exit, Key, Mutex, Nanos, Outcome, Refusal},
+    base::{AtomicU64, Exit, Key, Mutex, Nanos, Outcome, Refusal, SECOND},
     chain::{
         Applied, BreakerCall, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Progress, Reservation,
         Stopwatch, Timing,
     },
     limit::{Ask, Leases},
 };
+
+const ABANDONED: Nanos = 600 * SECOND;
 
 pub(crate) struct Breaker {
     /// The circuit's [`Passage`] in one word: zero for all calls, else the time until which none passes, odd if that
@@ -247,9 +249,14 @@ impl Breaker {
         self.announce();
     }
 
-    /// Whether it lets every call pass, and was not told to.
+    /// Whether little would be lost with it: it is not forced or paused, and is closed or has long had no probe.
     pub(super) fn is_at_rest(&self, now: Nanos) -> bool {
-        self.inner.lock().circuit.phase == Phase::Closed && now >= self.pause.until()
+        let is_free = match self.inner.lock().circuit.phase {
+            Phase::Closed => true,
+            Phase::Open { retry_at } | Phase::HalfOpen { retry_at, .. } => now.saturating_sub(retry_at) >= ABANDONED,
+            Phase::ForcedOpen | Phase::ForcedClosed => false,
+        };
+        is_free && now >= self.pause.until()
     }
 
     fn update<R>(&self, change: impl FnOnce(&mut Circuit) -> R) -> R {

@@ -146,7 +146,7 @@ impl CircuitBreaker {
         Arc::ptr_eq(&self.breaker, &other.breaker)
     }
 
-    pub(in crate::slots) fn retire(&self) {
+    pub(crate) fn retire(&self) {
         self.breaker.retire();
     }
 

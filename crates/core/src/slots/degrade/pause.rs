@@ -13,7 +13,7 @@ use std::{
 
 use crate::{
     base::Nanos,
-    chain::LoadedRule,
+    chain::{LoadedRule, RuleState},
     rules::{DegradeRule, Rule},
 };
 
@@ -39,7 +39,7 @@ impl Pause {
     /// The rule of the breaker that is only for pauses. No failure opens that.
     pub(in crate::slots) fn rule() -> Arc<LoadedRule> {
         let rule = DegradeRule::error_count(DegradeRule::DEFAULT_RESOURCE, f64::MAX, Duration::from_secs(1));
-        Arc::new(LoadedRule::new(rule.id(RULE_ID).into(), None))
+        Arc::new(LoadedRule::new(rule.id(RULE_ID).into(), RuleState::None))
     }
 
     pub(crate) fn is_its_rule(rule: &Rule) -> bool {

@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 
 use super::{Breaker, OnChange, Pause, rule_of, settings::Settings};
 use crate::{
-    base::{Exit, Id, Key, Nanos, Refusal, shortened},
+    base::{Exit, Id, Key, Nanos, Refusal, SECOND, shortened},
     chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Stopwatch, Timing},
     slots::Environment,
 };
 
 const MAX_BREAKERS: usize = 10_000;
+/// Long enough for rare calls to show a run of failures.
+const KEPT_FOR: Nanos = 600 * SECOND;
 
 /// An engine's breakers of such names, by their check and name.
 #[derive(Default)]
@@ -22,12 +24,20 @@ pub(crate) struct Unlisted(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    /// Each with the number of its last use.
-    breakers: HashMap<(Id, Key), (Arc<Breaker>, u64), RandomState>,
+    breakers: HashMap<(Id, Key), (Arc<Breaker>, LastUse), RandomState>,
     uses: u64,
 }
 
+/// Its time, and its number among all uses.
+type LastUse = (Nanos, u64);
+
 impl Unlisted {
+    pub(crate) fn tidy(&self, now: Nanos) {
+        let breakers = &mut self.0.lock().breakers;
+        breakers.retain(|_, (breaker, (used, _))| now.saturating_sub(*used) < KEPT_FOR || !breaker.is_at_rest(now));
+        breakers.shrink_to_fit();
+    }
+
     pub(crate) fn clear(&self) {
         *self.0.lock() = Table::default();
     }
@@ -36,7 +46,7 @@ impl Unlisted {
 impl Table {
     /// Forgets half: closed breakers before others, and among those the ones that have gone unused for longest.
     fn make_room(&mut self, now: Nanos) {
-        let rank = |(key, (breaker, used)): (&_, &(Arc<Breaker>, u64))| (!breaker.is_at_rest(now), *used, *key);
+        let rank = |(key, (breaker, used)): (&_, &(Arc<Breaker>, LastUse))| (!breaker.is_at_rest(now), *used, *key);
         let mut ranks: Vec<_> = self.breakers.iter().map(rank).collect();
         let (least, ..) = ranks.select_nth_unstable_by_key(MAX_BREAKERS / 2, |(matters, used, _)| (*matters, *used));
         least.iter().for_each(|(.., key)| _ = self.breakers.remove(key));
@@ -76,10 +86,10 @@ impl ByName {
             let pause = old.as_ref().map_or_else(Pause::default, |old| old.pause.clone());
             let mut breaker = Breaker::new(shortened(name).into(), key, pause, &self.rule, &self.on_change);
             old.inspect(|old| breaker.inherit(old, false));
-            (breaker, 0)
+            (breaker, (0, 0))
         };
         let (breaker, used) = table.breakers.entry((self.id, key)).or_insert_with(new);
-        *used = table.uses;
+        *used = (now, table.uses);
         breaker.clone()
     }
 
@@ -93,7 +103,7 @@ impl ByName {
 
 impl Check for ByName {
     fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        self.breaker(cx.name, cx.ask.now).check(call, cx)
+        self.breaker(call.unlisted.unwrap_or(call.resource), cx.ask.now).check(call, cx)
     }
 
     fn undo(&self, reservation: Reservation, holds: &mut Holds) {
@@ -122,6 +132,11 @@ impl Check for ByName {
         } else {
             self.previous = Some(old.id);
         }
+    }
+
+    fn keeps(&self, unlisted: &str, now: Nanos) -> bool {
+        let table = self.table.0.lock();
+        table.breakers.get(&(self.id, Key::of(unlisted))).is_some_and(|(breaker, _)| !breaker.is_at_rest(now))
     }
 
     fn needs(&self) -> Needs {

@@ -6,8 +6,8 @@ use foldhash::fast::RandomState;
 
 use super::{Callers, Origins, Scope};
 use crate::{
-    base::{BlockKind, Key, KeySet, Span, named_keys},
-    chain::{LoadedRule, Step},
+    base::{BlockKind, Key, KeySet, Origin, Span},
+    chain::{LoadedRule, RuleState, Step},
     cluster::ClusterLimit,
     limit::{
         CompactRate, Concurrency, Inheriting, Keyed, KeyedCap, KeyedLimiter, Limiter, Pace, Rate, Role, Running,
@@ -30,6 +30,8 @@ pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<LoadedRule>>) -> (Vec<&
     fn measure(loaded: &LoadedRule) -> Option<(impl Eq + std::hash::Hash, f64)> {
         let rule = as_flow(loaded)?;
         let plain = !rule.shadow && rule.pace.is_none() && rule.warm_up.is_none() && rule.cluster.is_none();
+        // A pattern's keys are kept with the rule, so one that was passed over would know nothing once it was needed.
+        let plain = plain && !(rule.regex && is_per_origin(rule));
         let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, rule.interval, rule.buckets());
         plain.then_some((measure, rule.count))
     }
@@ -77,19 +79,18 @@ impl<'a> Flows<'a> {
     /// The origins that real rules name, and for a `shadow` rule also those that shadow rules do.
     fn named(&self, shadow: bool) -> Arc<KeySet> {
         let flows = self.rules.iter().filter_map(|loaded| as_flow(loaded)).filter(|rule| shadow || !rule.shadow);
-        self.named[usize::from(shadow)]
-            .get_or_init(|| Arc::new(flows.filter_map(origin_keys).flatten().collect()))
-            .clone()
+        self.named[usize::from(shadow)].get_or_init(|| Arc::new(flows.filter_map(origin_key).collect())).clone()
     }
 
     pub(in crate::slots) fn step(
         &self,
+        resource: Option<&str>,
         loaded: &Arc<LoadedRule>,
         rule: &FlowRule,
         cluster: Option<Arc<ClusterLimit>>,
     ) -> Step<AnyCheck> {
-        let origins = match origin_keys(rule) {
-            Some(keys) => Origins::One(keys),
+        let origins = match origin_key(rule) {
+            Some(key) => Origins::One(key),
             None if rule.limit_app == LimitApp::Other => Origins::AllBut(self.named(rule.shadow)),
             None => Origins::All,
         };
@@ -98,21 +99,27 @@ impl<'a> Flows<'a> {
         if loaded.is_met() {
             covered.iter().for_each(|rule| rule.meet());
         }
-        let meter = self.meter(loaded, rule, cluster);
-        let per_origin = rule.limit_app == LimitApp::Other && !matches!(meter, Meter::Shared(..));
+        let meter = self.meter(resource, loaded, rule, cluster);
+        let per_origin = is_per_origin(rule);
         let usual = matches!(origins, Origins::All) && entrance.is_none() && covered.is_empty();
         let scope = (!usual).then(|| Arc::new(Scope { origins, inverted: false, per_origin, entrance, covered }));
         Stage::Flow.step(loaded, AnyCheck::Flow(LimitCheck { selector: Callers(scope), meter }))
     }
 
-    fn meter(&self, loaded: &LoadedRule, rule: &FlowRule, cluster: Option<Arc<ClusterLimit>>) -> Meter {
+    fn meter(
+        &self,
+        resource: Option<&str>,
+        loaded: &LoadedRule,
+        rule: &FlowRule,
+        cluster: Option<Arc<ClusterLimit>>,
+    ) -> Meter {
         let is_direct = rule.strategy == Strategy::Direct;
-        match (&loaded.related, cluster) {
-            (Some(related), _) => Meter::Shared(related.clone(), Role::Peek),
-            (None, Some(cluster)) => Meter::Cluster(cluster),
-            _ if is_direct && rule.limit_app == LimitApp::Other => {
-                Meter::Keyed(keyed_limiter(rule, &self.env.keyed_cap))
-            }
+        let has_keys = is_per_origin(rule) || resource.is_none();
+        match (&loaded.state, cluster) {
+            (RuleState::Related(related), _) => Meter::Shared(related.clone(), Role::Peek),
+            (_, Some(cluster)) => Meter::Cluster(cluster),
+            _ if has_keys => Meter::of_pattern(loaded, resource)
+                .unwrap_or_else(|| Meter::Keyed(keyed_limiter(rule, &self.env.keyed_cap))),
             _ => {
                 // A new rule on a whole resource starts from the calls that its statistics already show.
                 let is_whole = is_direct && rule.limit_app == LimitApp::Default && !rule.shadow;
@@ -122,9 +129,13 @@ impl<'a> Flows<'a> {
     }
 }
 
-fn origin_keys(rule: &FlowRule) -> Option<[Key; 2]> {
+fn is_per_origin(rule: &FlowRule) -> bool {
+    rule.strategy == Strategy::Direct && rule.limit_app == LimitApp::Other
+}
+
+fn origin_key(rule: &FlowRule) -> Option<Key> {
     let LimitApp::Origin(name) = &rule.limit_app else { return None };
-    Some([Key::of(name), named_keys(name).last()?])
+    Some(Origin::from(name).key)
 }
 
 /// Whether `rule` is a relate rule that reads the traffic of `resource`.
@@ -134,7 +145,7 @@ pub(crate) fn reads_traffic_of(rule: &Rule, resource: &str) -> bool {
 
 /// The step that counts a resource's calls for a relate rule.
 pub(in crate::slots) fn count_for_reader(loaded: &Arc<LoadedRule>) -> Option<Step<AnyCheck>> {
-    Some(counting_step(loaded.related.as_ref()?, None))
+    if let RuleState::Related(limiter) = &loaded.state { Some(counting_step(limiter, None)) } else { None }
 }
 
 /// A chain rule reads its entrance's traffic from all origins. This step counts those that `step` does not apply to.
@@ -154,14 +165,6 @@ fn counting_step(limiter: &Limiter, scope: Option<Arc<Scope>>) -> Step<AnyCheck>
     Step::new(AnyCheck::Flow(check), BlockKind::Flow, Stage::Flow.order(), None)
 }
 
-/// The state of a relate rule, which goes on from that of its predecessor.
-pub(crate) fn related_limiter(rule: &Rule, old: Option<&Limiter>) -> Option<Limiter> {
-    let Rule::Flow(rule @ FlowRule { strategy: Strategy::Relate(_), .. }) = rule else { return None };
-    let mut limiter = shared_limiter(rule, None);
-    old.into_iter().for_each(|old| limiter.inherit(old));
-    Some(limiter)
-}
-
 enum Algorithm {
     Concurrency(Concurrency),
     Pace(Pace),
@@ -179,7 +182,7 @@ fn algorithm(rule: &FlowRule) -> Algorithm {
     }
 }
 
-fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats>>) -> Limiter {
+pub(in crate::slots) fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats>>) -> Limiter {
     match algorithm(rule) {
         Algorithm::Concurrency(control) => {
             let running = stats.cloned().map(|stats| Running::after(move || stats.in_flight()));
@@ -193,7 +196,7 @@ fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats>>) -> Limiter {
     }
 }
 
-fn keyed_limiter(rule: &FlowRule, cap: &Arc<KeyedCap>) -> KeyedLimiter {
+pub(in crate::slots) fn keyed_limiter(rule: &FlowRule, cap: &Arc<KeyedCap>) -> KeyedLimiter {
     match algorithm(rule) {
         Algorithm::Concurrency(control) => KeyedLimiter::Concurrency(Keyed::new(control, [], cap)),
         Algorithm::Pace(control) => KeyedLimiter::Pace(Keyed::new(control, [], cap)),

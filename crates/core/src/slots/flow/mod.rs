@@ -4,8 +4,8 @@ mod compile;
 
 use std::sync::Arc;
 
-pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered};
-pub(crate) use compile::{reads_traffic_of, related_limiter};
+pub(crate) use compile::reads_traffic_of;
+pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered, keyed_limiter, shared_limiter};
 
 use super::{AnyCheck, meter::Selector};
 use crate::{
@@ -32,8 +32,7 @@ struct Scope {
 #[derive(Clone)]
 enum Origins {
     All,
-    /// An origin as it is written and, if that is an IPv6 address, as its network.
-    One([Key; 2]),
+    One(Key),
     AllBut(Arc<KeySet>),
 }
 
@@ -43,7 +42,7 @@ impl Scope {
         let is_listed = match (&self.origins, call.origin) {
             (Origins::All, _) => true,
             (_, None) => false,
-            (Origins::One(keys), Some(origin)) => keys.contains(&origin.key),
+            (Origins::One(key), Some(origin)) => *key == origin.key,
             (Origins::AllBut(named), Some(origin)) => !named.contains(&origin.key),
         };
         is_listed != self.inverted && self.entrance.is_none_or(|entrance| entrance == call.entrance)
@@ -69,9 +68,9 @@ impl Selector for Callers {
         }
     }
 
-    fn sole_origin(&self) -> Option<[Key; 2]> {
-        if let Scope { origins: Origins::One(keys), inverted: false, .. } = self.0.as_deref()? {
-            Some(*keys)
+    fn sole_origin(&self) -> Option<Key> {
+        if let Scope { origins: Origins::One(key), inverted: false, .. } = self.0.as_deref()? {
+            Some(*key)
         } else {
             None
         }

@@ -68,7 +68,7 @@ pub(crate) fn system_steps(
 }
 
 impl Check for SystemCheck {
-    fn check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
+    fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
         let now = cx.ask.now;
         // Each of these figures is at most a second old.
         let overloaded = Err(Refusal::until(Some(now + SECOND), now));
@@ -76,7 +76,7 @@ impl Check for SystemCheck {
             Self::Qps(meter) | Self::MaxThread(meter) => {
                 // Priority books quota of flow rules only.
                 let prioritized = std::mem::take(&mut cx.ask.prioritized);
-                let result = meter.take(cx, Key::NO_VALUE, "");
+                let result = meter.take(call, cx, Key::NO_VALUE, "");
                 cx.ask.prioritized = prioritized;
                 result?;
             }
