@@ -5,8 +5,10 @@ use tower_sentinel::axum::{OriginSource, SentinelLayer};
 
 use crate::support::*;
 
+type App = fn(SentinelLayer) -> Router;
+
 /// The warnings after a quarter of an hour of requests for `/orders` and `/health`.
-async fn after_traffic(rules: &str, app: fn(SentinelLayer) -> Router) -> Warnings {
+async fn after_traffic(rules: &str, app: App) -> Warnings {
     let (warnings, (sentinel, clock)) = (Warnings::capture(), sentinel(rules));
     let app = app(layer(&sentinel));
     for path in ["/orders?user=7", "/health"].repeat(450) {
@@ -57,7 +59,7 @@ async fn so_is_one_on_a_route_that_was_added_after_the_layer() {
 
 #[tokio::test]
 async fn so_are_typos_in_exclude_and_in_the_origins_header() {
-    let apps: [(fn(SentinelLayer) -> Router, _); 3] = [
+    let apps: [(App, _); 3] = [
         (|layer| routes().layer(layer.exclude("/helth")), r#"nearest="/health""#),
         (|layer| routes().layer(layer.origin(OriginSource::header("x-apikey"))), r#"nearest="x-api-key""#),
         (|layer| routes().layer(layer.origin(OriginSource::header("x-customer"))), "no request has had an origin"),

@@ -2,6 +2,7 @@
 
 mod annotated;
 mod calls;
+mod caps;
 mod layer;
 mod peers;
 mod scale;
@@ -45,6 +46,7 @@ const SCALE: Parts = &[
     ("macro", annotated::options),
     ("layer", layer::features),
     ("memory", scale::resource_memory),
+    ("caps", caps::memory),
 ];
 
 fn main() {

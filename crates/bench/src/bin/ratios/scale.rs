@@ -1,6 +1,12 @@
 //! How the cost of a call and the memory of a resource grow with the number of rules, resources, keys and threads.
 
-use std::{convert::Infallible, future::ready, hint::black_box, time::Duration};
+use std::{
+    convert::Infallible,
+    future::ready,
+    hint::black_box,
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use futures::FutureExt;
 use tower::{Layer, Service, service_fn};
@@ -88,6 +94,13 @@ pub(crate) fn rules() {
     ];
     for (name, rule) in single {
         line(name, &inbound_call(&sentinel([rule])));
+    }
+    for count in [10, 100_000] {
+        let networks = (0..count).map(|number: u32| format!("{}/24", Ipv4Addr::from(number << 8)));
+        let listed = sentinel([AuthorityRule::deny(RESOURCE, networks)]).resource(RESOURCE);
+        let client = |index| IpAddr::from((0xc000_0000 | index as u32).to_be_bytes());
+        let work = Work::new(move |index| assert!(listed.call().origin(client(index)).try_enter().is_ok()));
+        line(&format!("Deny list of {}", counted(count as usize, "network")), &work);
     }
     let paced = sentinel([plain().pace(SECOND)]).resource(RESOURCE);
     line("Pacing", &Work::new(move |_| drop(black_box(paced.call().admit()))));
