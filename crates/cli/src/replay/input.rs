@@ -3,20 +3,35 @@
 use std::{
     fmt::Display,
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, ErrorKind, Read},
+    mem,
     path::Path,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-const MAX_LINE_BYTES: usize = 1 << 20;
+use super::compression::unpacked;
+
+const MAX_LINE_BYTES: u64 = 1 << 20;
+/// Even a line that is skipped has to end, or a small gzip file could keep the reader busy for minutes.
+const MAX_SKIPPED_BYTES: u64 = 64 << 20;
+
+pub(super) enum Line<'a> {
+    Text(&'a str),
+    /// It cannot be read, for this reason, but the input can be read on.
+    Bad(String),
+}
 
 pub(super) struct Input {
-    name: String,
+    pub(super) name: String,
     reader: BufReader<Box<dyn Read>>,
     line: String,
     number: u64,
+    /// Whether the rest of an overlong line is still to be read.
+    overlong: bool,
+    /// Whether gzip data ended too early.
+    pub(super) is_cut: bool,
 }
 
 impl Input {
@@ -29,30 +44,69 @@ impl Input {
             let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
             (path.display().to_string(), size, Box::new(file))
         };
-        let source = progress(size, show_progress).wrap_read(source);
+        let source = unpacked(progress(size, show_progress).wrap_read(source));
+        let source = source.map_err(|error| format!("{name}: {error}"))?;
         let text = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(source);
-        Ok(Self { name, reader: BufReader::with_capacity(64 << 10, Box::new(text)), line: String::new(), number: 0 })
+        let reader = BufReader::with_capacity(64 << 10, Box::new(text) as Box<dyn Read>);
+        Ok(Self { name, reader, line: String::new(), number: 0, overlong: false, is_cut: false })
     }
 
     /// The next line that is not blank.
-    pub(super) fn next_line(&mut self) -> Result<Option<&str>, String> {
+    pub(super) fn next_line(&mut self) -> Result<Option<Line<'_>>, String> {
+        if self.is_cut {
+            return Ok(None);
+        }
+        match self.advance() {
+            Ok(0) => Ok(None),
+            Ok(_) if self.overlong => Ok(Some(Line::Bad("the line is longer than 1 MiB".into()))),
+            Ok(_) => Ok(Some(Line::Text(trimmed(&self.line)))),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                self.is_cut = true;
+                Ok(Some(Line::Bad(error.to_string())))
+            }
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
+    /// Reads on to a line that is not blank, and gives its length.
+    fn advance(&mut self) -> io::Result<usize> {
+        if mem::take(&mut self.overlong) {
+            let mut rest = self.reader.by_ref().take(MAX_SKIPPED_BYTES - MAX_LINE_BYTES);
+            rest.skip_until(b'\n')?;
+            if rest.limit() == 0 {
+                return Err(io::Error::other("the line is longer than 64 MiB, which is too long to skip"));
+            }
+        }
         loop {
             self.line.clear();
             self.number += 1;
-            match self.reader.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_line(&mut self.line) {
-                Ok(0) => return Ok(None),
-                Ok(length) if length > MAX_LINE_BYTES => return Err(self.error("the line is longer than 1 MiB")),
-                Ok(_) if self.line.trim_ascii().is_empty() => {}
-                Ok(_) => return Ok(Some(self.line.trim_ascii())),
-                Err(error) => return Err(self.error(error)),
+            let mut start = self.reader.by_ref().take(MAX_LINE_BYTES + 1);
+            let length = match start.read_line(&mut self.line) {
+                // The text is UTF-8 by now, so this is the limit falling inside a character.
+                Err(_) if start.limit() == 0 => MAX_LINE_BYTES as usize + 1,
+                length => length?,
+            };
+            self.overlong = length as u64 > MAX_LINE_BYTES && !self.line.ends_with('\n');
+            if length == 0 || self.overlong || !trimmed(&self.line).is_empty() {
+                return Ok(length);
             }
         }
+    }
+
+    /// The number of the line that was read last.
+    pub(super) fn number(&self) -> u64 {
+        self.number
     }
 
     /// An error about the line that was read last.
     pub(super) fn error(&self, cause: impl Display) -> String {
         format!("{}: line {}: {cause}", self.name, self.number)
     }
+}
+
+/// Files that were joined have byte-order marks in the middle.
+fn trimmed(line: &str) -> &str {
+    line.strip_prefix('\u{feff}').unwrap_or(line).trim_ascii()
 }
 
 /// It draws only on a terminal, and is cleared when the input is dropped.

@@ -10,8 +10,8 @@ use tower_sentinel_core::{
 use tower_sentinel_layer::adapter::key_in;
 
 use super::{
-    access_log::Request,
     counters::Counters,
+    log::Request,
     record::{Record, Subject},
     routes::Routes,
     timeline::{Decision, Run, Timeline},
@@ -86,7 +86,8 @@ struct LoggedKeys<'a> {
 impl GatewayRequest for LoggedKeys<'_> {
     fn value(&self, source: &KeySource) -> Arg<'_> {
         match source {
-            KeySource::ClientIp => self.client.into(),
+            // As in the Layer, callers with no address share one limit.
+            KeySource::ClientIp => self.client.map_or_else(|| "unknown".into(), Arg::from),
             _ => key_in(self.head.get_or_init(|| self.request.head()), source),
         }
     }

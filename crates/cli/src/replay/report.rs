@@ -9,8 +9,10 @@ use tower_sentinel_layer::UNMATCHED;
 use super::{
     blind_spots::Evidence,
     counters::{Counts, Row, RuleCounters},
+    log::Contents,
     player::Player,
-    record::{Format, Millis},
+    record::Millis,
+    records::{BadLine, Skipped},
 };
 
 const ORIGINS_SHOWN: usize = 10;
@@ -24,6 +26,8 @@ pub(super) struct Report {
     duration_ms: Millis,
     longest_wait_ms: Millis,
     late_lines: u64,
+    #[serde(flatten)]
+    skipped: Skipped,
     resources: Vec<ResourceLine>,
     rules: Vec<RuleLine>,
     most_blocked_origins: Vec<OriginLine>,
@@ -69,7 +73,13 @@ struct OriginLine {
 
 impl Report {
     /// `rules` are those of the file, some of which the player may not have loaded.
-    pub(super) fn new(player: &Player, rules: &Rules, format: Format, late_lines: u64) -> Self {
+    pub(super) fn new(
+        player: &Player,
+        rules: &Rules,
+        log: Option<&Contents>,
+        late_lines: u64,
+        skipped: Skipped,
+    ) -> Self {
         let counters = &player.counters;
         let mut resources: Vec<_> = counters.rows.iter().map(|row| ResourceLine::new(row, &counters.rules)).collect();
         resources
@@ -81,8 +91,9 @@ impl Report {
             duration_ms: counters.period.map_or(0, |(first, last)| last - first),
             longest_wait_ms: counters.longest_wait,
             late_lines,
+            skipped,
             resources,
-            rules: RuleLine::all(player, rules, format),
+            rules: RuleLine::all(player, rules, log),
             most_blocked_origins: origins
                 .map(|(name, blocked)| OriginLine { origin: name.to_string(), blocked })
                 .collect(),
@@ -93,16 +104,23 @@ impl Report {
     /// What a reader of the decisions alone should know about them.
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let blind = self.blind_spots().map(|line| format!("cannot judge the {line}"));
-        blind.chain(self.lateness())
+        blind.chain(self.notes())
     }
 
     fn blind_spots(&self) -> impl Iterator<Item = String> {
         self.rules.iter().filter_map(|line| Some(format!("{} ({})", line.rule, line.cannot_judge.as_ref()?)))
     }
 
-    fn lateness(&self) -> Option<String> {
-        (self.late_lines > 0)
-            .then(|| format!("lines too far out of order, replayed where they stood: {}", self.late_lines))
+    /// What was wrong with the input.
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let Skipped { skipped_lines, first_skipped, input_is_cut } = &self.skipped;
+        let skipped = first_skipped.as_ref().map(|BadLine { line, cause }| {
+            format!("bad lines skipped: {skipped_lines} (the first is line {line}: {cause})")
+        });
+        let cut = input_is_cut.then(|| "the gzip data is cut short, so the end of the input is missing".into());
+        let late = (self.late_lines > 0)
+            .then(|| format!("lines too far out of order, replayed where they stood: {}", self.late_lines));
+        [skipped, cut, late].into_iter().flatten()
     }
 }
 
@@ -117,11 +135,11 @@ impl ResourceLine {
 }
 
 impl RuleLine {
-    fn all(player: &Player, rules: &Rules, format: Format) -> Vec<Self> {
+    fn all(player: &Player, rules: &Rules, log: Option<&Contents>) -> Vec<Self> {
         let Player { sentinel, routes, counters, .. } = player;
         let (has_response_times, has_unmatched_requests) =
             (counters.has_response_times, counters.has_calls_of(UNMATCHED));
-        let evidence = Evidence { format, has_response_times, has_unmatched_requests, routes };
+        let evidence = Evidence { log, has_response_times, has_unmatched_requests, routes };
         let statuses = sentinel.rule_statuses();
         let statuses: HashMap<_, _> = statuses.iter().map(|status| (identity(&status.rule), status)).collect();
         let counts: HashMap<_, _> = counters.rules.all.iter().map(|(rule, counts)| (identity(rule), *counts)).collect();
@@ -165,7 +183,7 @@ impl fmt::Display for Report {
         if queued > 0 {
             writeln!(f, "the longest wait was {:?}", Duration::from_millis(self.longest_wait_ms))?;
         }
-        self.lateness().map_or(Ok(()), |note| writeln!(f, "{note}"))?;
+        self.notes().try_for_each(|note| writeln!(f, "{note}"))?;
 
         let width = calls.to_string().len().max("blocked".len());
         let columns =

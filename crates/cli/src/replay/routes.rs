@@ -9,7 +9,7 @@ use tower_sentinel_core::{
 };
 use tower_sentinel_layer::UNMATCHED;
 
-use super::access_log::Request;
+use super::log::Request;
 
 /// The router has room for no more in one template.
 const MAX_PARAMETERS: usize = 25;

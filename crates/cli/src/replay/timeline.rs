@@ -72,7 +72,9 @@ impl Timeline {
     /// Takes charge of a call that has just been checked.
     pub(super) fn follow(&mut self, admission: Admission, run: Run) -> Result<Decision, String> {
         if self.events.len() >= MAX_UNDER_WAY {
-            return Err(format!("more than {MAX_UNDER_WAY} calls are under way at once; `rt` is in milliseconds"));
+            return Err(format!(
+                "more than {MAX_UNDER_WAY} calls are under way at once; check the unit of the response times"
+            ));
         }
         Ok(match admission {
             Admission::Blocked(blocked) => Decision::Block(blocked),

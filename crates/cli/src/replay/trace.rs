@@ -7,9 +7,7 @@ use serde_json::Value;
 use smol_str::SmolStr;
 use tower_sentinel_core::{Arg, Call, ManualClock};
 
-use super::record::{MAX_TIME, Millis, Record, Subject};
-
-const MAX_RT: Millis = 366 * 24 * 3_600_000;
+use super::record::{MAX_RT, MAX_TIME, Millis, Record, Subject};
 
 /// What a trace says of a call, beyond what every record has.
 pub(super) struct Traced {
@@ -71,6 +69,7 @@ pub(super) fn parse(text: &str) -> Result<Record, String> {
     }
     Ok(Record {
         at: ManualClock::START.as_millis() as Millis + line.at,
+        is_coarse: false,
         origin: (!line.origin.is_empty()).then(|| (*line.origin).into()),
         rt: line.rt,
         failed: line.error,
