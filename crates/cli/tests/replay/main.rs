@@ -1,6 +1,9 @@
 //! `sentinel replay`, run as a user runs it.
 
 mod access_logs;
+mod clients;
+mod damage;
+mod formats;
 mod java;
 mod streaming;
 mod traces;
@@ -9,6 +12,9 @@ use std::{fs, process::Command};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// One request a minute to `/items` for each client.
+const PER_CLIENT: &str = include_str!("logs/rules.json");
 
 /// A folder with a rule file and a file of calls.
 struct Replay(TempDir);
@@ -36,17 +42,29 @@ impl Replay {
 
     /// The decisions, with commas between them.
     fn decisions(&self) -> String {
-        self.run(&["--decisions"]).unwrap().trim_end().replace('\n', ", ")
+        self.decisions_with(&[])
+    }
+
+    fn decisions_with(&self, options: &[&str]) -> String {
+        self.run(&[options, &["--decisions"]].concat()).unwrap().trim_end().replace('\n', ", ")
     }
 
     fn json(&self) -> Value {
-        serde_json::from_str(&self.run(&["--json"]).unwrap()).unwrap()
+        self.json_with(&[])
+    }
+
+    fn json_with(&self, options: &[&str]) -> Value {
+        serde_json::from_str(&self.run(&[options, &["--json"]].concat()).unwrap()).unwrap()
     }
 
     /// Why each rule cannot be judged; empty for one that can.
     fn blind_spots(&self) -> Vec<String> {
+        self.blind_spots_with(&[])
+    }
+
+    fn blind_spots_with(&self, options: &[&str]) -> Vec<String> {
         let reason = |rule: &Value| rule["cannotJudge"].as_str().unwrap_or_default().to_owned();
-        self.json()["rules"].as_array().unwrap().iter().map(reason).collect()
+        self.json_with(options)["rules"].as_array().unwrap().iter().map(reason).collect()
     }
 }
 
