@@ -47,7 +47,19 @@ impl TrustedProxies {
 
     pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all(&self.header).into_iter().rev();
-        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        self.walk(peer, lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')))
+    }
+
+    /// The client that `hops`, the header's value, names for a request from `peer`, as when reading a log.
+    ///
+    /// With no `peer`, the last hop stands for it.
+    pub fn client_in(&self, peer: Option<IpAddr>, hops: &str) -> Option<IpAddr> {
+        let mut hops = hops.rsplit(',').map(str::as_bytes);
+        Some(self.walk(peer.or_else(|| self.address(hops.next()?))?, hops))
+    }
+
+    /// `hops` start with the nearest.
+    fn walk<'a>(&self, peer: IpAddr, mut hops: impl Iterator<Item = &'a [u8]>) -> IpAddr {
         let mut client = peer.to_canonical();
         while self.networks.iter().any(|network| network.contains(&client)) {
             // A hop that cannot be read ends the walk, since anything beyond it may be forged.

@@ -31,8 +31,10 @@ pub(crate) type Holds = Vec<Box<dyn Any + Send + Sync>>;
 pub(crate) struct Reserved {
     /// In the order in which they were made.
     pub(crate) list: Vec<(Position, Reservation)>,
-    /// Whether any is not [quota](Reservation::is_quota), and so must hear of the call's start and end.
+    /// Whether any is not [quota](Reservation::is_quota), and so must hear of the call's end.
     pub(crate) is_watched: bool,
+    /// Whether any [awaits its start](Reservation::awaits_start).
+    pub(crate) awaits_start: bool,
     pub(crate) holds: Holds,
 }
 
@@ -40,6 +42,7 @@ impl Reserved {
     #[inline]
     pub(crate) fn push(&mut self, position: Position, reservation: Reservation) {
         self.is_watched |= !reservation.is_quota();
+        self.awaits_start |= reservation.awaits_start();
         self.list.push((position, reservation));
     }
 }

@@ -187,8 +187,12 @@ impl<S: Selector> Check for LimitCheck<S> {
         self.meter.leave_queue(reservation);
     }
 
+    #[inline]
     fn release(&self, place: Reservation, _: &mut Holds, _: &CallInfo<'_>, _: &Exit) {
-        self.meter.give_back(place);
+        match &self.meter {
+            Meter::Shared(Limiter::Concurrency(limit), role) => limit.release(*role),
+            meter => meter.give_back(place),
+        }
     }
 
     fn inherit(&mut self, old: &Self, unchanged: bool) {

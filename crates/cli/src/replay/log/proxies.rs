@@ -1,23 +1,31 @@
-//! The client's address behind proxies, found as the Layer's `TrustedProxies` finds it.
+//! The client's address behind proxies.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::OnceLock,
+};
 
-use http::{HeaderName, header::FORWARDED};
-use ipnet::{IpNet, Ipv4Net};
+use http::HeaderName;
+use tower_sentinel_layer::{InvalidProxy, TrustedProxies};
+
+/// The proxies where none is named. A list that is all there is to go by would otherwise make a load balancer the only client.
+const PRIVATE: [&str; 6] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "fc00::/7", "::1"];
 
 #[derive(Clone, Debug, clap::Args)]
 pub(in crate::replay) struct Proxies {
     /// An address or network, such as 10.0.0.0/8, whose word on the client's address is believed; may be repeated
     #[arg(long = "trusted-proxy", value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
-    networks: Vec<IpNet>,
+    networks: Vec<String>,
     /// The header in which proxies name the client
     #[arg(long = "forwarded-header", value_name = "NAME", default_value = "x-forwarded-for")]
     header: HeaderName,
+    #[arg(skip)]
+    trusted: OnceLock<TrustedProxies>,
 }
 
 impl Default for Proxies {
     fn default() -> Self {
-        Self { networks: Vec::new(), header: HeaderName::from_static("x-forwarded-for") }
+        Self { networks: Vec::new(), header: HeaderName::from_static("x-forwarded-for"), trusted: OnceLock::new() }
     }
 }
 
@@ -30,35 +38,14 @@ impl Proxies {
         !self.networks.is_empty()
     }
 
-    /// Reads `hops` from the right, for as long as the last address was a proxy's. What a client wrote is not reached.
-    ///
     /// With no `peer`, the last hop is believed: the server that wrote the log, or the one before it, put it there.
     pub(super) fn client(&self, peer: Option<IpAddr>, hops: &str) -> Option<IpAddr> {
-        let mut hops = hops.rsplit(',').map(|hop| self.hop(hop.trim()));
-        let mut client = peer.or_else(|| hops.next()?)?;
-        while self.trusts(client) {
-            // A hop that cannot be read ends the walk, since anything beyond it may be forged.
-            let Some(hop) = hops.next().flatten() else { break };
-            client = hop;
-        }
-        Some(client)
-    }
-
-    /// A list that is all there is to go by would otherwise make a load balancer the only client.
-    fn trusts(&self, address: IpAddr) -> bool {
-        match address {
-            _ if self.are_named() => self.networks.iter().any(|network| network.contains(&address)),
-            IpAddr::V4(address) => address.is_private() || address.is_loopback(),
-            IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
-        }
-    }
-
-    fn hop(&self, hop: &str) -> Option<IpAddr> {
-        if self.header != FORWARDED {
-            return address(hop);
-        }
-        let mut pairs = hop.split(';').filter_map(|pair| pair.trim().split_once('='));
-        address(pairs.find(|(name, _)| name.eq_ignore_ascii_case("for"))?.1.trim_matches('"'))
+        let trusted = self.trusted.get_or_init(|| {
+            let trusted =
+                if self.are_named() { TrustedProxies::new(&self.networks) } else { TrustedProxies::new(PRIVATE) };
+            trusted.expect("each was checked as an argument").header(self.header.clone())
+        });
+        trusted.client_in(peer, hops)
     }
 }
 
@@ -78,13 +65,6 @@ pub(super) fn without_port(text: &str) -> &str {
     text.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(text, |(host, _)| host)
 }
 
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    let network = network.map_err(|_| "it is neither an IP address nor a network such as 10.0.0.0/8")?;
-    // Addresses are compared in their IPv4 form, where they have one.
-    Ok(match (network.addr(), network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
-        (IpAddr::V6(_), IpAddr::V4(address), Some(length)) => Ipv4Net::new_assert(address, length).into(),
-        _ => network,
-    })
+fn network(text: &str) -> Result<String, InvalidProxy> {
+    TrustedProxies::new([text.trim()]).map(|_| text.trim().into())
 }

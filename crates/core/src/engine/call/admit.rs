@@ -122,17 +122,21 @@ impl CallState {
         let is_timed = self.timing == Timing::Response || local.sampler.picks(now);
         let since = if is_timed && self.timing == Timing::Coarse { local.clock.nanos() } else { now };
         self.phase = Phase::Running { since, is_timed };
-        if self.reserved.is_watched {
-            for (position, reservation) in
-                self.reserved.list.iter_mut().filter(|(_, reservation)| reservation.awaits_start())
-            {
-                let check = &self.resources.step(*position).check;
-                check.start(*reservation);
-                check.time(reservation, Stopwatch::Running { since });
-            }
+        if self.reserved.awaits_start {
+            self.tell_of_start(since);
         }
         self.notify(|observer| observer.on_pass(&self.info()));
         Decision::Admitted
+    }
+
+    fn tell_of_start(&mut self, since: Nanos) {
+        for (position, reservation) in
+            self.reserved.list.iter_mut().filter(|(_, reservation)| reservation.awaits_start())
+        {
+            let check = &self.resources.step(*position).check;
+            check.start(*reservation);
+            check.time(reservation, Stopwatch::Running { since });
+        }
     }
 
     /// Ends a call that a step has refused.

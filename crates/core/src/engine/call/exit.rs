@@ -47,7 +47,7 @@ impl CallState {
             self.finish_running();
         }
         self.reserved.list.clear();
-        self.reserved.is_watched = false;
+        (self.reserved.is_watched, self.reserved.awaits_start) = (false, false);
     }
 
     fn finish_running(&mut self) {
@@ -60,17 +60,18 @@ impl CallState {
         let (now, outcome, units) = (self.now(), self.outcome, self.units);
         let exit = Exit { outcome, rt: self.response_time(now) };
         if let Phase::Completed { .. } = self.phase {
+            self.attempt = None;
             self.count_on_each(now, Event::Release, &None);
             self.each_watcher(|check, reservation, holds, call| check.release(*reservation, holds, call, &exit));
         } else {
             self.count(now, move || Event::Complete { exit, units, released: true }, &None);
             if self.attempt.is_some() {
                 self.judge_endpoint(&exit);
+                self.attempt = None;
             }
             self.each_watcher(|check, reservation, holds, call| check.exit(*reservation, holds, call, now, &exit));
             self.notify(|observer| observer.on_exit(&self.info(), &exit));
         }
-        self.attempt = None;
     }
 
     /// Returns all that was reserved for a call that will not run, last first.
