@@ -27,13 +27,12 @@ impl Codec {
 
     /// Reads `content`, which may hold only the source's own kinds.
     pub fn read(&self, content: &[u8]) -> Result<Reading, RuleError> {
-        let mut reading = self.format.read(content, self.sole_kind()).map_err(|error| self.named(error))?;
+        let reading = self.format.read(content, self.sole_kind()).map_err(|error| self.named(error))?;
         let is_foreign = |kind: &&RuleKind| !self.kinds.contains(kind) && reading.rules.count(**kind) > 0;
         if let Some(kind) = RuleKind::ALL.iter().find(is_foreign) {
             return Err(self.named(RuleError::new(format!("holds {kind} rules, a kind that this source does not own"))));
         }
-        reading.warnings = reading.warnings.into_iter().map(|warning| self.named(warning)).collect();
-        Ok(reading)
+        Ok(reading.in_file(&self.name))
     }
 
     /// Writes those of `rules` that the source owns.

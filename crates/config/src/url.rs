@@ -9,10 +9,7 @@ use reqwest::{
 };
 use tower_sentinel_core::{
     Sentinel,
-    rules::{
-        RuleError, RuleKind, Rules,
-        format::{Reading, check_size},
-    },
+    rules::{RuleError, RuleKind, Rules, format::check_size},
 };
 
 use crate::{
@@ -145,7 +142,7 @@ impl Poller {
             if self.last.replace(answer).is_none_or(|last| content(&last) != now) {
                 let ((body, format), mut codec) = (now?, self.source.codec.clone());
                 codec.format = format;
-                return unblocked(move || codec.read(&body).map(Reading::logged)).await;
+                return unblocked(move || codec.read(&body).map(|reading| reading.rules)).await;
             }
         }
     }

@@ -13,10 +13,10 @@ use super::RuleKind;
 /// assert_eq!((error.kind(), error.index(), error.field()), (Some(RuleKind::Flow), Some(0), Some("cuont")));
 /// assert_eq!(error.to_string(), r#"line 1: flow[0].cuont (on "orders"): unknown field; did you mean `count`?"#);
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct RuleError(Box<Details>);
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Details {
     message: String,
     file: Option<String>,
@@ -47,9 +47,12 @@ impl RuleError {
     }
 
     pub(crate) fn at_field(field: impl Into<String>, message: impl Into<String>) -> Self {
-        let mut error = Self::new(message);
-        error.0.field = Some(field.into());
-        error
+        Self::new(message).with_field(field.into())
+    }
+
+    pub(crate) fn with_field(mut self, field: String) -> Self {
+        self.0.field = Some(field);
+        self
     }
 
     /// Puts the field inside the object `parent`.
@@ -62,6 +65,19 @@ impl RuleError {
         self.0.rule = Some((kind, index));
         self.0.resource = resource.filter(|name| !name.is_empty()).map(|name| Quoted(name).to_string());
         self
+    }
+
+    /// What stays the same when the rule moves, or is written another way.
+    pub(crate) fn gist(&self) -> Self {
+        let field = self.field().and_then(|field| field.rsplit('.').next()).map(Into::into);
+        let (message, resource) = (self.0.message.clone(), self.0.resource.clone());
+        Self(Box::new(Details {
+            message,
+            rule: self.kind().map(|kind| (kind, 0)),
+            resource,
+            field,
+            ..Details::default()
+        }))
     }
 
     /// The cause, without the place.

@@ -162,6 +162,7 @@ pub enum PathMatch {
     /// The path is this text.
     Exact(String),
     /// An Ant pattern: `?` is one character, `*` is any within a segment, and `**` is any number of segments.
+    /// `{id}` is any text within a segment, and `{id:[0-9]+}` is text that the regular expression covers.
     Ant(String),
     /// This regular expression covers the whole path.
     Regex(String),

@@ -41,10 +41,12 @@ pub mod format;
 mod gateway;
 mod lint;
 mod param_flow;
+mod pattern;
 mod reconcile;
 mod set;
 mod system;
 mod validate;
+mod warnings;
 
 pub use api_groups::ApiGroups;
 pub use authority::{Access, AuthorityRule};
@@ -54,11 +56,13 @@ pub use error::RuleError;
 pub use flow::{FlowRule, Grade, LimitApp, Strategy};
 pub use gateway::{ApiGroup, GatewayFlowRule, KeySource, ParamItem, PathMatch, ResourceMode, ValueMatch};
 pub use param_flow::{KeyedLimit, ParamFlowRule};
+pub use pattern::{Pattern, PatternSet};
 pub use reconcile::predecessors;
 pub use set::{Rule, RuleKind, Rules};
 pub use system::SystemRule;
+pub use warnings::Warned;
 
-/// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does.
+/// Wraps `pattern` so that it must cover the whole text, as Java's `matches` does. [`Pattern`] needs no wrapping.
 pub fn anchored(pattern: &str) -> String {
     format!("^(?:{pattern})$")
 }

@@ -2,8 +2,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::IpAddr,
     time::Duration,
 };
+
+use ipnet::IpNet;
 
 use super::{
     ApiGroup, AuthorityRule, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource, KeyedLimit, LimitApp,
@@ -15,12 +18,14 @@ use super::{
         look_alike,
         unknown_fields::nearest,
     },
+    pattern::{Pattern, Syntax},
 };
 
 /// Takes a field and what is doubtful about it.
 type Warn<'a> = &'a mut dyn FnMut(&str, &str);
 
-/// Adds to `warnings`. It runs before validation, which drops the settings that have no effect.
+/// Adds to `warnings`. It runs once the patterns are compiled, and before validation drops the settings that have no
+/// effect.
 pub(super) fn lint(rules: &Rules, warnings: &mut Vec<RuleError>) {
     let groups = rules.api_groups.iter().map(|group| &*group.name).collect();
     let mut flow_ids = HashMap::new();
@@ -59,6 +64,15 @@ pub(super) fn lint(rules: &Rules, warnings: &mut Vec<RuleError>) {
     });
 }
 
+/// Adds what is doubtful about the paths of API groups. A document's reader does this itself.
+pub(super) fn lint_paths(rules: &Rules, warnings: &mut Vec<RuleError>) {
+    each(RuleKind::ApiGroup, &rules.api_groups, warnings, |group, warn| {
+        let doubts = group.paths.iter().enumerate().filter_map(|(index, path)| Some((index, doubtful_path(path)?)));
+        doubts.for_each(|(index, doubt)| warn(&format!("predicateItems[{index}].pattern"), doubt));
+        Some(&group.name)
+    });
+}
+
 /// Runs `check`, which returns the rule's resource, on each rule.
 fn each<'a, R>(
     kind: RuleKind,
@@ -71,11 +85,14 @@ fn each<'a, R>(
             return;
         }
         let mut found = Vec::new();
-        let resource = check(rule, &mut |field, message| found.push(RuleError::at_field(field, message)));
+        let resource = check(rule, &mut |field, message| {
+            found.extend((found.len() < MAX_WARNINGS).then(|| RuleError::at_field(field, message)));
+        });
         warnings.extend(found.into_iter().map(|warning| warning.in_rule(kind, index, resource)));
     }
 }
 
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const IDLE_FOR_CONCURRENCY: &str = "has no effect on a concurrency limit";
 const PLACEHOLDER: &str = "is taken as written: nothing fills in ${..}";
 const SLASH_STAR: &str = "in a regular expression /* means any number of slashes; for any text write /.*";
@@ -98,6 +115,8 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
     if let LimitApp::Origin(origin) = &rule.limit_app {
         if origin.contains(',') || origin == "*" {
             warn("limitApp", "is one origin's exact name, not a list or a pattern; `other` limits each origin");
+        } else if is_network_of_callers(origin) {
+            warn("limitApp", "is one origin, so a network matches no caller; only an authority rule takes networks");
         } else if let Some((word, _)) = nearest(origin, ["default", "other"].into_iter()) {
             warn("limitApp", &format!("names an origin; did you mean `{word}`?"));
         } else if origin.contains("${") {
@@ -124,7 +143,34 @@ fn authority(rule: &AuthorityRule, warn: Warn<'_>) {
     }
     let is_pattern = |origin: &str| origin.contains('*') || origin.trim() == "default";
     if rule.origins.iter().flat_map(|list| list.split(',')).any(is_pattern) {
-        warn("limitApp", "origins are exact names: `*` and `default` stand for nothing else");
+        warn("limitApp", "origins are exact names or networks: `*` and `default` stand for nothing else");
+    }
+    if let Some(entry) = rule.origins.iter().flat_map(|list| list.split(',')).map(str::trim).find(|e| is_bad_network(e))
+    {
+        let advice = "is not a valid network, so it matches no address; write one like 192.0.2.0/24 or 2001:db8::/32";
+        warn("limitApp", &format!("{} {advice}", Quoted(entry)));
+    }
+}
+
+/// An IPv6 client's origin is its /64, so that is one caller.
+fn is_network_of_callers(origin: &str) -> bool {
+    let is_one_caller = |network| matches!(network, IpNet::V6(network) if network.prefix_len() == 64);
+    origin.parse().map_or_else(|_| is_bad_network(origin), |network| !is_one_caller(network))
+}
+
+/// Whether `entry` starts as a network or a range of addresses does, and is no network.
+fn is_bad_network(entry: &str) -> bool {
+    let is_address = |text: &str| text.trim().parse::<IpAddr>().is_ok();
+    let is_numeric = |text: &str| text.trim().bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_like_address = |text: &str| {
+        let is_like_v6 = text.bytes().all(|byte| byte.is_ascii_hexdigit() || b":.[] ".contains(&byte));
+        text.contains('.') && is_numeric(text) || text.contains(':') && is_like_v6
+    };
+    match (entry.split_once('/'), entry.split_once(['-', '~', '–'])) {
+        (Some((start, length)), _) if is_like_address(start) && is_numeric(length) => entry.parse::<IpNet>().is_err(),
+        (Some((start, _)), _) if is_address(start) => true,
+        (_, Some((first, last))) => is_address(first) && (is_address(last) || is_numeric(last)),
+        _ => false,
     }
 }
 
@@ -150,9 +196,12 @@ fn gateway_flow(rule: &GatewayFlowRule, groups: &HashSet<&str>, warn: Warn<'_>) 
     {
         warn("paramItem.pattern", "is an exact value; for a prefix or a regular expression set matchStrategy");
     }
+    if let Some(text) = rule.key.as_ref().and_then(|key| key.pattern.as_ref()?.regex()) {
+        pattern("paramItem.pattern", Syntax::Regex, text, warn);
+    }
     // With no group here, they may come from another source.
     if rule.mode == ResourceMode::ApiGroup && !groups.is_empty() && !groups.contains(&*rule.resource) {
-        warn("resource", "names no API group in this document");
+        warn("resource", "names no API group among these rules");
     }
     if rule.mode == ResourceMode::Route && !groups.contains(&*rule.resource) {
         route("resource", &rule.resource, "put the pattern in an API group", warn);
@@ -178,6 +227,11 @@ fn api_group(group: &ApiGroup, warn: Warn<'_>) {
     if group.paths.is_empty() {
         warn("predicateItems", "is empty, so no request is in the group");
     }
+    for (index, path) in group.paths.iter().enumerate() {
+        if let Some(syntax) = path.syntax() {
+            pattern(&format!("predicateItems[{index}].pattern"), syntax, path.text(), warn);
+        }
+    }
 }
 
 /// What is doubtful about a path test. The reader asks, since only it knows where a nested test stands.
@@ -190,10 +244,10 @@ pub(super) fn doubtful_path(path: &PathMatch) -> Option<&'static str> {
             Some("matches nothing, because a path starts with /")
         }
         PathMatch::Exact(text) if text.contains('?') => Some("matches nothing, because a path has no query string"),
-        PathMatch::Ant(text) if text.contains('{') || text.contains("/:") => {
-            Some("has no named parameters; for any one segment write *")
+        PathMatch::Ant(text) if text.contains("/:") => {
+            Some("has :name as plain text; for any one segment write {name}")
         }
-        PathMatch::Ant(text) if !text.contains(['*', '?']) => {
+        PathMatch::Ant(text) if !text.contains(['*', '?', '{']) => {
             Some("has no wildcard, so it matches one path; for all the paths below it, end it with /**")
         }
         PathMatch::Regex(text) if text.contains("/*") => Some(SLASH_STAR),
@@ -206,12 +260,25 @@ fn resource(field: &str, name: &str, regex: bool, warn: Warn<'_>) {
         route(field, name, "for a pattern, set `regex` and write .*", warn);
     } else if name.contains("/*") {
         warn(field, SLASH_STAR);
+    } else {
+        pattern(field, Syntax::Regex, name, warn);
+    }
+}
+
+fn pattern(field: &str, syntax: Syntax, text: &str, warn: Warn<'_>) {
+    if let Some(doubt) = Pattern::new(syntax, text).ok().and_then(|pattern| pattern.doubt()) {
+        warn(field, doubt);
     }
 }
 
 fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
+    // Every load comes here for each rule, and most names have none of the characters that the doubts are about.
+    let is_usual = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'$' | b'*' | b':' | b'<' | b'?');
+    let route = name.split_once(':').filter(|(method, _)| METHODS.contains(method));
+    if route.map_or(name, |(_, route)| route).bytes().all(is_usual) {
+        return;
+    }
     let (method, path) = name.split_once(":/").filter(|(method, _)| !method.contains('/')).unwrap_or(("", name));
-    let methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
     if name.trim() != name {
         warn(field, "starts or ends with a space, which is part of the name");
     } else if let Some(found) = look_alike(name) {
@@ -224,9 +291,9 @@ fn route(field: &str, name: &str, for_a_pattern: &str, warn: Warn<'_>) {
         warn(field, &format!("a route's parameter is written {}", Quoted(&format!("{{{parameter}}}"))));
     } else if name.starts_with('/') && name.contains('?') {
         warn(field, "a route's name has no query string; a gateway rule can limit by a query parameter");
-    } else if methods.iter().any(|known| method != *known && method.eq_ignore_ascii_case(known)) {
+    } else if METHODS.iter().any(|known| method != *known && method.eq_ignore_ascii_case(known)) {
         warn(field, "the method is written in upper case, as in GET:/users/{id}");
-    } else if name.split_once(" /").is_some_and(|(method, _)| methods.contains(&method.trim_end_matches(':'))) {
+    } else if name.split_once(" /").is_some_and(|(method, _)| METHODS.contains(&method.trim_end_matches(':'))) {
         warn(field, "a method is joined to its route by a colon alone, as in GET:/users/{id}");
     }
 }

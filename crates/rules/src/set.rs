@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use super::{
     ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, ParamFlowRule, RuleError,
-    SystemRule, error::Quoted, format::fields::same_name,
+    SystemRule, error::Quoted, format::fields::same_name, warnings::Findings,
 };
 
 /// Declares everything that has one case for each kind of rule.
@@ -23,6 +23,7 @@ macro_rules! kinds {
         #[non_exhaustive]
         pub struct Rules {
             $($(#[$doc])* pub $field: Vec<$rule>,)*
+            pub(crate) findings: Findings,
         }
 
         /// One rule of any kind.
@@ -63,8 +64,13 @@ macro_rules! kinds {
             }
 
             /// The rules, kind by kind.
-            pub fn into_list(self) -> Vec<Rule> {
-                std::iter::empty()$(.chain(self.$field.into_iter().map(Rule::$variant)))*.collect()
+            pub fn into_list(mut self) -> Vec<Rule> {
+                self.drain()
+            }
+
+            /// Takes the rules out, kind by kind. Their patterns stay compiled for as long as the emptied set is kept.
+            pub fn drain(&mut self) -> Vec<Rule> {
+                std::iter::empty()$(.chain(std::mem::take(&mut self.$field).into_iter().map(Rule::$variant)))*.collect()
             }
 
             /// The number of rules of one kind.

@@ -2,16 +2,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt::Display,
     time::Duration,
 };
 
 use super::{
     ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource, KeyedLimit,
-    LimitApp, ParamFlowRule, PathMatch, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip, ValueMatch, anchored,
+    LimitApp, ParamFlowRule, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
     distinct::keep_distinct,
     error::Quoted,
     format::fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
+    pattern::compile_all,
 };
 
 /// Keeps sums of times, in nanoseconds, far from overflow.
@@ -29,6 +29,7 @@ impl Rules {
     ///
     /// Reading and loading rules both do this. The result reads back equal from [`to_json`](Self::to_json).
     pub fn validated(mut self) -> Result<Self, RuleError> {
+        self.findings.patterns = compile_all(&self)?;
         each(RuleKind::Flow, &mut self.flow, flow, |rule| Some(&rule.resource))?;
         each(RuleKind::Degrade, &mut self.degrade, degrade, |rule| Some(&rule.resource))?;
         each(RuleKind::Authority, &mut self.authority, authority, |rule| Some(&rule.resource))?;
@@ -48,7 +49,7 @@ fn each<R>(kind: RuleKind, rules: &mut [R], check: fn(&mut R) -> Checked, name: 
 }
 
 fn flow(rule: &mut FlowRule) -> Checked {
-    resource(&rule.resource, rule.regex)?;
+    resource(&rule.resource)?;
     amount("count", rule.count)?;
     if let LimitApp::Origin(origin) = &rule.limit_app {
         rule.limit_app = LimitApp::named(origin);
@@ -82,7 +83,7 @@ fn flow(rule: &mut FlowRule) -> Checked {
 }
 
 fn degrade(rule: &mut DegradeRule) -> Checked {
-    resource(&rule.resource, rule.regex)?;
+    resource(&rule.resource)?;
     match &mut rule.trip {
         Trip::SlowRatio { max_rt, ratio } => {
             share("slowRatioThreshold", *ratio)?;
@@ -99,7 +100,7 @@ fn degrade(rule: &mut DegradeRule) -> Checked {
 }
 
 fn authority(rule: &mut AuthorityRule) -> Checked {
-    resource(&rule.resource, rule.regex)?;
+    resource(&rule.resource)?;
     let mut seen = HashSet::new();
     let origins = rule.origins.iter().flat_map(|list| list.split(',')).map(str::trim);
     rule.origins = origins.filter(|origin| !origin.is_empty() && seen.insert(*origin)).map(str::to_owned).collect();
@@ -114,13 +115,13 @@ fn system(rule: &mut SystemRule) -> Checked {
 }
 
 fn param_flow(rule: &mut ParamFlowRule) -> Checked {
-    resource(&rule.resource, rule.regex)?;
+    resource(&rule.resource)?;
     require(!rule.regex || rule.limit.cluster.is_none(), "regex", NO_CLUSTER_PATTERNS)?;
     keyed_limit(&mut rule.limit, &PARAM_LIMIT)
 }
 
 fn gateway_flow(rule: &mut GatewayFlowRule) -> Checked {
-    resource(&rule.resource, false)?;
+    resource(&rule.resource)?;
     if let Some(key) = &mut rule.key {
         if let KeySource::Header(name) | KeySource::Query(name) | KeySource::Cookie(name) = &key.source {
             let message = "must name the header, query parameter or cookie";
@@ -131,9 +132,6 @@ fn gateway_flow(rule: &mut GatewayFlowRule) -> Checked {
             require(is_token, "paramItem.fieldName", "is not a valid header name")?;
         }
         key.pattern.take_if(|pattern| pattern.text().is_empty());
-        if let Some(ValueMatch::Regex(text)) = &key.pattern {
-            pattern("paramItem.pattern", text)?;
-        }
     }
     let tiers_have_a_key = rule.key.is_some() || rule.limit.items.is_empty();
     require(tiers_have_a_key, "paramFlowItemList", "needs a paramItem to say where the values come from")?;
@@ -142,11 +140,6 @@ fn gateway_flow(rule: &mut GatewayFlowRule) -> Checked {
 
 fn api_group(group: &mut ApiGroup) -> Checked {
     require(!group.name.trim().is_empty(), "apiName", "must not be blank")?;
-    for (index, path) in group.paths.iter().enumerate() {
-        if let PathMatch::Regex(text) = path {
-            pattern(&format!("predicateItems[{index}].pattern"), text)?;
-        }
-    }
     group.paths.retain(|path| !path.text().trim().is_empty());
     Ok(())
 }
@@ -184,24 +177,8 @@ fn cluster(config: &ClusterConfig, grade: Grade, rejects: bool) -> Checked {
     require(rejects, "controlBehavior", "must be 0 (reject) in cluster mode")
 }
 
-fn resource(name: &str, regex: bool) -> Checked {
-    require(!name.trim().is_empty(), "resource", "must not be blank")?;
-    if regex { pattern("resource", name) } else { Ok(()) }
-}
-
-pub(super) fn pattern(field: &str, text: &str) -> Checked {
-    let invalid = |error: &dyn Display| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        RuleError::at_field(field, format!("is not a valid regular expression: {cause}"))
-    };
-    // It must parse alone too, or `a)|(b` would get out of the anchors.
-    regex_syntax::parse(text).map_err(|error| invalid(&error))?;
-    // Compiling is slow, and adds only the limit on size, which a short pattern reaches only by counted repetition.
-    if text.len() < 100 && !text.contains('{') {
-        return regex_syntax::parse(&anchored(text)).map(drop).map_err(|error| invalid(&error));
-    }
-    regex::Regex::new(&anchored(text)).map(drop).map_err(|error| invalid(&error))
+fn resource(name: &str) -> Checked {
+    require(!name.trim().is_empty(), "resource", "must not be blank")
 }
 
 fn amount(field: &str, value: f64) -> Checked {

@@ -158,7 +158,7 @@ fn typed_rules_are_validated_as_files_are() {
     for (rule, field) in [
         (FlowRule::qps(" ", 1), "resource"),
         (FlowRule::qps("a)|(b", 1).regex(), "resource"),
-        (FlowRule::qps(r"(\w{100}){100}", 1).regex(), "resource"),
+        (FlowRule::qps(r"(\w{1000}){1000}", 1).regex(), "resource"),
         (FlowRule::qps("a", f64::INFINITY), "count"),
         (FlowRule::qps("a", 1).per(second / 3), "statIntervalMs"),
         (FlowRule::qps("a", 1).warm_up(second / 2), "warmUpPeriodSec"),
@@ -264,5 +264,37 @@ fn text_after_a_comma_between_braces_is_never_dropped() {
         "resource: a\nlimitApp: web,app\napp:",
     ] {
         assert_eq!(read(yaml).unwrap().rules, expected, "{yaml}");
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_before_its_first_rule_is_not_an_empty_set() {
+    for (format, start) in [
+        (Format::Json, "// Limits\n{\n  \"$schema\": \"./s.json\",\n  \"flow\": [\n    {"),
+        (Format::Yaml, "%YAML 1.2\n---\n# Limits [{}]\n$schema: './{s}.json'\nflow:\n  # Orders\n  - "),
+        (Format::Toml, "#:schema ./s.json\n\"$schema\" = \"./s.json\"\n\n[[flow]]\n"),
+    ] {
+        for end in 0..=start.len() {
+            for kind in [None, Some(Flow)] {
+                assert!(format.read(&start[..end], kind).is_err(), "{:?}", &start[..end]);
+            }
+        }
+    }
+    for (format, whole) in [
+        (Format::Json, r#"{"$schema": "s"}"#),
+        (Format::Yaml, "$schema: s\nflow: []"),
+        (Format::Toml, "'$schema' = 's'\nflow = []"),
+    ] {
+        assert_eq!(format.read(whole, None).unwrap().rules, Rules::new());
+    }
+}
+
+#[test]
+fn xml_is_named_whatever_format_it_is_read_as() {
+    for xml in ["<Rules><FlowRule/></Rules>", "\u{feff}\n<?xml version=\"1.0\"?>\n<a b=\"c: d\"/>", "<!DOCTYPE html>"] {
+        assert_says(&Rules::from_json(xml).unwrap_err(), "XML is not read");
+        for format in [Format::Json, Format::Yaml, Format::Toml] {
+            assert_says(&format.read(xml, None).unwrap_err(), "XML is not read");
+        }
     }
 }

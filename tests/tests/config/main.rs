@@ -2,6 +2,7 @@
 
 mod caps;
 mod errors;
+mod patterns;
 mod poll;
 mod properties;
 mod quirks;

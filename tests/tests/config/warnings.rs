@@ -1,11 +1,14 @@
 //! Rules that load, but cannot do what they seem to.
 
+use std::time::Duration;
+
 use tower_sentinel::{
-    config::Format,
-    rules::{RuleError, RuleKind, RuleKind::*},
+    Sentinel,
+    config::{Format, RuleFile},
+    rules::{self, FlowRule, PathMatch, RuleError, RuleKind, RuleKind::*, Rules, SystemRule},
 };
 
-use crate::assert_says;
+use crate::{Log, assert_says, limit};
 
 fn warnings(kind: RuleKind, yaml: &str) -> Vec<RuleError> {
     Format::Yaml.read(yaml, Some(kind)).unwrap().warnings
@@ -38,7 +41,9 @@ fn each_doubtful_rule_gets_one_warning() {
         (GatewayFlow, "{resource: a, count: 1, paramItem: {fieldName: x-key}}", "client's address"),
         (ApiGroup, "{apiName: a, predicateItems: [{pattern: /api/**}]}", "matchStrategy"),
         (ApiGroup, "{apiName: a, predicateItems: [{pattern: /api, matchStrategy: prefix}]}", "end it with /**"),
-        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/u/{id}', matchStrategy: 1}]}", "write *"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/u/:id', matchStrategy: 1}]}", "write {name}"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/u/{*rest}', matchStrategy: 1}]}", "write **"),
+        (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/u/{id:[^/]+}', matchStrategy: 1}]}", "no / in it"),
         (ApiGroup, "{apiName: a, predicateItems: [{pattern: /u/*, matchStrategy: 2}]}", "/.*"),
         (ApiGroup, "{apiName: a, predicateItems: [{pattern: '/find?q=1'}]}", "query"),
         (Flow, "{resource: '/users/<id>', count: 1}", "\"{id}\""),
@@ -69,4 +74,74 @@ fn sound_rules_get_none() {
 #[test]
 fn warnings_stop_at_a_hundred() {
     assert_eq!(warnings(Flow, &"- {resource: '/:id', count: 1, note: x}\n".repeat(500)).len(), 100);
+}
+
+#[test]
+fn a_network_that_can_match_no_caller_gets_a_warning() {
+    let list = |entry| warnings(Authority, &format!("{{resource: a, limitApp: 'web, {entry}'}}"));
+    for entry in [
+        "192.0.2.0/33",
+        "10.0.0/8",
+        "10.0.0.1-10.0.0.9",
+        "10.0.0.1 - 9",
+        "10.0.0.0/255.0.0.0",
+        "10.0.0.0/",
+        "256.0.0.0/8",
+        "2001:db8::/129",
+        "2001:db8/32",
+        "::1-::9",
+    ] {
+        assert_says(&list(entry)[0], &format!("{entry:?} is not a valid network"));
+    }
+    for entry in ["192.0.2.0/24", "2001:db8::/32", "192.0.2.1", "team/7", "app-1.2", "1.2-3", "spiffe://a/1"] {
+        assert_eq!(list(entry), [], "{entry}");
+    }
+    let limit = |origin| warnings(Flow, &format!("{{resource: a, count: 1, limitApp: '{origin}'}}"));
+    for origin in ["192.0.2.0/24", "192.0.2.1/32", "2001:db8::/32", "10.0.0/8"] {
+        assert_says(&limit(origin)[0], "matches no caller");
+    }
+    assert_eq!([limit("2001:db8::/64"), limit("192.0.2.1")], [[], []]);
+}
+
+const WARNING: &str = "may not do what was meant";
+
+#[test]
+fn rules_built_in_code_get_each_warning_once() {
+    let (log, sentinel) = (Log::capture(), Sentinel::new());
+    let doubtful = Rules::new()
+        .with(FlowRule::qps("/users/:id", 1))
+        .with(FlowRule::concurrency("reports", 1).pace(Duration::from_secs(1)))
+        .with(rules::ApiGroup::new("api", [PathMatch::Exact("/api/**".into())]));
+    sentinel.load_rules(doubtful.clone().with(FlowRule::qps("", 1))).unwrap_err();
+    assert_eq!(log.count(WARNING), 0, "rules that are refused get only the error");
+    sentinel.load_rules(doubtful.clone()).unwrap();
+    sentinel.load_rules(doubtful.clone()).unwrap();
+    sentinel.load_kinds(&[System], Rules::new().with(SystemRule::adaptive())).unwrap();
+    sentinel.update_rules(|old| limit(1).iter().chain(old.iter()).collect()).unwrap();
+    assert_eq!([WARNING, "{id}", "no effect", "matchStrategy"].map(|words| log.count(words)), [3, 1, 1, 1]);
+
+    sentinel.load_rules(limit(1)).unwrap();
+    sentinel.load_rules(doubtful).unwrap();
+    assert_eq!(log.count(WARNING), 6, "a mistake that comes back is new");
+}
+
+#[test]
+fn a_documents_warnings_are_logged_once_with_their_place() {
+    let json = |count| {
+        format!(
+            r#"{{"flow": {{"resource": "/users/:id", "count": {count}, "remark": 1}},
+                "apiGroups": {{"apiName": "g", "predicateItems": {{"items": {{"pattern": "/a/**"}}}}}}}}"#
+        )
+    };
+    let log = Log::capture();
+    Sentinel::new().load_rules(Rules::from_json(&json(1)).unwrap().with(FlowRule::qps("/a/<b>", 1))).unwrap();
+    assert_eq!(log.count(WARNING), 4);
+
+    let (log, sentinel, file) = (Log::capture(), Sentinel::new(), tempfile::NamedTempFile::new().unwrap());
+    for count in 1..=3 {
+        std::fs::write(&file, json(count)).unwrap();
+        sentinel.load_kinds(&[Flow, ApiGroup], RuleFile::new(file.path()).read().unwrap().rules).unwrap();
+        sentinel.load_kinds(&[System], Rules::new()).unwrap();
+    }
+    assert_eq!([WARNING, &format!("{}: line", file.path().display())].map(|words| log.count(words)), [3, 3]);
 }

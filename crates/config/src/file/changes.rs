@@ -10,7 +10,7 @@ use futures::{Stream, stream};
 use tokio::time::{Instant, sleep};
 use tower_sentinel_core::{
     Sentinel,
-    rules::{RuleError, Rules, format::Reading},
+    rules::{RuleError, Rules},
 };
 
 use crate::{RuleFile, Watching, codec::unblocked, watch};
@@ -61,7 +61,7 @@ impl Watcher {
             (seen, self.saves) = (now, saves);
         }
         let (file, content) = (self.file.clone(), self.seen.insert(seen).content.clone()?);
-        unblocked(move || file.codec.read(&content).map(Reading::logged)).await
+        unblocked(move || file.codec.read(&content).map(|reading| reading.rules)).await
     }
 
     async fn look(&self, last: Option<Snapshot>) -> Snapshot {

@@ -8,8 +8,15 @@ use std::{path::Path, str::FromStr};
 use serde::Serialize;
 use tower_sentinel_core::rules::{
     RuleError, RuleKind, Rules,
-    format::{Lines, Reading, check_size, read_json},
+    format::{Lines, Reading, check_size, read_json, refuse_markup},
 };
+
+/// The most keys and values in YAML or TOML, which take several times as long to parse as JSON.
+const MAX_SLOW_VALUES: usize = 3_000_000;
+
+fn too_many_values() -> RuleError {
+    RuleError::new(format!("more than about {MAX_SLOW_VALUES} keys and values, the limit in YAML and TOML; use JSON"))
+}
 
 /// A syntax for rules. All three have the same fields.
 ///
@@ -48,6 +55,7 @@ impl Format {
             let error = RuleError::new("unknown text encoding; save the rules as UTF-8, or as UTF-16 with a BOM");
             return Err(error.at_line(Lines::new(&text).at(offset)));
         }
+        refuse_markup(&text)?;
         match self {
             Self::Json => read_json(&text, kind),
             Self::Yaml => yaml::read(&text, kind),

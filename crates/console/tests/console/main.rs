@@ -5,6 +5,7 @@ mod browser;
 mod chromium;
 mod guards;
 mod metrics;
+mod patterns;
 mod redis;
 mod rules;
 mod site;

@@ -60,8 +60,9 @@ impl Sentinel {
     /// Replaces all the rules at once. If any is invalid, the old ones stay.
     ///
     /// An unchanged rule keeps its state, and a changed threshold meets what has already been used.
+    /// A rule that cannot do what it seems to, such as one on `/users/:id`, is logged as a warning once.
     pub fn load_rules(&self, rules: Rules) -> Result<(), RuleError> {
-        self.load(|_| rules)
+        self.load(RuleKind::ALL, |_| rules)
     }
 
     /// Replaces the rules of `kinds` by those in `rules`, and keeps the rest.
@@ -71,7 +72,9 @@ impl Sentinel {
         if let Some(kind) = RuleKind::ALL.iter().find(|&kind| !kinds.contains(kind) && rules.count(*kind) > 0) {
             return Err(RuleError::new(format!("there are {kind} rules, which is not a kind being replaced")));
         }
-        self.load(|old| old.rules().filter(|rule| !kinds.contains(&rule.kind())).cloned().fold(rules, Rules::with))
+        self.load(kinds, |old| {
+            old.rules().filter(|rule| !kinds.contains(&rule.kind())).cloned().fold(rules, Rules::with)
+        })
     }
 
     /// Replaces the rules by what `change` makes of them, with no other load in between. `change` must not load any.
@@ -86,11 +89,11 @@ impl Sentinel {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn update_rules(&self, change: impl FnOnce(Rules) -> Rules) -> Result<(), RuleError> {
-        self.load(|old| change(old.rules().cloned().collect()))
+        self.load(RuleKind::ALL, |old| change(old.rules().cloned().collect()))
     }
 
-    fn load(&self, change: impl FnOnce(&RuleIndex) -> Rules) -> Result<(), RuleError> {
-        self.engine.load(change)?;
+    fn load(&self, kinds: &[RuleKind], change: impl FnOnce(&RuleIndex) -> Rules) -> Result<(), RuleError> {
+        self.engine.load(kinds, change)?;
         ANY_RULES.fetch_or(self.rules_version() > 0, Ordering::Relaxed);
         Ok(())
     }

@@ -8,12 +8,14 @@ use std::sync::{
 use crate::{
     base::{Counter, OriginList},
     limit::{KeyedLimiter, Limiter},
-    rules::Rule,
+    rules::{Pattern, Rule},
 };
 
 /// One rule in force. It stays the same value for as long as reloads leave the rule unchanged.
 pub(crate) struct LoadedRule {
     pub(crate) rule: Rule,
+    /// That of its resource, or of a gateway rule's key.
+    pub(crate) pattern: Option<Pattern>,
     met: AtomicBool,
     /// 1 once it is known to have had its chance to meet calls, and 2 once it has been reported for meeting none.
     pub(crate) reviews: AtomicU8,
@@ -40,7 +42,8 @@ pub(crate) enum RuleState {
 impl LoadedRule {
     pub(crate) fn new(rule: Rule, state: RuleState) -> Self {
         let (met, reviews, likely_name) = Default::default();
-        Self { met, reviews, likely_name, would_block: rule.is_shadow().then(Box::default), state, rule }
+        let pattern = Pattern::of(&rule);
+        Self { pattern, met, reviews, likely_name, would_block: rule.is_shadow().then(Box::default), state, rule }
     }
 
     /// Whether it has applied to any call.

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
-use regex::{RegexSet, RegexSetBuilder};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::{
     chain::{LoadedRule, Step},
-    rules::{ApiGroup, ApiGroups, FlowRule, Rule, RuleError, Strategy, anchored, predecessors},
+    rules::{ApiGroup, ApiGroups, FlowRule, PatternSet, Rule, Strategy, predecessors},
     slots::{AnyCheck, Environment, rule_state, system_steps},
 };
 
@@ -20,7 +20,7 @@ pub(crate) struct RuleIndex {
     /// Every name that a rule mentions, with the rules that are on it or that read its traffic.
     named: HashMap<SmolStr, SmallVec<[Arc<LoadedRule>; 2]>, RandomState>,
     patterns: Vec<Arc<LoadedRule>>,
-    matcher: Option<RegexSet>,
+    matcher: Arc<PatternSet>,
     pub(crate) default_breakers: Vec<Arc<LoadedRule>>,
     /// Compiled once, since all resources share their state.
     pub(crate) system: Vec<Step<AnyCheck>>,
@@ -28,13 +28,14 @@ pub(crate) struct RuleIndex {
     pub(super) group_matcher: Arc<ApiGroups>,
     /// Whether any rule could be about a name such as `GET:/orders`.
     pub(super) has_method_rules: bool,
+    /// Earlier indexes that a call may still be reading. They are held here so that no call is the one to free them.
+    retired: Mutex<Vec<Arc<Self>>>,
 }
 
 impl RuleIndex {
-    pub(super) fn new(env: &Environment, listed: Vec<Rule>, old: &Self) -> Result<Self, RuleError> {
-        // This is the only step that can fail, so it comes before any state is carried over.
-        let matcher = old.matcher_for(&listed)?;
-        let mut index = Self { version: old.version + 1, matcher, ..Self::default() };
+    /// `listed` is valid, and its patterns are compiled already.
+    pub(super) fn new(env: &Environment, listed: Vec<Rule>, old: &Arc<Self>) -> Self {
+        let mut index = Self { version: old.version + 1, ..Self::default() };
         index.all.reserve_exact(listed.len());
         index.named.reserve(listed.len());
 
@@ -50,21 +51,26 @@ impl RuleIndex {
             });
         }
         index.system = system_steps(env, &index.all, &old.system);
-        // Compiling many groups takes long, so it is not done again for other changes.
+        // Indexing thousands of patterns takes milliseconds, so it is not done again for other changes.
+        let are_unchanged = index.pattern_texts().eq(old.pattern_texts());
+        let numbered = index.patterns.iter().enumerate();
+        let compiled = numbered.filter_map(|(number, loaded)| Some((number, loaded.pattern.clone()?)));
+        index.matcher = if are_unchanged { old.matcher.clone() } else { Arc::new(compiled.collect()) };
         let are_unchanged = index.api_groups == old.api_groups;
         index.group_matcher =
             if are_unchanged { old.group_matcher.clone() } else { ApiGroups::new(&index.api_groups).into() };
         index.has_method_rules = !index.patterns.is_empty() || index.named.keys().any(|name| name.contains(':'));
-        Ok(index)
+        *index.retired.get_mut() = old.retired.lock().drain(..).chain([old.clone()]).collect();
+        index
     }
 
-    fn matcher_for(&self, rules: &[Rule]) -> Result<Option<RegexSet>, RuleError> {
-        let patterns = || rules.iter().filter(|rule| rule.is_regex()).filter_map(Rule::resource);
-        if patterns().eq(self.patterns.iter().filter_map(|loaded| loaded.rule.resource())) {
-            return Ok(self.matcher.clone());
-        }
-        let set = RegexSetBuilder::new(patterns().map(anchored)).size_limit(256 << 20).dfa_size_limit(32 << 20).build();
-        set.map(Some).map_err(|error| RuleError::new(format!("the regex rules do not compile together: {error}")))
+    /// Frees the earlier indexes that nothing reads any more. Any other waits for the next load.
+    pub(super) fn free_retired(&self) {
+        let _unread: Vec<_> = self.retired.lock().extract_if(.., |old| Arc::strong_count(old) == 1).collect();
+    }
+
+    fn pattern_texts(&self) -> impl Iterator<Item = Option<&str>> {
+        self.patterns.iter().map(|loaded| loaded.rule.resource())
     }
 
     fn add(&mut self, loaded: Arc<LoadedRule>) {
@@ -99,11 +105,8 @@ impl RuleIndex {
 
     /// Whether a rule mentions `name`, or a pattern matches it that does not match `other`.
     pub(super) fn has_rules_beyond(&self, name: &str, other: &str) -> bool {
-        let is_beyond = |set: &RegexSet| {
-            let shared = set.matches(other);
-            set.matches(name).iter().any(|pattern| !shared.matched(pattern))
-        };
-        self.mentions(name) || self.matcher.as_ref().is_some_and(is_beyond)
+        let is_beyond = |loaded: &Arc<LoadedRule>| loaded.pattern.as_ref().is_some_and(|own| !own.matches(other));
+        self.mentions(name) || self.matching(name).any(is_beyond)
     }
 
     /// The rules on the resource `name`, and the relate rules that read it.
@@ -113,7 +116,7 @@ impl RuleIndex {
 
     /// The regex rules that match `name`, in list order.
     pub(crate) fn matching(&self, name: &str) -> impl Iterator<Item = &Arc<LoadedRule>> {
-        self.matcher.as_ref().map(|set| set.matches(name)).into_iter().flatten().map(|index| &self.patterns[index])
+        self.matcher.matching(name).into_iter().map(|index| &self.patterns[index])
     }
 
     pub(crate) fn patterns(&self) -> &[Arc<LoadedRule>] {

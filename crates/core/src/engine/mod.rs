@@ -35,7 +35,7 @@ use self::{threads::Threads, upkeep::Upkeep};
 use crate::{
     base::{AtomicU64, Exit, Hook, Id, Mutex, Nanos},
     chain::{CallInfo, Check},
-    rules::{RuleError, Rules},
+    rules::{RuleError, RuleKind, Rules, Warned},
     slots::{BreakerEvent, CircuitBreaker, Environment, Pool},
 };
 
@@ -60,7 +60,7 @@ pub(crate) struct Engine {
     pub(crate) env: Environment,
     observer: Option<Arc<Hook<dyn Observer>>>,
     pub(crate) reload_failures: AtomicU64,
-    loading: Mutex<()>,
+    loading: Mutex<Warned>,
     threads: Threads,
     upkeep: Upkeep,
     /// The pools of endpoints, by the name of their resource. The application owns them.
@@ -87,7 +87,7 @@ impl Engine {
             env,
             observer,
             reload_failures: AtomicU64::new(0),
-            loading: Mutex::new(()),
+            loading: Mutex::new(Warned::default()),
             threads: Threads::default(),
             upkeep: Upkeep::default(),
             pools: parking_lot::Mutex::default(),
@@ -96,25 +96,30 @@ impl Engine {
         }
     }
 
-    /// Replaces the rules by those that `change` makes of the old ones.
-    pub(crate) fn load(&self, change: impl FnOnce(&RuleIndex) -> Rules) -> Result<(), RuleError> {
-        let loading = self.loading.lock();
+    /// Replaces the rules by those that `change` makes of the old ones. It keeps those that are not of `kinds`.
+    pub(crate) fn load(&self, kinds: &[RuleKind], change: impl FnOnce(&RuleIndex) -> Rules) -> Result<(), RuleError> {
+        let mut loading = self.loading.lock();
         let old = self.index.load_full();
-        let rules = change(&old).validated()?.into_list();
+        let mut reviewed = loading.review(change(&old), kinds)?;
+        let rules = reviewed.rules.drain();
         if rules.iter().eq(old.rules()) {
+            drop(loading);
+            reviewed.logged();
             return Ok(());
         }
-        let index = Arc::new(RuleIndex::new(&self.env, rules, &old)?);
+        let index = Arc::new(RuleIndex::new(&self.env, rules, &old));
         self.index.store(index.clone());
         self.outdate_caches();
         self.rules_version.store(index.version, Ordering::Release);
         // Listeners hear of what follows, and may load rules in turn.
-        drop(loading);
+        drop((loading, old));
+        reviewed.logged();
         // A call would do this for its own resource. Doing it now frees the state of rules that are gone.
         for node in self.registry.nodes() {
             node.compiled(&self.env, &index);
         }
         self.registry.prune(&self.index.load());
+        index.free_retired();
         Ok(())
     }
 

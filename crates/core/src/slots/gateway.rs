@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use regex::Regex;
-
 use super::{
     AnyCheck, Environment, Stage,
     meter::{LimitCheck, Selector},
@@ -13,7 +11,7 @@ use crate::{
     base::{Key, Refusal, with_value},
     chain::{Applied, CallInfo, GatewayRequest, LoadedRule, Needs, Step},
     cluster::ClusterLimit,
-    rules::{GatewayFlowRule, KeySource, ParamItem, ValueMatch, anchored},
+    rules::{GatewayFlowRule, KeySource, ParamItem, ValueMatch},
 };
 
 /// The part of a request that a rule reads. With none, all requests share one limit.
@@ -24,7 +22,6 @@ struct KeyReader {
     loaded: Arc<LoadedRule>,
     item: ParamItem,
     exact: Option<Key>,
-    regex: Option<Regex>,
 }
 
 pub(super) fn step(
@@ -34,15 +31,9 @@ pub(super) fn step(
     cluster: Option<Arc<ClusterLimit>>,
 ) -> Step<AnyCheck> {
     let reader = rule.key.clone().map(|item| {
-        let pattern = if let Some(ValueMatch::Regex(pattern)) = &item.pattern { Some(pattern) } else { None };
         let exact =
             if let Some(ValueMatch::Exact(text)) = &item.pattern { Some(with_value(text, |key, _| key)) } else { None };
-        Arc::new(KeyReader {
-            loaded: loaded.clone(),
-            exact,
-            regex: pattern.and_then(|pattern| Regex::new(&anchored(pattern)).ok()),
-            item,
-        })
+        Arc::new(KeyReader { loaded: loaded.clone(), exact, item })
     });
     let check = LimitCheck { selector: RequestKey(reader), meter: param_flow::meter(env, &rule.limit, cluster) };
     Stage::Gateway.step(loaded, AnyCheck::Gateway(check))
@@ -71,7 +62,7 @@ impl KeyReader {
             Some(ValueMatch::Exact(_)) => self.exact == Some(key),
             Some(ValueMatch::Prefix(text)) => value.starts_with(text),
             Some(ValueMatch::Contains(text)) => value.contains(text),
-            Some(ValueMatch::Regex(_)) => self.regex.as_ref().is_some_and(|regex| regex.is_match(value)),
+            Some(ValueMatch::Regex(_)) => self.loaded.pattern.as_ref().is_some_and(|regex| regex.matches(value)),
         }
     }
 }

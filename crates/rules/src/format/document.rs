@@ -3,14 +3,14 @@
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    MAX_WARNINGS,
+    MAX_ENTRIES, MAX_RULES, MAX_WARNINGS,
     fields::{letters, same_name, table},
     object::{NESTED_RULE, Object, Read},
     read,
     unknown_fields::{is_rule_field, nearest},
     value::{Member, Value},
 };
-use crate::{RuleError, RuleKind, Rules, lint::lint};
+use crate::{Rule, RuleError, RuleKind, Rules, lint::lint, pattern::compile_all};
 
 /// A document in any syntax that serde can read, before its fields are interpreted.
 #[derive(Clone, Debug)]
@@ -36,12 +36,21 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Logs the warnings, and returns the rules.
-    pub fn logged(self) -> Rules {
+    /// Logs the warnings now, and returns the rules. Otherwise loading the rules logs those that are new.
+    pub fn logged(mut self) -> Rules {
         for warning in &self.warnings {
             tracing::warn!(target: "tower_sentinel", %warning, "a rule may not do what was meant");
         }
+        self.rules.findings.are_logged = true;
         self.rules
+    }
+
+    /// Names the file, URL or key that the rules came from in each warning.
+    #[must_use]
+    pub fn in_file(mut self, file: &str) -> Self {
+        self.warnings = self.warnings.into_iter().map(|warning| warning.in_file(file)).collect();
+        self.rules.findings.warnings.clone_from(&self.warnings);
+        self
     }
 }
 
@@ -66,6 +75,18 @@ impl Document {
     /// Deserializes a syntax that guesses types, such as YAML, asking for text where spelling counts: `+86` is not `86`.
     pub fn deserialize_untyped<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Value::parse(deserializer, &["object", "pattern"]).map(Self)
+    }
+
+    /// Adds the members of `more`, for a syntax that is parsed in pieces. A list continues the one under the same key.
+    pub fn append(&mut self, more: Self) {
+        let (Value::Object(members), Value::Object(more)) = (&mut self.0, more.0) else { return };
+        for (key, value) in more {
+            // A document with more keys than this is refused later, so the search can be short.
+            match (members.iter_mut().take(2 * RuleKind::ALL.len()).find(|(known, _)| *known == key), value) {
+                (Some((_, Value::List(list))), Value::List(rest)) => list.extend(rest),
+                (_, value) => members.push((key, value)),
+            }
+        }
     }
 
     /// Whether any value in it is null.
@@ -96,10 +117,18 @@ impl Document {
             let line = path_to(&problem, &sections).and_then(|path| line_of(&path));
             problem.at_line(line)
         };
-        let (rules, mut warnings) = read_sections(&sections).map_err(place)?;
+        let (mut rules, mut warnings) = read_sections(&sections).map_err(place)?;
+        // These know a group's paths only as one flat list.
+        let place_flat = |problem| place(as_nested(problem, &sections));
+        rules.findings.patterns = compile_all(&rules).map_err(place_flat)?;
+        let unlinted = warnings.len();
         lint(&rules, &mut warnings);
-        let rules = rules.validated().map_err(place)?;
-        Ok(Reading { rules, warnings: warnings.into_iter().take(MAX_WARNINGS).map(place).collect() })
+        let mut rules = rules.validated().map_err(place)?;
+        let mut found = warnings.into_iter().take(MAX_WARNINGS);
+        let mut warnings: Vec<_> = found.by_ref().take(unlinted).map(place).collect();
+        warnings.extend(found.map(place_flat));
+        rules.findings.warnings.clone_from(&warnings);
+        Ok(Reading { rules, warnings })
     }
 
     fn sections(&self, stated: Option<RuleKind>) -> Read<Vec<Section<'_>>> {
@@ -148,7 +177,10 @@ fn unknown_key(key: &str) -> String {
 }
 
 fn read_sections(sections: &[Section<'_>]) -> Read<(Rules, Vec<RuleError>)> {
-    let (mut rules, mut warnings) = (Rules::new(), Vec::new());
+    if sections.iter().map(|section| section.rules.elements().len()).sum::<usize>() > MAX_RULES {
+        return Err(RuleError::new(format!("more than {MAX_RULES} rules")));
+    }
+    let (mut rules, mut warnings, mut listed) = (Rules::new(), Vec::new(), 0);
     for &Section { kind, rules: list, .. } in sections {
         for (index, value) in list.elements().iter().enumerate() {
             let place = |problem: RuleError| {
@@ -156,11 +188,47 @@ fn read_sections(sections: &[Section<'_>]) -> Read<(Rules, Vec<RuleError>)> {
                 problem.in_rule(kind, index, name.as_deref())
             };
             let (rule, doubts) = Object::read(value, table(kind), |fields| read::rule(kind, fields)).map_err(place)?;
+            listed += entries(&rule);
+            if listed > MAX_ENTRIES {
+                return Err(place(RuleError::new(format!("more than {MAX_ENTRIES} origins, paths and items in all"))));
+            }
             rules.push(rule);
             warnings.extend(doubts.into_iter().take(MAX_WARNINGS - warnings.len()).map(place));
         }
     }
     Ok((rules, warnings))
+}
+
+fn entries(rule: &Rule) -> usize {
+    match rule {
+        Rule::Authority(rule) => rule.origins.iter().map(|list| list.split(',').count()).sum(),
+        Rule::ParamFlow(rule) => rule.limit.items.len(),
+        Rule::GatewayFlow(rule) => rule.limit.items.len(),
+        Rule::ApiGroup(group) => group.paths.len(),
+        Rule::Flow(_) | Rule::Degrade(_) | Rule::System(_) => 0,
+    }
+}
+
+/// Renames the field `predicateItems[n].pattern`, where `n` counts a group's paths, as the document nests it.
+fn as_nested(problem: RuleError, sections: &[Section<'_>]) -> RuleError {
+    fn find(object: &Value, list: &str, left: &mut usize) -> Option<String> {
+        member(object, list, &mut Vec::new())?.elements().iter().enumerate().find_map(|(index, item)| {
+            if member(item, "pattern", &mut Vec::new()).is_some_and(|pattern| !pattern.is_unset()) {
+                let Some(fewer) = left.checked_sub(1) else { return Some(format!("{list}[{index}].pattern")) };
+                *left = fewer;
+            }
+            find(item, "items", left).map(|inner| format!("{list}[{index}].{inner}"))
+        })
+    }
+    let nested = || {
+        let mut left = problem.field()?.strip_prefix("predicateItems[")?.strip_suffix("].pattern")?.parse().ok()?;
+        let groups = sections.iter().find(|section| section.kind == RuleKind::ApiGroup)?.rules.elements();
+        find(groups.get(problem.index()?)?, "predicateItems", &mut left)
+    };
+    match nested() {
+        Some(field) => problem.with_field(field),
+        None => problem,
+    }
 }
 
 /// The way to a problem's field as the document spells it, or as near as the document goes.

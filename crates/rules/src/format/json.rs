@@ -3,36 +3,41 @@
 use std::cell::LazyCell;
 
 use jsonc_parser::{
-    CollectOptions, ParseOptions, ast,
-    common::Ranged,
+    ParseOptions, Scanner, ScannerOptions,
     errors::{ParseError, ParseErrorKind},
+    tokens::Token,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Document, Lines, Reading, Step, check_size, syntax_error, write};
+use super::{Document, Outline, Reading, check_size, refuse_markup, syntax_error, write};
 use crate::{Rule, RuleError, RuleKind, Rules};
 
 /// Reads JSON as [`Rules::from_json`] does, but returns the warnings instead of logging them.
 pub fn read_json(text: &str, kind: Option<RuleKind>) -> Result<Reading, RuleError> {
     check_size(text.len() as u64)?;
     let text = text.trim_start_matches('\u{feff}');
+    refuse_markup(text)?;
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document: Document =
         jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| invalid(text, &error))?;
-    let places = LazyCell::new(|| {
-        let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).ok()?.value?;
-        Some((tree, Lines::new(text)))
-    });
-    document.read(kind, |path| places.as_ref().and_then(|(tree, lines)| Some(lines.at(offset(tree, path)?))))
+    let outline = LazyCell::new(|| outline(text));
+    document.read(kind, |path| outline.line_of(path))
 }
 
-fn offset(value: &ast::Value<'_>, path: &[Step<'_>]) -> Option<usize> {
-    match path {
-        [] => Some(value.start()),
-        [Step::Key(key)] => Some(value.as_object()?.get(key)?.start()),
-        [Step::Key(key), rest @ ..] => offset(&value.as_object()?.get(key)?.value, rest),
-        [Step::Index(index), rest @ ..] => offset(value.as_array()?.elements.get(*index)?, rest),
+fn outline(text: &str) -> Outline {
+    let (mut outline, mut scanner) = (Outline::default(), Scanner::new(text, &ScannerOptions::default()));
+    let (mut line, mut counted) = (1, 0);
+    while let Ok(Some(token)) = scanner.scan() {
+        line += text[counted..scanner.token_start()].bytes().filter(|byte| *byte == b'\n').count();
+        counted = scanner.token_start();
+        match token {
+            Token::OpenBrace | Token::OpenBracket => outline.open(line),
+            Token::CloseBrace | Token::CloseBracket => outline.close(),
+            Token::Comma | Token::Colon | Token::CommentLine(_) | Token::CommentBlock(_) => {}
+            scalar => outline.scalar(line, scalar.as_str()),
+        }
     }
+    outline
 }
 
 fn invalid(text: &str, error: &ParseError) -> RuleError {

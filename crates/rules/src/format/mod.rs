@@ -15,6 +15,7 @@ mod document;
 pub(super) mod fields;
 mod json;
 mod object;
+mod outline;
 mod read;
 mod schema;
 pub(super) mod unknown_fields;
@@ -25,6 +26,7 @@ use std::fmt::Display;
 
 pub use document::{Document, Reading, Step};
 pub use json::read_json;
+pub use outline::Outline;
 pub use schema::json_schema;
 
 use super::RuleError;
@@ -35,12 +37,27 @@ pub const MAX_BYTES: u64 = 64 << 20;
 pub const MAX_DEPTH: usize = 32;
 /// The most keys and values that are read, which bounds the memory that a document takes.
 pub const MAX_VALUES: usize = 8_000_000;
+/// Loading a rule takes about a kilobyte, however short its text.
+const MAX_RULES: usize = 250_000;
+/// The most origins, paths and items in all of a document's rules, and so the longest list.
+const MAX_ENTRIES: usize = 1_000_000;
+/// Each unknown field is compared with all the known ones, which is slow.
+const MAX_FIELDS: usize = 1000;
 pub(super) const MAX_WARNINGS: usize = 100;
 
 /// Refuses a document of more than [`MAX_BYTES`].
 pub fn check_size(bytes: u64) -> Result<(), RuleError> {
     if bytes > MAX_BYTES {
         return Err(RuleError::new(format!("the rules are larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+/// Refuses XML, which Java Sentinel can read, and the HTML that a server may send in place of rules.
+pub fn refuse_markup(text: &str) -> Result<(), RuleError> {
+    // `<<` is YAML's merge key.
+    if text.trim_start().strip_prefix('<').is_some_and(|rest| !rest.starts_with('<')) {
+        return Err(RuleError::new("this is XML or HTML, and XML is not read; write the rules as JSON, YAML or TOML"));
     }
     Ok(())
 }

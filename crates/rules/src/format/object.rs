@@ -72,7 +72,13 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn warn(&self, field: &str, message: impl Into<String>) {
-        self.warnings.borrow_mut().push(RuleError::at_field(field, message));
+        self.note([RuleError::at_field(field, message)]);
+    }
+
+    fn note(&self, found: impl IntoIterator<Item = RuleError>) {
+        let mut warnings = self.warnings.borrow_mut();
+        let room = super::MAX_WARNINGS - warnings.len();
+        warnings.extend(found.into_iter().take(room));
     }
 
     /// Warns of `field` if it is given and the field that switches it on is not.
@@ -191,7 +197,7 @@ impl<'a> Object<'a> {
             unreachable!("{name} holds objects")
         };
         let (result, warnings) = Self::read(value, table, read).map_err(|error| error.inside(&place))?;
-        self.warnings.borrow_mut().extend(warnings.into_iter().map(|warning| warning.inside(&place)));
+        self.note(warnings.into_iter().map(|warning| warning.inside(&place)));
         Ok(result)
     }
 }

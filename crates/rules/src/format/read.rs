@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, ResourceMode, Rule, RuleError, RuleKind, Strategy,
-    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path, validate,
+    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -164,16 +164,12 @@ fn param_item(fields: &Object<'_>) -> Read<ParamItem> {
 }
 
 fn api_group(fields: &Object<'_>) -> Read<ApiGroup> {
-    Ok(ApiGroup { name: fields.text("apiName")?, paths: fields.list("predicateItems", paths)?.concat() })
+    Ok(ApiGroup::new(fields.text("apiName")?, fields.list("predicateItems", paths)?.into_iter().flatten()))
 }
 
 fn paths(fields: &Object<'_>) -> Read<Vec<PathMatch>> {
     let test = [PathMatch::Exact, PathMatch::Ant, PathMatch::Regex][fields.code("matchStrategy")?];
     let own = fields.optional("pattern", Object::text)?.map(test);
-    // Validation checks this too, but no longer knows where a nested test stood.
-    if let Some(PathMatch::Regex(text)) = &own {
-        validate::pattern("pattern", text)?;
-    }
     if let Some(doubt) = own.as_ref().and_then(doubtful_path) {
         fields.warn("pattern", doubt);
     }

@@ -8,7 +8,7 @@ use serde::{
 };
 use smol_str::SmolStr;
 
-use super::{MAX_DEPTH, MAX_VALUES, fields::same_name};
+use super::{MAX_DEPTH, MAX_ENTRIES, MAX_FIELDS, MAX_RULES, MAX_VALUES, fields::same_name};
 use crate::error::Quoted;
 
 /// Unlike `serde_json::Value`, it keeps the order of keys and any repeated ones.
@@ -196,13 +196,25 @@ impl<'de> Visitor<'de> for Bounded<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let inner = self.deeper()?;
-        std::iter::from_fn(|| list.next_element_seed(inner).transpose()).collect::<Result<_, _>>().map(Value::List)
+        // The lists at the top are those of rules. Refusing one here saves parsing the rest.
+        let (most, what) = if self.depth < 2 { (MAX_RULES, "rules") } else { (MAX_ENTRIES, "entries in a list") };
+        let mut elements = Vec::new();
+        while let Some(element) = list.next_element_seed(inner)? {
+            if elements.len() == most {
+                return Err(de::Error::custom(format_args!("more than {most} {what}")));
+            }
+            elements.push(element);
+        }
+        Ok(Value::List(fitted(elements)))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Value, A::Error> {
         let inner = self.deeper()?;
         let mut members = Vec::new();
         while let Some(key) = object.next_key_seed(inner)? {
+            if members.len() == MAX_FIELDS {
+                return Err(de::Error::custom(format_args!("more than {MAX_FIELDS} fields in an object")));
+            }
             let key = if let Value::Text(key) = key { key } else { key.to_string().into() };
             let value = if self.as_text.iter().any(|name| same_name(name, &key)) {
                 object.next_value::<Option<String>>()?.map_or(Value::Null, |text| Value::Text(text.into()))
@@ -211,6 +223,16 @@ impl<'de> Visitor<'de> for Bounded<'_> {
             };
             members.push((key, value));
         }
-        Ok(Value::Object(members))
+        Ok(Value::Object(fitted(members)))
     }
+}
+
+/// A `Vec` starts with room for four, and a document can have millions that hold one. Shrinking in place would leave gaps.
+fn fitted<T>(mut values: Vec<T>) -> Vec<T> {
+    if values.len() > 2 {
+        return values;
+    }
+    let mut exact = Vec::with_capacity(values.len());
+    exact.append(&mut values);
+    exact
 }
