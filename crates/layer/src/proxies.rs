@@ -47,14 +47,14 @@ impl TrustedProxies {
 
     pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all(&self.header).into_iter().rev();
-        self.walk(peer, lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')))
+        self.walk(peer, lines.flat_map(|line| rsplit_unquoted(line.as_bytes(), b',')))
     }
 
     /// The client that `hops`, the header's value, names for a request from `peer`, as when reading a log.
     ///
     /// With no `peer`, the last hop stands for it.
     pub fn client_in(&self, peer: Option<IpAddr>, hops: &str) -> Option<IpAddr> {
-        let mut hops = hops.rsplit(',').map(str::as_bytes);
+        let mut hops = rsplit_unquoted(hops.as_bytes(), b',');
         Some(self.walk(peer.or_else(|| self.address(hops.next()?))?, hops))
     }
 
@@ -72,13 +72,24 @@ impl TrustedProxies {
     fn address(&self, hop: &[u8]) -> Option<IpAddr> {
         let mut hop = str::from_utf8(hop).ok()?.trim();
         if self.header == FORWARDED {
-            let mut pairs = hop.split(';').filter_map(|pair| pair.trim().split_once('='));
+            let mut pairs = rsplit_unquoted(hop.as_bytes(), b';')
+                .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
             hop = pairs.find(|(name, _)| name.eq_ignore_ascii_case("for"))?.1.trim_matches('"');
         }
         // A port may be a number or, under RFC 7239, a name that hides one.
         let host = || hop.strip_prefix('[').map_or_else(|| hop.split_once(':'), |rest| rest.split_once(']'));
         hop.parse().ok().or_else(|| host()?.0.parse().ok())
     }
+}
+
+/// Splits from the right, outside quotes: a proxy may quote a client's text, such as its `Host`, in its own hop.
+fn rsplit_unquoted(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut at, mut is_quoted) = (text.len(), false);
+    text.rsplit(move |byte| {
+        at -= 1;
+        is_quoted ^= *byte == b'"' && text[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
+        *byte == separator && !is_quoted
+    })
 }
 
 /// Addresses are compared as IPv4 where they can be, so a network of IPv4-mapped ones must be too.

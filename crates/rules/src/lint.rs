@@ -145,6 +145,9 @@ fn authority(rule: &AuthorityRule, warn: Warn<'_>) {
     if rule.origins.iter().flat_map(|list| list.split(',')).any(is_pattern) {
         warn("limitApp", "origins are exact names or networks: `*` and `default` stand for nothing else");
     }
+    if rule.origins.iter().any(|list| list.contains("64:ff9b::/96")) {
+        warn("limitApp", "a NAT64 client goes by its IPv4 address, so 64:ff9b::/96 matches nobody");
+    }
     if let Some(entry) = rule.origins.iter().flat_map(|list| list.split(',')).map(str::trim).find(|e| is_bad_network(e))
     {
         let advice = "is not a valid network, so it matches no address; write one like 192.0.2.0/24 or 2001:db8::/32";

@@ -80,3 +80,8 @@ fn a_list_of_100_000_networks_holds_each() {
     let networks = Vec::from_iter(networks.iter().map(String::as_str));
     assert_eq!((listed(&networks, "1.134.159.127"), listed(&networks, "1.134.159.128")), ([true; 2], [false; 2]));
 }
+
+#[test]
+fn the_nat64_prefix_does_not_stand_for_every_ipv4_address() {
+    assert_eq!(listed(&["64:ff9b::/96"], "203.0.113.9"), [false; 2]);
+}

@@ -259,3 +259,32 @@ fn a_table_that_grows_keeps_what_its_first_keys_used_and_were_refused() {
     let hot = rig.resource("r").hot_keys().remove(0).keys;
     assert_eq!(hot, (0..10).map(|key| (key.to_string(), 5)).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_call_that_is_kept_while_its_resource_makes_way_meets_the_new_limit() {
+    let rig = Rig::build(Sentinel::builder().max_resources(10), rules![FlowRule::qps("job-.*", 1).regex()]);
+    let kept = rig.call("job-a");
+    (0..100).for_each(|n| _ = rig.passes(&format!("filler{n}"), 1));
+    (1..=180).for_each(|second| _ = rig.at(1000 * second).passes("filler0", 1));
+    assert!(rig.find_resource("job-a").is_none());
+    assert_eq!((rig.passes("job-a", 1), kept.try_enter().is_ok()), (1, false));
+}
+
+#[test]
+fn rare_failures_open_a_default_breaker_though_the_table_is_full() {
+    let rig = Rig::build(
+        Sentinel::builder().max_resources(10),
+        Rules::from_json(r#"{"degrade": [{"resource": "*", "grade": 1, "count": 0.5, "timeWindow": 600}]}"#).unwrap(),
+    );
+    let mut admitted = 0;
+    for second in 0..1500 {
+        if second % 150 == 0
+            && let Ok(mut entry) = rig.call("rare").try_enter()
+        {
+            entry.set_outcome(tower_sentinel::Outcome::Failure);
+            admitted += u32::from(second <= 1050);
+        }
+        rig.at(1000 * second).passes(&format!("filler{second}"), 1);
+    }
+    assert_eq!(admitted, 5);
+}

@@ -251,4 +251,12 @@ fn a_changed_interval_meets_what_has_been_used() {
         rig.load(rules![limit(new)]);
         assert_eq!([at(500), at(new * 1000 - 1), at(new * 1000 + 1)], [0, 0, 10], "{}", limit(new));
     }
+    // Late in a long bucket, the calls are not taken to be as old as the bucket.
+    for limit in limits {
+        let rig = Rig::new(rules![limit(600)]);
+        let at = |millis| passes(20, || rig.at(millis).call("r").origin("web").arg("v"));
+        assert_eq!(at(25_000), 10);
+        rig.load(rules![limit(10)]);
+        assert_eq!([at(25_500), at(35_001)], [0, 10], "{}", limit(10));
+    }
 }

@@ -33,6 +33,8 @@ impl OriginList {
 
     fn add(&mut self, network: IpNet) {
         let as_ipv4 = match unwrapped(network.addr()) {
+            // Its clients come as IPv4, but it does not stand for every IPv4 client.
+            IpAddr::V4(_) if network.prefix_len() == 96 && network.addr().to_canonical().is_ipv6() => None,
             address @ IpAddr::V4(_) => {
                 network.prefix_len().checked_sub(96).and_then(|length| IpNet::new(address, length).ok())
             }

@@ -49,7 +49,7 @@ pub(crate) trait Check {
     }
 
     /// Takes over the state of the check that this one replaces in a reload.
-    fn inherit(&mut self, old: &Self, unchanged: bool) {}
+    fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {}
 
     /// Frees the state that callers can grow, because the `Sentinel` is gone.
     fn close(&self) {}

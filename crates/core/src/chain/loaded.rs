@@ -17,7 +17,7 @@ pub(crate) struct LoadedRule {
     /// That of its resource, or of a gateway rule's key.
     pub(crate) pattern: Option<Pattern>,
     met: AtomicBool,
-    /// 1 once it is known to have had its chance to meet calls, and 2 once it has been reported for meeting none.
+    /// 1 once it is known to have had its chance to meet calls, and 2 once it is not to be reported any more.
     pub(crate) reviews: AtomicU8,
     /// For a gateway rule that has met no request: a name that requests do have, and that is like the one it reads.
     pub(crate) likely_name: OnceLock<Box<str>>,

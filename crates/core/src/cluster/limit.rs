@@ -175,7 +175,7 @@ impl ClusterLimit {
     }
 
     pub(crate) fn return_to_share(&self, charge: &Charge) {
-        self.config.share.with(|limiter| limiter.give_back(charge.key, charge.units, charge.at));
+        self.config.share.with(|limiter| limiter.give_back(charge.key, charge.key, charge.units, charge.at));
     }
 
     pub(crate) fn return_to_lease(&self, charge: &Charge) {

@@ -31,7 +31,7 @@ impl Share {
 
     fn recut(&self, replicas: u32, old: &KeyedLimiter) -> KeyedLimiter {
         let mut limiter = cut(&self.thresholds, replicas, &self.cap);
-        limiter.inherit(old);
+        limiter.inherit(old, 0);
         self.limiter.store(Arc::new((replicas, limiter.clone())));
         limiter
     }

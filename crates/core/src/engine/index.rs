@@ -1,6 +1,9 @@
 //! A loaded rule set, indexed by resource.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
@@ -46,7 +49,10 @@ impl RuleIndex {
                 Some((unchanged, true)) => unchanged.clone(),
                 _ => {
                     let state = rule_state(env, &rule, predecessor.map(|(old, _)| &old.state));
-                    Arc::new(LoadedRule::new(rule, state))
+                    let loaded = LoadedRule::new(rule, state);
+                    // An edit of its threshold is no reason to report it.
+                    loaded.reviews.store(predecessor.map_or(0, |(old, _)| 2 * u8::from(old.is_met())), Relaxed);
+                    Arc::new(loaded)
                 }
             });
         }

@@ -109,9 +109,9 @@ impl Registry {
         })
     }
 
-    /// The overflow nodes of the patterns that `name` matches, but for the one that it resolves to.
-    pub(super) fn further_overflows(&self, index: &RuleIndex, name: &str) -> Vec<Arc<Node>> {
-        patterns_of(index, name).into_iter().skip(1).map(|pattern| self.overflow_node(Some(pattern))).collect()
+    /// The overflow nodes of the patterns that `name` matches.
+    pub(super) fn overflow_nodes(&self, index: &RuleIndex, name: &str) -> Vec<Arc<Node>> {
+        patterns_of(index, name).into_iter().map(|pattern| self.overflow_node(Some(pattern))).collect()
     }
 
     /// Whether `node` has made way. If not, it will not while it has a handle.

@@ -35,6 +35,10 @@ impl Review {
                 .filter(move |loaded| loaded.reviews.load(Relaxed) == reviews && !engine.has_met(index, loaded))
         };
         match self.due {
+            // No rule meets a call meanwhile.
+            Some(_) if !engine.enabled.load(Relaxed) => {
+                self.due = Some((now + PATIENCE, total(&traffic()) + MIN_CALLS))
+            }
             None if self.version != index.version => {
                 self.version = index.version;
                 if unmet(0).inspect(|loaded| loaded.reviews.store(1, Relaxed)).count() > 0 {
@@ -75,7 +79,10 @@ impl Engine {
 fn report(engine: &Engine, rules: &[&Arc<LoadedRule>], in_use: &[&str]) {
     for loaded in rules.iter().take(MAX_WARNINGS) {
         let (rule, name) = (&loaded.rule, loaded.rule.resource().unwrap_or_default());
-        let is_called = !rule.is_regex() && engine.has_had_calls(name);
+        let is_called = match loaded.pattern.as_ref().filter(|_| rule.is_regex()) {
+            Some(pattern) => in_use.iter().any(|name| pattern.matches(name)),
+            None => engine.has_had_calls(name),
+        };
         let cause = match rule {
             Rule::System(_) => "no call has been inbound",
             Rule::ApiGroup(_) => "no request's path has matched it",

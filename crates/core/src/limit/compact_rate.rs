@@ -143,9 +143,9 @@ impl CompactRate {
     }
 
     /// See [`Rate::carry_over`].
-    pub(super) fn carry_over(&self, old: &Self, state: &CompactWindow) -> CompactWindow {
+    pub(super) fn carry_over(&self, old: &Self, state: &CompactWindow, now: Nanos) -> CompactWindow {
         let mut new = CompactWindow::default();
-        new.pack(unpacked!(state, |window| self.0.carry_over(&old.0, window)));
+        new.pack(unpacked!(state, |window| self.0.carry_over(&old.0, window, now)));
         new
     }
 }

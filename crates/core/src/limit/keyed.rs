@@ -73,9 +73,9 @@ impl<C: KeyedControl> Keyed<C> {
         }
     }
 
-    fn give_back(&self, key: Key, units: u32, at: Nanos) {
+    fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
         if let Some(slot) = self.table.lock(key).slot(key) {
-            self.control(key.short()).give_back(&mut slot.state, C::amount(units), at, Role::Take);
+            self.control(value.short()).give_back(&mut slot.state, C::amount(units), at, Role::Take);
         }
     }
 
@@ -91,7 +91,11 @@ impl<C: KeyedControl> Keyed<C> {
     /// A refused key is kept for a second after it recovers. If it came back as a newcomer, a flood could push it out
     /// again and again while it has used little.
     fn standing(&self, slot: &Slot<C::State>, now: Nanos) -> Standing {
-        let at = |time| self.items.get(&slot.key()).unwrap_or(&self.judge).standing(&slot.state, time);
+        let item = self.items.get(&slot.key());
+        let at = |time| match item.unwrap_or(&self.control).standing(&slot.state, time) {
+            Standing::Idle if item.is_none() => self.judge.standing(&slot.state, time).min(Standing::Partial(0)),
+            standing => standing,
+        };
         match at(now) {
             Standing::Idle if slot.refusals() > 0 && at(now.saturating_sub(SECOND)) != Standing::Idle => {
                 Standing::Partial(0)
@@ -144,16 +148,16 @@ impl KeyedLimiter {
         dispatch!(self, limit => limit.table.tidy(now, |slot| limit.standing(slot, now)));
     }
 
-    pub(crate) fn give_back(&self, key: Key, units: u32, at: Nanos) {
-        dispatch!(self, limit => limit.give_back(key, units, at));
+    pub(crate) fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
+        dispatch!(self, limit => limit.give_back(key, value, units, at));
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.
-    pub(crate) fn inherit(&mut self, old: &Self) {
+    pub(crate) fn inherit(&mut self, old: &Self, now: Nanos) {
         match (self, old) {
             // Calls on the old chain go on using its buckets, so the keys are copied.
             (Self::Rate(new), Self::Rate(old)) if new.control.0.span != old.control.0.span => {
-                new.table.copy_from(&old.table, |state| new.control.carry_over(&old.control, state));
+                new.table.copy_from(&old.table, |state| new.control.carry_over(&old.control, state, now));
             }
             (Self::Rate(new), Self::Rate(old)) => *new = new.over(old),
             (Self::Concurrency(new), Self::Concurrency(old)) => *new = new.over(old),

@@ -113,13 +113,18 @@ impl Rate {
         Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
     }
 
-    /// What `window` holds under `old`, in this rate's buckets. A call counts from the start of its old bucket.
-    pub(super) fn carry_over<const N: usize, const M: usize>(&self, old: &Self, window: &Window<N>) -> Window<M> {
-        let mut new = Window::default();
+    /// What `window` holds under `old`, in this rate's buckets. A call counts from the latest that it can have come.
+    pub(super) fn carry_over<const N: usize, const M: usize>(
+        &self,
+        old: &Self,
+        window: &Window<N>,
+        now: Nanos,
+    ) -> Window<M> {
+        let mut new = Window { newest: self.span.bucket(now), ..Window::default() };
         for (bucket, passed) in window.passed.iter() {
-            new.add(self.span.bucket(old.span.start(bucket)), 0, *passed);
+            new.add(self.span.bucket((old.span.start(bucket + 1) - 1).min(now)), 0, *passed);
         }
-        Window { newest: self.span.bucket(old.span.start(window.newest)), ..new }
+        new
     }
 }
 

@@ -124,11 +124,11 @@ impl Shared<Rate> {
     }
 
     /// Copies what `old` has used, unless the statistics have shown that more exactly. Calls on the old chain keep `old`.
-    fn carry_over(&self, old: &Self) {
+    fn carry_over(&self, old: &Self, now: Nanos) {
         let (new, used) = (&mut *self.inner.lock(), &mut *old.inner.lock());
         old.recall(used);
         if new.state.passed.iter().all(|(_, passed)| *passed == 0) {
-            new.state = new.control.carry_over(&used.control, &used.state);
+            new.state = new.control.carry_over(&used.control, &used.state, now);
         }
     }
 }
@@ -193,9 +193,9 @@ impl Limiter {
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.
-    pub(crate) fn inherit(&mut self, old: &Self) {
+    pub(crate) fn inherit(&mut self, old: &Self, now: Nanos) {
         match (self, old) {
-            (Self::Rate(new), Self::Rate(old)) if new.span() != old.span() => new.carry_over(old),
+            (Self::Rate(new), Self::Rate(old)) if new.span() != old.span() => new.carry_over(old, now),
             (Self::Rate(new), Self::Rate(old)) => *new = old.retuned(new),
             (Self::Concurrency(new), Self::Concurrency(old)) => *new = old.retuned(new),
             (Self::Pace(new), Self::Pace(old)) => *new = old.retuned(new),

@@ -48,8 +48,8 @@ pub(crate) fn rule_state(env: &Environment, rule: &Rule, old: Option<&RuleState>
         _ => RuleState::None,
     };
     match (&mut state, old) {
-        (RuleState::Related(new), Some(RuleState::Related(old))) => new.inherit(old),
-        (RuleState::Pattern(new), Some(RuleState::Pattern(old))) => new.inherit(old),
+        (RuleState::Related(new), Some(RuleState::Related(old))) => new.inherit(old, env.clock.nanos()),
+        (RuleState::Pattern(new), Some(RuleState::Pattern(old))) => new.inherit(old, env.clock.nanos()),
         _ => {}
     }
     state
@@ -103,7 +103,7 @@ impl Compiled {
                 Rule::System(_) | Rule::ApiGroup(_) => continue,
             };
             if let Some((old, unchanged)) = inherited {
-                step.check.inherit(old, unchanged);
+                step.check.inherit(old, unchanged, env.clock.nanos());
             }
             let companion = flow::count_other_origins(&step);
             steps.extend([step].into_iter().chain(companion));

@@ -136,10 +136,13 @@ impl Meter {
             }
             (Self::Shared(limiter, role), Reservation::Place { .. }) => limiter.give_back(1, 0, *role),
             (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Quota(charge)) => {
-                limiter.give_back(charge.key, charge.units, charge.at)
+                // `within` is its own inverse.
+                let value =
+                    if let Self::Pattern(_, resource) = self { charge.key.within(*resource) } else { charge.key };
+                limiter.give_back(charge.key, value, charge.units, charge.at)
             }
             (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Place { key, .. }) => {
-                limiter.give_back(key, 1, 0)
+                limiter.give_back(key, key, 1, 0)
             }
             (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(&charge),
             (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(&charge),
@@ -147,11 +150,11 @@ impl Meter {
         }
     }
 
-    pub(super) fn inherit(&mut self, old: &Self, unchanged: bool) {
+    pub(super) fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
         match (self, old) {
             // The state of a relate rule, or of a pattern's keys, is with the rule, not with a step.
-            (Self::Shared(new, Role::Take), Self::Shared(old, Role::Take)) => new.inherit(old),
-            (Self::Keyed(new), Self::Keyed(old)) => new.inherit(old),
+            (Self::Shared(new, Role::Take), Self::Shared(old, Role::Take)) => new.inherit(old, now),
+            (Self::Keyed(new), Self::Keyed(old)) => new.inherit(old, now),
             (Self::Cluster(new), Self::Cluster(old)) => ClusterLimit::inherit(new, old, unchanged),
             _ => {}
         }
@@ -195,8 +198,8 @@ impl<S: Selector> Check for LimitCheck<S> {
         }
     }
 
-    fn inherit(&mut self, old: &Self, unchanged: bool) {
-        self.meter.inherit(&old.meter, unchanged);
+    fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
+        self.meter.inherit(&old.meter, unchanged, now);
     }
 
     fn close(&self) {

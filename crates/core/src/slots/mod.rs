@@ -62,9 +62,9 @@ macro_rules! checks {
                 fn most_refused(now: Nanos) -> Vec<(String, u64)>;
             }
 
-            fn inherit(&mut self, old: &Self, unchanged: bool) {
+            fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
                 match self {
-                    $(Self::$kind(new) => if let Self::$kind(old) = old { new.inherit(old, unchanged) },)*
+                    $(Self::$kind(new) => if let Self::$kind(old) = old { new.inherit(old, unchanged, now) },)*
                 }
             }
         }

@@ -1,6 +1,9 @@
 //! Warns, once traffic shows it, of a Layer's settings that match nothing.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{
+    cell::LazyCell,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use http::request::Parts;
 
@@ -51,8 +54,8 @@ impl Typos {
             tracing::warn!(target: "tower_sentinel", ?source, nearest, "no request has had an origin, so all are one caller");
         }
         // A route that nobody has called yet is no fault, so only a name like one in use is reported.
+        let resources = LazyCell::new(|| settings.sentinel.resources());
         for (route, once) in settings.excluded.iter().zip(&self.excluded).filter(|(_, once)| !once.is_spent()) {
-            let resources = settings.sentinel.resources();
             if let Some(nearest) = near(route, resources.iter().map(|resource| resource.name()))
                 && once.spend()
             {

@@ -113,8 +113,7 @@ impl CallState {
     /// Adds a further name that patterns see. One beyond the cap enters the overflow of each pattern that it matches.
     fn also_matched(&mut self, local: Arc<LocalResource>, unlisted: Option<&str>) {
         let (engine, first) = (&local.engine, self.resources.further.len());
-        let others =
-            unlisted.map_or_else(Vec::new, |name| engine.registry.further_overflows(&engine.index.load(), name));
+        let others = unlisted.map_or_else(Vec::new, |name| engine.registry.overflow_nodes(&engine.index.load(), name));
         others.iter().for_each(|node| self.also(Cache::local_of(engine, node), Reach::Matched));
         self.also(local, Reach::Matched);
         self.resources.further[first..].iter_mut().for_each(|entered| entered.unlisted = unlisted.map(Into::into));

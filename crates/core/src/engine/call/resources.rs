@@ -6,7 +6,7 @@ use super::{Refused, input::Labeller};
 use crate::{
     base::{Key, Nanos, Origin, Refusal},
     chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Timing},
-    engine::{Cache, LocalResource},
+    engine::{Cache, LocalResource, Name, Trust},
     slots::AnyCheck,
     stats::{Event, Label, NodeKeys},
 };
@@ -31,7 +31,13 @@ impl Entered {
     #[inline]
     pub(super) fn arrive(&mut self, entrance: Key, origin: Option<&Origin>, receipt: Option<&Receipt>) -> Timing {
         if !self.local.is_current() {
-            self.local = Cache::local_of(&self.local.engine, &self.local.node);
+            let (engine, node) = (&self.local.engine, &self.local.node);
+            // A `Call` may be kept for so long that its resource makes way.
+            self.local = if node.is_removed() && !node.is_overflow() {
+                Cache::local_named(engine, Name::new(&node.name), Trust::Trusted)
+            } else {
+                Cache::local_of(engine, node)
+            };
         }
         self.keys = NodeKeys::new(entrance, self.reach == Reach::Inbound, origin);
         if let Some(receipt) = receipt.filter(|receipt| receipt.has(self.local.id)) {

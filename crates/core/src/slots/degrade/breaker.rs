@@ -131,7 +131,7 @@ impl Check for Arc<Breaker> {
         }
     }
 
-    fn inherit(&mut self, old: &Self, _: bool) {
+    fn inherit(&mut self, old: &Self, _: bool, _: Nanos) {
         let mut inner = old.inner.lock();
         if self.settings == old.settings {
             inner.rule = self.inner.lock().rule.clone();
@@ -251,8 +251,11 @@ impl Breaker {
 
     /// Whether little would be lost with it: it is not forced or paused, and is closed or has long had no probe.
     pub(super) fn is_at_rest(&self, now: Nanos) -> bool {
-        let is_free = match self.inner.lock().circuit.phase {
-            Phase::Closed => true,
+        let circuit = &self.inner.lock().circuit;
+        let is_free = match circuit.phase {
+            Phase::Closed => {
+                circuit.failing_until(&self.settings).is_none_or(|end| now.saturating_sub(end) >= ABANDONED)
+            }
             Phase::Open { retry_at } | Phase::HalfOpen { retry_at, .. } => now.saturating_sub(retry_at) >= ABANDONED,
             Phase::ForcedOpen | Phase::ForcedClosed => false,
         };

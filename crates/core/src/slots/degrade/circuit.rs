@@ -202,6 +202,11 @@ impl Circuit {
         }
     }
 
+    /// The end of the last call's window, if that call was bad.
+    pub(super) fn failing_until(&self, settings: &Settings) -> Option<Nanos> {
+        (self.run_calls > 0).then(|| (self.window + 1) * settings.interval)
+    }
+
     /// The end of the current window, if no good call before then can open the breaker.
     pub(super) fn safe_until(&self, settings: &Settings) -> Option<Nanos> {
         let safe = self.phase == Phase::Closed && (self.bad == 0 || self.total >= settings.min_calls.into());

@@ -85,7 +85,7 @@ impl ByName {
         let new = || {
             let pause = old.as_ref().map_or_else(Pause::default, |old| old.pause.clone());
             let mut breaker = Breaker::new(shortened(name).into(), key, pause, &self.rule, &self.on_change);
-            old.inspect(|old| breaker.inherit(old, false));
+            old.inspect(|old| breaker.inherit(old, false, now));
             (breaker, (0, 0))
         };
         let (breaker, used) = table.breakers.entry((self.id, key)).or_insert_with(new);
@@ -126,7 +126,7 @@ impl Check for ByName {
         self.with(reservation, |breaker| breaker.complete(reservation, call, now, exit));
     }
 
-    fn inherit(&mut self, old: &Self, _: bool) {
+    fn inherit(&mut self, old: &Self, _: bool, _: Nanos) {
         if Settings::new(rule_of(&self.rule)) == Settings::new(rule_of(&old.rule)) {
             (self.id, self.previous) = (old.id, old.previous);
         } else {

@@ -43,7 +43,9 @@ pub(crate) fn system_steps(
                 let check = check(limit);
                 let reach = if matches!(check, SystemCheck::Qps(_)) { Reach::Counted } else { Reach::Inbound };
                 let mut check = AnyCheck::System(check);
-                old.iter().filter(|step| step.shadow == shadow).for_each(|step| check.inherit(&step.check, false));
+                old.iter()
+                    .filter(|step| step.shadow == shadow)
+                    .for_each(|step| check.inherit(&step.check, false, env.clock.nanos()));
                 steps.push(Stage::System.step(loaded, check).with_reach(reach));
             }
         };
@@ -125,13 +127,13 @@ impl Check for SystemCheck {
         Needs::timing(if matches!(self, Self::AvgRt(..) | Self::Load(..)) { Timing::Response } else { Timing::Coarse })
     }
 
-    fn inherit(&mut self, old: &Self, unchanged: bool) {
+    fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
         if discriminant(self) != discriminant(old) {
             return;
         }
         match (self, old) {
             (Self::Qps(new) | Self::MaxThread(new), Self::Qps(old) | Self::MaxThread(old)) => {
-                new.inherit(old, unchanged)
+                new.inherit(old, unchanged, now)
             }
             (Self::AvgRt(_, new) | Self::Load(_, new, _), Self::AvgRt(_, old) | Self::Load(_, old, _)) => {
                 *new = old.clone()
