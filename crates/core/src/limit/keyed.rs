@@ -143,9 +143,9 @@ impl KeyedLimiter {
         dispatch!(self, limit => limit.table.lock(key).slot(key).is_some_and(|slot| limit.standing(slot, now) != Standing::Idle))
     }
 
-    /// Frees idle keys, if there are many.
+    /// Frees the keys that have been idle for a minute, if there are many. A paced key's next batch may still have to wait.
     pub(crate) fn tidy(&self, now: Nanos) {
-        dispatch!(self, limit => limit.table.tidy(now, |slot| limit.standing(slot, now)));
+        dispatch!(self, limit => limit.table.tidy(now, |slot| limit.standing(slot, now.saturating_sub(60 * SECOND))));
     }
 
     pub(crate) fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
