@@ -62,12 +62,14 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
 
     if !args.no_traffic {
-        tokio::spawn(traffic::demonstrate(address, console, sentinel));
+        tokio::spawn(traffic::demonstrate(address, console, sentinel.clone()));
     }
     tokio::select! {
-        served = server => Ok(served??),
-        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+        served = server => served??,
+        interrupted = tokio::signal::ctrl_c() => interrupted?,
     }
+    sentinel.shutdown().await;
+    Ok(())
 }
 
 struct Shop {

@@ -19,8 +19,8 @@ use crate::codec::unblocked;
 /// A failed first load is returned. A later failure keeps the rules in force, and is logged and counted in the
 /// `Sentinel`'s health, once for as long as it repeats.
 ///
-/// The task drops `source` and ends when it is [stopped](Watching::stop), or when the last clone of the `Sentinel` is
-/// dropped. Layers and `Resource`s hold clones, and the task does not.
+/// The task drops `source` and ends when it is [stopped](Watching::stop), or when the `Sentinel` is shut down or
+/// its last clone dropped. Layers and `Resource`s hold clones, and the task does not.
 ///
 /// ```
 /// use futures::{StreamExt, stream};

@@ -13,6 +13,7 @@ const is = (path, ...codes) => (value) => codes.includes(value(path));
 const both = (first, second) => (value) => first(value) && second(value);
 const isRate = is('grade', 1);
 const rejects = both(isRate, is('controlBehavior', 0));
+const neverWaits = (value) => !isRate(value) || rejects(value);
 const paces = both(isRate, is('controlBehavior', 2, 3));
 
 const resource = (hint) => text('resource', 'Resource', { wide: true, suggest: true, hint });
@@ -43,7 +44,7 @@ const keyedLimit = (interval, burst, maxWait, defaultWait) => [
   number(burst, 'Burst', { when: rejects, unset: 0 }),
   number(maxWait, 'Longest wait (ms)', { when: paces, unset: defaultWait }),
   rows('paramFlowItemList', 'Exceptions', 'Add an exception', [text('object', 'Value'), number('count', 'Threshold')]),
-  ...cluster(rejects),
+  ...cluster(neverWaits),
 ];
 
 const hasKey = is('paramItem.parseStrategy', 0, 1, 2, 3, 4);
@@ -65,7 +66,7 @@ export const KINDS = {
       text('limitApp', 'Callers', { unset: 'All together', hint: 'An origin, or “other” for each one apart.' }),
       choice('strategy', 'Measure', { 0: 'This resource', 1: 'A related resource', 2: 'Calls through one entrance' }, 0),
       text('refResource', 'Related resource or entrance', { when: is('strategy', 1, 2), wide: true, suggest: true }),
-      ...cluster(both(rejects, is('strategy', 0))),
+      ...cluster(both(neverWaits, is('strategy', 0))),
       number('sampleCount', 'Buckets in the window', { when: isRate, unset: 'Automatic' }),
       ...common,
     ],

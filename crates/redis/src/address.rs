@@ -31,7 +31,9 @@ fn node(url: &str) -> Result<ConnectionInfo, Error> {
     if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
         return Err(invalid("#insecure is not supported; give the server's root certificate instead"));
     }
-    Ok(info.set_tcp_settings(tcp_settings()))
+    // Naming the library would cost each connection a round trip.
+    let settings = info.redis_settings().clone().set_skip_set_lib_name();
+    Ok(info.set_redis_settings(settings).set_tcp_settings(tcp_settings()))
 }
 
 impl Address {

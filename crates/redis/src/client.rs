@@ -1,10 +1,14 @@
 //! Where Redis is, and how to connect to it.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future};
+use futures::{
+    FutureExt, StreamExt, TryFutureExt,
+    future::{self, BoxFuture},
+};
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionInfo, RedisResult, TlsCertificates, TlsMode,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, RedisConnectionInfo, RedisResult,
+    TlsCertificates, TlsMode,
     aio::PubSub,
     cluster::ClusterClient,
     sentinel::{SentinelClientBuilder, SentinelServerType},
@@ -38,7 +42,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 pub struct Redis {
     address: Address,
     certificates: Option<TlsCertificates>,
+    credentials: Option<Arc<Provider>>,
 }
+
+type Provider = dyn Fn() -> BoxFuture<'static, Result<(String, String), ServiceError>> + Send + Sync;
 
 impl Redis {
     /// Reads a URL of one of these forms. `rediss` in place of `redis` turns TLS on.
@@ -51,7 +58,7 @@ impl Redis {
     /// The `redis` crate can use only the process's default rustls provider. If there is none when TLS is first put to
     /// use, ring's is installed. Opening installs nothing.
     pub fn open(url: &str) -> Result<Self, Error> {
-        Ok(Self { address: Address::parse(url)?, certificates: None })
+        Ok(Self { address: Address::parse(url)?, certificates: None, credentials: None })
     }
 
     /// Trusts the certificates in `pem` instead of the system's.
@@ -66,6 +73,25 @@ impl Redis {
     pub fn client_certificate(self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Result<Self, Error> {
         let client = ClientTlsConfig { client_cert: chain.into(), client_key: key.into() };
         self.with_certificates(|certificates| certificates.client_tls = Some(client))
+    }
+
+    /// Asks `provider` for a user name and a password before each connection, as is needed for tokens that expire.
+    ///
+    /// They replace those in the URL. For limits it runs on the tokio runtime of their own thread, and has 2.5 s.
+    ///
+    /// ```
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// let redis = tower_sentinel_redis::Redis::open("rediss://cache.example.com")?
+    ///     .credentials(|| async { fetch_token().await.map(|token| ("shop".to_string(), token)) });
+    /// # Ok::<(), tower_sentinel_redis::Error>(())
+    /// ```
+    #[must_use]
+    pub fn credentials<F, E>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(String, String), E>> + Send + 'static,
+        E: Into<ServiceError> + 'static,
+    {
+        Self { credentials: Some(Arc::new(move || provider().map_err(Into::into).boxed())), ..self }
     }
 
     /// The shared limits of the service `namespace`. Its replicas give the same name, and other services another.
@@ -99,29 +125,78 @@ impl Redis {
         }
     }
 
+    /// The same deployment, with the credentials that are valid now.
+    async fn renewed(&self) -> Result<Self, ServiceError> {
+        self.prepare_tls();
+        let mut this = self.clone();
+        if let Some(provider) = &self.credentials {
+            let given = tokio::time::timeout(CONNECT_TIMEOUT, provider()).await.unwrap_or_else(|late| Err(late.into()));
+            let (username, password) = given.map_err(|cause| format!("the provider of credentials failed: {cause}"))?;
+            for node in &mut this.address.nodes {
+                let settings = node.redis_settings().clone().set_username(&username).set_password(&password);
+                *node = node.clone().set_redis_settings(settings);
+            }
+        }
+        Ok(this)
+    }
+
     /// Connects afresh, and so to whichever server is now the master. Answers have no timeout of their own.
     pub(crate) async fn connect(&self) -> Result<Connection, ServiceError> {
-        self.prepare_tls();
+        let this = self.renewed().await?;
         within(CONNECT_TIMEOUT, async {
-            if let Topology::Cluster = self.address.topology {
-                return Ok(Connection::Cluster(self.cluster()?.get_async_connection().await?));
+            if let Topology::Cluster = this.address.topology {
+                return Ok(Connection::Cluster(this.cluster()?.get_async_connection().await?));
             }
             let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-            let client = self.first_server(future::ok).await?;
-            Ok(Connection::Single(client.get_multiplexed_async_connection_with_config(&config).await?))
+            let client = this.first_server(future::ok).await?;
+            let connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+            Ok(Connection::Single(connection, client.get_connection_info().addr().clone()))
         })
         .await
     }
 
     /// Subscribes to `channel`. Any node of a Cluster hears every message.
     pub(crate) async fn subscribe(&self, channel: &str) -> Result<PubSub, ServiceError> {
-        self.prepare_tls();
-        let subscribe = |client: Client| async move {
-            let mut subscription = client.get_async_pubsub().await?;
-            subscription.subscribe(channel).await?;
-            Ok(subscription)
+        within(CONNECT_TIMEOUT, self.renewed().await?.first_server(|client| subscribe(client, channel))).await
+    }
+
+    /// Behind Sentinel, a future that ends when any of them names a master other than that of `connection`.
+    pub(crate) fn master_switch(&self, connection: &Connection) -> Option<impl Future<Output = ()> + use<>> {
+        let (Topology::Sentinel { master, username, password }, Connection::Single(_, current)) =
+            (&self.address.topology, connection)
+        else {
+            return None;
         };
-        within(CONNECT_TIMEOUT, self.first_server(subscribe)).await
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = current else {
+            return None;
+        };
+        let settings = username.iter().fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_username);
+        let settings = password.iter().fold(settings, RedisConnectionInfo::set_password);
+        let listen = |client: Client| {
+            // A message is the master's name, its old host and port, and its new ones.
+            let (start, end) = (format!("{master} "), format!(" {host} {port}"));
+            let is_switch = move |text: String| text.starts_with(&start) && !text.ends_with(&end);
+            async move {
+                loop {
+                    if let Ok(mut subscription) =
+                        within(CONNECT_TIMEOUT, subscribe(client.clone(), "+switch-master")).await
+                        && subscription
+                            .on_message()
+                            .any(|message| future::ready(message.get_payload().is_ok_and(&is_switch)))
+                            .await
+                    {
+                        return;
+                    }
+                    tokio::time::sleep(NODE_TIMEOUT).await;
+                }
+            }
+            .boxed()
+        };
+        let clients =
+            self.address.nodes.iter().map(|node| self.client(&node.clone().set_redis_settings(settings.clone())));
+        Some(
+            future::select_all(clients.map(|client| client.map(listen)).collect::<Result<Vec<_>, _>>().ok()?).map(drop),
+        )
     }
 
     /// Tries `attempt` by way of every listed node at once, so that a silent one delays nothing.
@@ -185,6 +260,12 @@ impl Redis {
             None => builder.build(),
         }
     }
+}
+
+async fn subscribe(client: Client, channel: &str) -> RedisResult<PubSub> {
+    let mut subscription = client.get_async_pubsub().await?;
+    subscription.subscribe(channel).await?;
+    Ok(subscription)
 }
 
 impl fmt::Debug for Redis {

@@ -20,7 +20,7 @@ impl Limits {
         Self { redis, namespace, options: ClusterOptions::default() }
     }
 
-    /// Sets the longest that a call waits for Redis. The default is 100 ms.
+    /// Fixes the longest that a call waits for Redis. By default that follows the round trip, up to 900 ms.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { options: self.options.timeout(timeout), ..self }
     }
@@ -33,7 +33,7 @@ impl Limits {
     /// Makes the rules of `sentinel` that are in cluster mode hold across the fleet, now and after any reload.
     ///
     /// This returns at once and needs no runtime. It starts one thread, so that a busy application cannot delay its
-    /// own leases and heartbeats. The thread ends soon after the last clone of `sentinel` is dropped.
+    /// own leases and heartbeats. The thread ends at `Sentinel::shutdown`, or soon after its last clone is dropped.
     pub fn start(self, sentinel: &Sentinel) -> Result<(), Error> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, future::BoxFuture, stream};
-use redis::aio::PubSub;
+use redis::{Msg, aio::PubSub};
 use tokio::time::{sleep, timeout};
 use tower_sentinel_config::{
     Format, RuleSink, SaveError, Watching,
@@ -29,7 +29,7 @@ const QUIET: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT: Duration = Duration::from_millis(500);
 
-/// Rules in Redis, as Sentinel keeps them: the whole text at a key, and again in each message of a channel.
+/// Rules in Redis, as Sentinel keeps them: the whole text at a key, which is read again at each message of a channel.
 ///
 /// See [`Redis::rules`]. It owns every kind of rule, unless it is told otherwise.
 ///
@@ -79,7 +79,8 @@ impl RuleKey {
     ///
     /// A key that is missing or empty is an error, and never an empty rule set.
     pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
-        let listener = Listener { source: Arc::new(self.clone()), subscription: None, last: None };
+        let listener =
+            Listener { source: Arc::new(self.clone()), subscription: None, expects_change: false, last: None };
         stream::unfold(listener, |mut listener| async move { Some((listener.next().await, listener)) })
     }
 
@@ -114,6 +115,8 @@ impl RuleKey {
 struct Listener {
     source: Arc<RuleKey>,
     subscription: Option<PubSub>,
+    /// The key did not hold what the last message said, and may yet be set.
+    expects_change: bool,
     last: Option<Result<Vec<u8>, RuleError>>,
 }
 
@@ -130,31 +133,41 @@ impl Listener {
     }
 
     async fn receive(&mut self) -> Result<Vec<u8>, ServiceError> {
-        if let Some(subscription) = &mut self.subscription
-            && let Some(message) = next_message(subscription).await
-        {
-            return Ok(message);
+        let mut message = None;
+        if let Some(subscription) = &mut self.subscription {
+            match next_message(subscription, std::mem::take(&mut self.expects_change)).await {
+                Ok(next) => message = next,
+                Err(Closed) => self.subscription = None,
+            }
         }
-        self.subscription = None;
-        if self.last.is_some() {
+        let RuleKey { redis, channel, .. } = &*self.source;
+        if self.subscription.is_none() && self.last.is_some() {
             sleep(RECONNECT).await;
         }
         // Subscribing comes first, so that no change falls between the two.
-        let RuleKey { redis, channel, .. } = &*self.source;
-        let subscription = redis.subscribe(channel).await?;
+        let subscription = match self.subscription.take() {
+            Some(subscription) => subscription,
+            None => redis.subscribe(channel).await?,
+        };
+        // Channels are shared by all databases, so a message may be about another key of the same name.
         let content = self.source.content(&redis.connect().await?).await?;
+        self.expects_change = message.is_some_and(|message| message.get_payload_bytes() != content);
         self.subscription = Some(subscription);
         Ok(content)
     }
 }
 
-/// `None` once the connection is closed, or has gone silent.
-async fn next_message(subscription: &mut PubSub) -> Option<Vec<u8>> {
+/// The connection is closed, or has gone silent.
+struct Closed;
+
+/// If it `is_brief`, it gives up after a quiet second.
+async fn next_message(subscription: &mut PubSub, is_brief: bool) -> Result<Option<Msg>, Closed> {
     loop {
         let message = timeout(QUIET, subscription.on_message().next()).await;
         match message {
-            Ok(message) => return Some(message?.get_payload_bytes().into()),
-            Err(_) => within(TIMEOUT, subscription.ping::<redis::Value>()).await.map(drop).ok()?,
+            Ok(message) => return message.map(Some).ok_or(Closed),
+            Err(_) if is_brief => return Ok(None),
+            Err(_) => _ = within(TIMEOUT, subscription.ping::<redis::Value>()).await.map_err(|_| Closed)?,
         }
     }
 }
@@ -190,7 +203,8 @@ impl WritableKey {
         };
         let (text, stored) = unblocked(prepare).await?;
         let script = Script::new(include_str!("scripts/publish.lua"));
-        let publish = connection.run(&script, &source.key, (&source.channel, &text, &stored));
+        let keys = [&*source.key];
+        let publish = connection.run(&script, &keys, (&source.channel, &text, &stored));
         let published: bool = within(TIMEOUT, publish).await.map_err(unreachable)?;
         if published { Ok(()) } else { Err(source.codec.conflict()) }
     }

@@ -1,8 +1,17 @@
 //! The token service: the names of its keys, and the scripts that decide.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use futures::future;
+use redis::{ErrorKind, RedisResult, ServerErrorKind};
 use ring::digest::{SHA256, digest};
+use tokio::task::JoinSet;
 use tower_sentinel_core::cluster::{Algorithm, ServiceError, TokenGrant, TokenRequest, TokenService};
 
 use crate::{
@@ -21,6 +30,22 @@ pub(crate) struct Tokens {
     heartbeat: Script,
 }
 
+pub(crate) struct Session {
+    connection: Connection,
+    is_loaded: AtomicBool,
+    /// Whether a script may have only one key, as in a Cluster or behind a proxy for one.
+    is_sharded: AtomicBool,
+    /// Its task ends when Sentinel names another master.
+    failover: parking_lot::Mutex<JoinSet<()>>,
+}
+
+impl Session {
+    /// An old master takes writes for some seconds more, and then loses them.
+    fn check_master(&self) -> Result<(), ServiceError> {
+        self.failover.lock().try_join_next().map_or(Ok(()), |_| Err("Sentinel has named another master".into()))
+    }
+}
+
 impl Tokens {
     pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
         Self {
@@ -33,48 +58,94 @@ impl Tokens {
     }
 }
 
-/// A caller's text then never reaches Redis, where it could name another key or carry a Cluster hash tag.
-fn hashed(text: &str) -> String {
-    data_encoding::HEXLOWER.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
+impl Tokens {
+    async fn run(&self, connection: &Connection, requests: &[TokenRequest]) -> RedisResult<Vec<u64>> {
+        let keys = Vec::from_iter(requests.iter().map(|request| &*request.counter));
+        let mut doubles = Vec::new();
+        requests.iter().try_for_each(|request| encode(request, &mut doubles))?;
+        connection.run(&self.acquire, &keys, (&self.replica, doubles)).await
+    }
+}
+
+fn encode(request: &TokenRequest, out: &mut Vec<u8>) -> RedisResult<()> {
+    let TokenRequest { limit, interval, heard, refunds, reports, least, need, spare, .. } = request;
+    let algorithm = match request.algorithm {
+        Algorithm::Window { buckets } => [0, buckets.into(), 0],
+        Algorithm::TokenBucket { burst } => [1, burst, 0],
+        Algorithm::Concurrency { holder, held } => [2, holder, held],
+        other => {
+            return Err((ErrorKind::Client, "this release does not know the algorithm", format!("{other:?}")).into());
+        }
+    };
+    let lengths = [heard.len(), refunds.len(), reports.len()].map(|length| length as u64);
+    let reports = reports.iter().map(|(age, units)| (age.as_micros() as u64, *units));
+    let pairs = heard.iter().chain(refunds).copied().chain(reports).flat_map(<[u64; 2]>::from);
+    let numbers = algorithm
+        .into_iter()
+        .chain([*limit, interval.as_millis() as u64, *least, *need, *spare, request.has_reconnected.into()])
+        .chain(lengths);
+    numbers.chain(pairs).for_each(|number| out.extend((number as f64).to_le_bytes()));
+    Ok(())
+}
+
+fn decode(mut reply: &[u64]) -> Vec<TokenGrant> {
+    let mut grants = Vec::new();
+    while let [granted, period, valid_for, length, rest @ ..] = reply
+        && let Some((counts, rest)) = rest.split_at_checked(2 * *length as usize)
+    {
+        let grant = grants.push_mut(TokenGrant::default());
+        (grant.granted, grant.period, grant.valid_for) = (*granted, *period, Duration::from_micros(*valid_for));
+        (grant.counts, reply) = (counts.chunks(2).map(|pair| (pair[0], pair[1])).collect(), rest);
+    }
+    grants
 }
 
 impl TokenService for Tokens {
-    type Connection = Connection;
+    type Connection = Session;
 
+    /// A caller's text never reaches Redis, where it could name another key or carry a Cluster hash tag.
     fn counter(&self, rule: &str, value: Option<&str>) -> Arc<str> {
-        let value = value.map(|value| format!(":{}", hashed(value))).unwrap_or_default();
-        format!("{}:limit:{}{value}", self.prefix, hashed(rule)).into()
+        let mut key = String::with_capacity(self.prefix.len() + 72);
+        key.extend([&self.prefix, ":limit"]);
+        for text in [rule].into_iter().chain(value) {
+            key.push(':');
+            data_encoding::HEXLOWER.encode_append(&digest(&SHA256, text.as_bytes()).as_ref()[..16], &mut key);
+        }
+        key.into()
     }
 
-    async fn connect(&self) -> Result<Connection, ServiceError> {
-        self.redis.connect().await
+    async fn connect(&self) -> Result<Session, ServiceError> {
+        let (connection, mut failover) = (self.redis.connect().await?, JoinSet::new());
+        if let Some(switch) = self.redis.master_switch(&connection) {
+            failover.spawn(switch);
+        }
+        let is_sharded = matches!(connection, Connection::Cluster(_)).into();
+        Ok(Session { connection, is_loaded: false.into(), is_sharded, failover: failover.into() })
     }
 
-    async fn heartbeat(&self, connection: &Connection, lifetime: Duration) -> Result<u32, ServiceError> {
-        let key = format!("{}:replicas", self.prefix);
-        Ok(connection.run(&self.heartbeat, &key, (&self.replica, lifetime.as_millis() as u64)).await?)
-    }
-
-    async fn acquire(&self, connection: &Connection, request: &TokenRequest) -> Result<TokenGrant, ServiceError> {
-        let &TokenRequest { limit, interval, replicas, least, need, spare, lease, on_credit, starved, .. } = request;
-        let (buckets, burst) = match request.algorithm {
-            Algorithm::Window { buckets } => (buckets, 0),
-            Algorithm::TokenBucket { burst } => (0, burst),
-            other => return Err(format!("this release of the Redis service does not know {other:?}").into()),
+    async fn heartbeat(&self, session: &Session, lifetime: Duration) -> Result<u32, ServiceError> {
+        session.check_master()?;
+        let (key, args) = (format!("{}:replicas", self.prefix), (&self.replica, lifetime.as_millis() as u64));
+        // Loading goes with the first heartbeat, which saves a new replica's calls a round trip.
+        let load = async {
+            if !session.is_loaded.swap(true, Relaxed) {
+                session.connection.load(&self.acquire).await;
+            }
         };
-        let rule = (limit, interval.as_millis() as u64, buckets, burst, replicas);
-        let reserve = request.reserve.map_or_else(Default::default, |reserve| {
-            let holder = format!("{}:{}", self.replica, reserve.holder);
-            (holder, reserve.used, reserve.kept, reserve.wanted, reserve.lifetime.as_micros() as u64)
-        });
-        let demand = (least, need, spare, lease.as_micros() as u64, on_credit, u8::from(starved));
-        let [granted, period, reserved, left, contended, valid_for, retry_after, recheck_after]: [u64; 8] =
-            connection.run(&self.acquire, &request.counter, (rule, demand, reserve, &request.refunds)).await?;
-        let mut grant = TokenGrant::default();
-        (grant.granted, grant.period, grant.reserved, grant.left) = (granted, period, reserved, left);
-        [grant.valid_for, grant.retry_after, grant.recheck_after] =
-            [valid_for, retry_after, recheck_after].map(Duration::from_micros);
-        grant.contended = contended == 1;
-        Ok(grant)
+        Ok(future::join(load, session.connection.query(&self.heartbeat.eval(&[&key], args))).await.1?)
+    }
+
+    async fn acquire(&self, session: &Session, requests: &[TokenRequest]) -> Result<Vec<TokenGrant>, ServiceError> {
+        session.check_master()?;
+        if !session.is_sharded.load(Relaxed) {
+            match self.run(&session.connection, requests).await {
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::CrossSlot) => {
+                    session.is_sharded.store(true, Relaxed)
+                }
+                reply => return Ok(decode(&reply?)),
+            }
+        }
+        let pipelined: Vec<_> = requests.chunks(1).map(|request| self.run(&session.connection, request)).collect();
+        Ok(decode(&future::try_join_all(pipelined).await?.concat()))
     }
 }

@@ -75,7 +75,7 @@ fn flow(rule: &mut FlowRule) -> Checked {
         require(spacing_fits, "count", "is so small that paced calls would be more than 366 days apart")?;
     }
     if let Some(config) = &rule.cluster {
-        cluster(config, rule.grade, rule.warm_up.is_none() && rule.pace.is_none())?;
+        cluster(config, rule.warm_up.is_none() && rule.pace.is_none())?;
         require(!rule.regex, "regex", NO_CLUSTER_PATTERNS)?;
         require(rule.strategy == Strategy::Direct, "strategy", "must be 0 (direct) in cluster mode")?;
     }
@@ -165,15 +165,14 @@ fn keyed_limit(limit: &mut KeyedLimit, names: &LimitFields) -> Checked {
     }
     period(names.interval, limit.interval, SECOND)?;
     limit.pace.map_or(Ok(()), |max_wait| span(names.max_wait, max_wait, MILLISECOND))?;
-    limit.cluster.as_ref().map_or(Ok(()), |config| cluster(config, limit.grade, limit.pace.is_none()))
+    limit.cluster.as_ref().map_or(Ok(()), |config| cluster(config, limit.pace.is_none()))
 }
 
 const NO_CLUSTER_PATTERNS: &str = "cannot be used in cluster mode; write a rule for each resource";
 const TOO_LONG: &str = "must be at most 366 days";
 
-fn cluster(config: &ClusterConfig, grade: Grade, rejects: bool) -> Checked {
+fn cluster(config: &ClusterConfig, rejects: bool) -> Checked {
     require(config.flow_id != Some(0), "clusterConfig.flowId", "must be 1 or more, or left out")?;
-    require(grade == Grade::Qps, "grade", "must be 1 (qps) in cluster mode")?;
     require(rejects, "controlBehavior", "must be 0 (reject) in cluster mode")
 }
 

@@ -122,7 +122,6 @@ fn each_invalid_value_is_refused_at_its_field() {
         (Flow, flow, r#""statIntervalMs": 2000, "controlBehavior": 1"#, "statIntervalMs"),
         (Flow, flow, r#""statIntervalMs": 10, "sampleCount": 11"#, "sampleCount"),
         (Flow, flow, r#""controlBehavior": 2, "maxQueueingTimeMs": 0"#, "maxQueueingTimeMs"),
-        (Flow, flow, r#""clusterMode": true, "grade": 0"#, "grade"),
         (Flow, flow, r#""clusterMode": true, "controlBehavior": 2"#, "controlBehavior"),
         (Flow, flow, r#""clusterMode": true, "regex": true"#, "regex"),
         (Flow, flow, r#""clusterMode": true, "strategy": 2, "refResource": "b""#, "strategy"),

@@ -40,10 +40,12 @@ fn cluster(out: &mut Exposition, sentinel: &Sentinel) {
     }
     out.gauge("sentinel_cluster_replicas", "Live replicas, this one included, as last known.")
         .sample(&[], u64::from(cluster.replicas));
-    out.counter("sentinel_cluster_round_trips_total", "Requests sent to the token service.")
+    out.counter("sentinel_cluster_round_trips_total", "Batches of requests sent to the token service.")
         .sample(&[], cluster.round_trips);
     out.counter("sentinel_cluster_fallbacks_total", "Checks decided locally because the token service did not answer.")
         .sample(&[], cluster.fallbacks);
+    out.counter("sentinel_cluster_shed_total", "Calls that waited too long in the queue for the token service.")
+        .sample(&[], cluster.shed);
     out.counter("sentinel_cluster_outages_total", "Times that the token service was lost.")
         .sample(&[], cluster.outages);
 }

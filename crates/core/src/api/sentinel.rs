@@ -6,6 +6,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use super::{Builder, Call, Context, Resource};
@@ -162,15 +163,24 @@ impl Sentinel {
 
     /// Makes rules in cluster mode use `service`, and returns the task that talks to it. Spawn that at once.
     ///
-    /// The task ends soon after the last clone of this `Sentinel` is dropped. If it is dropped first, the rules fall back.
+    /// The task ends at [`shutdown`](Self::shutdown), or soon after the last clone of this `Sentinel` is dropped.
+    /// If it is dropped first, the rules fall back.
     pub fn run_token_service<S: TokenService>(
         &self,
         service: S,
         options: ClusterOptions,
     ) -> Result<impl Future<Output = ()> + Send + use<S>, AlreadyShared> {
-        let engine = Arc::downgrade(&self.engine);
-        let is_wanted = move || engine.upgrade().is_some_and(|engine| engine.handles.load(Ordering::Relaxed) > 0);
-        self.engine.env.cluster.clone().attach(service, options, self.clock().clone(), Box::new(is_wanted))
+        self.engine.env.cluster.clone().attach(service, options, self.clock().clone())
+    }
+
+    /// Stops the rule sources, returns what this replica has leased, and leaves the fleet. It takes at most 2 s.
+    ///
+    /// Await it once the server has stopped. The rules stay in force, and those in cluster mode fall back.
+    pub async fn shutdown(&self) {
+        self.engine.stop_dependents();
+        if let Some(ended) = self.engine.env.cluster.close() {
+            self.clock().timeout(Duration::from_secs(2), ended).await.ok();
+        }
     }
 
     pub(crate) fn from_engine(engine: Arc<Engine>) -> Self {

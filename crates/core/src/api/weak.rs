@@ -12,7 +12,7 @@ use crate::engine::Engine;
 pub struct WeakSentinel(Weak<Engine>);
 
 impl WeakSentinel {
-    /// Also gives a future that ends when the last clone of `sentinel` is dropped.
+    /// Also gives a future that ends when `sentinel` is shut down, or its last clone is dropped.
     pub fn new(sentinel: &Sentinel) -> (Self, impl Future<Output = ()> + Send + use<>) {
         let (sender, dropped) = oneshot::channel();
         let mut waiting = sentinel.engine.dependents.lock();

@@ -11,4 +11,8 @@ impl Id {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
+
+    pub(crate) fn get(self) -> u64 {
+        self.0
+    }
 }

@@ -7,10 +7,10 @@ use crate::base::{Key, Nanos};
 pub(crate) enum Reservation {
     /// Quota, tokens or a pacing turn of a limit in this process.
     Quota(Charge),
-    /// Quota of the fleet's, out of this replica's lease.
+    /// Quota of the fleet's. It is counted against a period of the token service's.
     Lease(Charge),
-    /// Quota out of this replica's share, while the token service is away.
-    Share(Charge),
+    /// A place among the calls that run at once in the fleet.
+    Slot { key: Key },
     /// A place among the calls that run at once. See [`Grant::queued`](crate::limit::Grant::queued).
     Place { key: Key, queued: bool },
     /// Nothing, but the check is to hear how the call ends, as that of the system's response time is.
@@ -81,7 +81,7 @@ impl Reservation {
     /// Whether a call that runs uses it up, so that its check need hear no more.
     #[inline]
     pub(crate) fn is_quota(&self) -> bool {
-        matches!(self, Self::Quota(_) | Self::Lease(_) | Self::Share(_))
+        matches!(self, Self::Quota(_) | Self::Lease(_))
     }
 
     /// Whether its check has something to do when the call starts.
@@ -96,15 +96,15 @@ impl Reservation {
     /// Whether it is held for as long as the response streams.
     #[inline]
     pub(crate) fn outlasts_response(&self) -> bool {
-        matches!(self, Self::Place { .. } | Self::Custom { .. })
+        matches!(self, Self::Place { .. } | Self::Slot { .. } | Self::Custom { .. })
     }
 
     /// The key that it is for, and how much of a call's size it covers.
     #[inline]
     pub(crate) fn covers(&self) -> (Key, u32) {
         match self {
-            Self::Quota(charge) | Self::Lease(charge) | Self::Share(charge) => (charge.key, charge.units),
-            Self::Place { key, .. } | Self::Custom { origin: key } => (*key, u32::MAX),
+            Self::Quota(charge) | Self::Lease(charge) => (charge.key, charge.units),
+            Self::Place { key, .. } | Self::Slot { key } | Self::Custom { origin: key } => (*key, u32::MAX),
             Self::Watch | Self::Breaker(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
         }
     }

@@ -1,13 +1,13 @@
 //! The remote counters of a rule's values, in a table of bounded size.
 //!
-//! The counts are with the token service, so forgetting a counter here costs a request, and at worst some credit.
+//! The counts are with the token service, so forgetting a counter here costs only a request.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::counter::{RemoteCounter, Worth};
+use super::counter::RemoteCounter;
 use crate::base::{Key, KeyMap, Nanos};
 
 const SHARDS: usize = 16;
@@ -20,8 +20,8 @@ pub(super) struct RemoteCounters {
 }
 
 #[derive(Default)]
-struct Shard {
-    counters: KeyMap<Arc<RemoteCounter>>,
+pub(super) struct Shard {
+    pub(super) counters: KeyMap<Arc<RemoteCounter>>,
     /// The size at which the shard is next swept.
     room: usize,
 }
@@ -32,36 +32,43 @@ impl RemoteCounters {
         Self { shards: (0..SHARDS).map(|_| CachePadded::default()).collect(), shard_cap }
     }
 
-    fn shard(&self, key: Key) -> &Mutex<Shard> {
-        &self.shards[key.get() as usize % SHARDS]
-    }
-
-    pub(super) fn get(&self, key: Key) -> Option<Arc<RemoteCounter>> {
-        self.shard(key).lock().counters.get(&key).cloned()
-    }
-
-    pub(super) fn clear(&self) {
-        self.shards.iter().for_each(|shard| *shard.lock() = Shard::default());
+    #[inline]
+    pub(super) fn lock(&self, key: Key) -> MutexGuard<'_, Shard> {
+        self.shards[key.get() as usize % SHARDS].lock()
     }
 
     pub(super) fn insert(&self, key: Key, counter: Arc<RemoteCounter>, now: Nanos) -> Arc<RemoteCounter> {
-        let shard = &mut *self.shard(key).lock();
+        let shard = &mut *self.lock(key);
         if shard.counters.len() >= shard.room {
             shard.sweep(self.shard_cap, now);
         }
         shard.counters.entry(key).or_insert(counter).clone()
     }
+
+    pub(super) fn each_shard(&self, mut visit: impl FnMut(&mut Shard)) {
+        self.shards.iter().for_each(|shard| visit(&mut shard.lock()));
+    }
+
+    pub(super) fn tidy(&self, now: Nanos) {
+        self.each_shard(|shard| shard.sweep(self.shard_cap, now));
+    }
 }
 
 impl Shard {
-    /// Drops the idle counters, and then those that matter least until a quarter of `cap` is free.
+    /// Keeps the counters that are in use, and up to half of `cap` of those that are worth most.
     #[cold]
     fn sweep(&mut self, cap: usize, now: Nanos) {
-        let valued = std::mem::take(&mut self.counters).into_iter().map(|entry| (entry.1.worth(now), entry));
-        let mut kept: Vec<_> = valued.filter(|(worth, _)| *worth != Worth::Idle).collect();
-        kept.sort_unstable_by_key(|(worth, _)| std::cmp::Reverse(*worth));
-        kept.truncate(cap - cap / 4);
-        self.room = (2 * kept.len()).max(16).min(cap);
-        self.counters = kept.into_iter().map(|(_, entry)| entry).collect();
+        let mut kept = Vec::new();
+        for (key, counter) in std::mem::take(&mut self.counters) {
+            match (Arc::strong_count(&counter), counter.worth(now)) {
+                (2.., _) | (_, Some((true, ..))) => _ = self.counters.insert(key, counter),
+                (_, worth) => kept.extend(worth.map(|worth| (Reverse(worth), (key, counter)))),
+            }
+        }
+        if kept.len() > cap / 2 {
+            kept.select_nth_unstable_by_key(cap / 2, |(worth, _)| *worth);
+        }
+        self.counters.extend(kept.into_iter().take(cap / 2).map(|(_, entry)| entry));
+        self.room = (2 * self.counters.len()).max(cap.min(16));
     }
 }

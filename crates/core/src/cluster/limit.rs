@@ -5,28 +5,47 @@ use std::{
     sync::{Arc, Once, OnceLock},
 };
 
+use arc_swap::ArcSwap;
+
 use super::{
-    config::Config,
-    counter::{Decision, RemoteCounter},
+    counter::{Decision, RemoteCounter, Wait},
     counters::RemoteCounters,
     link::{Attachment, Link},
-    thresholds::Thresholds,
+    thresholds::{Terms, Thresholds},
 };
 use crate::{
-    base::{Clock, Key, Nanos, Refusal, shortened},
-    chain::{Charge, CheckContext, Reservation},
-    limit::{Ask, Denial, KeyedCap, KeyedLimiter},
+    base::{Clock, Id, Key, Nanos, Refusal},
+    chain::{Charge, Reservation},
+    limit::Ask,
     rules::Rule,
 };
 
+/// It lasts through every edit of its rule that keeps its name.
 pub(crate) struct ClusterLimit {
     config: Arc<Config>,
-    resource: String,
+    is_shadow: bool,
+    is_concurrency: bool,
     /// The counter of the calls that have no value.
     whole: OnceLock<Arc<RemoteCounter>>,
     values: OnceLock<RemoteCounters>,
     max_keys: usize,
     alone: Once,
+}
+
+/// What all the counters of one rule have in common.
+pub(super) struct Config {
+    pub(super) id: Id,
+    pub(super) link: Arc<Link>,
+    pub(super) clock: Clock,
+    /// The same on every replica that has the rule.
+    name: String,
+    thresholds: ArcSwap<Thresholds>,
+}
+
+impl Config {
+    pub(super) fn terms(&self, key: Key) -> Terms {
+        self.thresholds.load().terms(key, self.link.replicas())
+    }
 }
 
 /// Makes the limits of one resource's rules.
@@ -42,164 +61,140 @@ impl ClusterLimits {
         &mut self,
         link: &Arc<Link>,
         clock: &Clock,
-        cap: &Arc<KeyedCap>,
+        max_keys: usize,
         rule: &Rule,
     ) -> Option<Arc<ClusterLimit>> {
         let thresholds = Thresholds::of(rule)?;
         let name = thresholds.name(rule);
         let twins = self.twins.entry(name.clone()).or_default();
         *twins += 1;
-        let name = format!("{name}#{twins}");
-        Some(Arc::new(ClusterLimit {
-            config: Arc::new(Config::new(link, clock, cap, name, thresholds)),
-            resource: rule.resource().unwrap_or_default().into(),
-            whole: OnceLock::new(),
-            values: OnceLock::new(),
-            max_keys: cap.max_keys,
-            alone: Once::new(),
-        }))
+        let (name, is_concurrency) = (format!("{name}#{twins}"), thresholds.terms(Key::NO_VALUE, 1).is_concurrency());
+        let (link, clock, thresholds) = (link.clone(), clock.clone(), ArcSwap::from_pointee(thresholds));
+        let config = Arc::new(Config { id: Id::next(), link, clock, name, thresholds });
+        let (whole, values, alone, is_shadow) = (OnceLock::new(), OnceLock::new(), Once::new(), rule.is_shadow());
+        Some(Arc::new(ClusterLimit { config, is_shadow, is_concurrency, whole, values, max_keys, alone }))
     }
 }
 
 impl ClusterLimit {
-    /// What has been used is with the service, and the leases of `old` are refunded as they end.
-    pub(crate) fn inherit(new: &mut Arc<Self>, old: &Arc<Self>, unchanged: bool) {
-        if unchanged && new.config.name == old.config.name {
+    pub(crate) fn inherit(new: &mut Arc<Self>, old: &Arc<Self>) {
+        if new.config.name == old.config.name {
+            let thresholds = new.config.thresholds.load_full();
             *new = old.clone();
-        } else {
-            old.config.retire();
-            new.config.share.inherit(&old.config.share);
+            if old.config.thresholds.swap(thresholds.clone()) != thresholds {
+                old.whole.get().into_iter().for_each(RemoteCounter::review);
+                let values = old.values.get().into_iter();
+                values.for_each(|values| {
+                    values.each_shard(|shard| shard.counters.values().for_each(RemoteCounter::review))
+                });
+            }
         }
     }
 
-    /// `text` is what `key` stands for.
-    pub(crate) fn take(
-        self: &Arc<Self>,
-        cx: &mut CheckContext<'_>,
-        ask: Ask,
-        key: Key,
-        text: &str,
-    ) -> Result<(), Refusal> {
-        let reservation = match self.config.link.attachment.get() {
-            _ if ask.units == 0 => None,
-            None => self.take_alone(key, text, &ask)?,
-            Some(service) => {
-                let keyed;
-                let counter = if key == Key::NO_VALUE {
-                    self.whole.get_or_init(|| self.open(service, key, None))
-                } else {
-                    keyed = self.counter(service, key, text, ask.now);
-                    &keyed
-                };
-                match counter.take(&ask) {
-                    Decision::Missed => {
-                        cx.defer(self.clone().wait(counter.clone(), key, shortened(text).into(), ask));
-                        None
-                    }
-                    decision => self.conclude(decision, key, text, &ask)?,
-                }
+    /// Whether there is a token service. If not, a warning says so once.
+    #[inline]
+    pub(crate) fn is_shared(&self, resource: &str) -> bool {
+        let is_shared = self.config.link.attachment.get().is_some();
+        if !is_shared {
+            let message = "a rule is in cluster mode and there is no token service, so it is enforced locally";
+            self.alone.call_once(|| tracing::warn!(target: "tower_sentinel", ?resource, "{message}"));
+        }
+        is_shared
+    }
+
+    /// `text` is what `key` stands for. With no answer yet, the call is to [`wait`](Self::wait) for the counter.
+    #[inline]
+    pub(crate) fn take(&self, ask: &Ask, key: Key, text: &str) -> Result<Result<Reservation, Refusal>, Missed> {
+        let (units, service) = (self.units(ask), self.config.link.attachment.get().expect("the limit is shared"));
+        let from_block = |counter: &RemoteCounter| counter.take_from_block(ask.now, units.into());
+        let admitted = |period| Ok(Ok(self.reservation(key, units, period)));
+        let counter = if key == Key::NO_VALUE {
+            let counter = self.whole.get_or_init(|| self.open(service, key, None));
+            if let Some(period) = from_block(counter) {
+                return admitted(period);
+            }
+            counter.clone()
+        } else {
+            let values = self.values.get_or_init(|| RemoteCounters::new(self.max_keys));
+            let found =
+                values.lock(key).counters.get(&key).map(|counter| from_block(counter).ok_or_else(|| counter.clone()));
+            match found {
+                Some(Ok(period)) => return admitted(period),
+                Some(Err(counter)) => counter,
+                None => values.insert(key, self.open(service, key, Some(text)), ask.now),
             }
         };
-        reservation.into_iter().for_each(|reservation| cx.reserve(reservation));
-        Ok(())
+        match counter.take(
+            ask.now,
+            units.into(),
+            if ask.can_wait && !self.is_shadow { Wait::Later } else { Wait::Never },
+        ) {
+            Decision::Admitted(period) => admitted(period),
+            Decision::Refused(retry_at) => Ok(Err(Refusal::until(retry_at, ask.now))),
+            Decision::Missed | Decision::Pending(_) => Err(Missed { counter, key, units }),
+        }
+    }
+
+    pub(crate) async fn wait(&self, Missed { counter, key, units }: Missed) -> Result<Reservation, Refusal> {
+        let (Config { clock, link, .. }, mut wait) = (&*self.config, Wait::Now);
+        let max_wait = link.attachment.get().expect("the limit is shared").max_wait;
+        let answer = loop {
+            match counter.take(clock.nanos(), units.into(), std::mem::replace(&mut wait, Wait::Over)) {
+                Decision::Admitted(period) => break Ok(period),
+                Decision::Refused(retry_at) => break Err(retry_at),
+                Decision::Pending(answer) => {
+                    if let Ok(Ok(answer)) = clock.timeout(max_wait, answer).await {
+                        break answer.map(|claim| claim.keep());
+                    }
+                }
+                Decision::Missed => unreachable!("the call is ready to wait"),
+            }
+        };
+        answer
+            .map(|period| self.reservation(key, units, period))
+            .map_err(|retry_at| Refusal::until(retry_at, clock.nanos()))
+    }
+
+    /// A running call takes one slot, whatever its size.
+    #[inline]
+    pub(crate) fn units(&self, ask: &Ask) -> u32 {
+        if self.is_concurrency { 1 } else { ask.units }
+    }
+
+    #[inline]
+    fn reservation(&self, key: Key, units: u32, period: u64) -> Reservation {
+        if self.is_concurrency {
+            Reservation::Slot { key }
+        } else {
+            Reservation::Lease(Charge { key, units, at: period })
+        }
     }
 
     fn open(&self, service: &Attachment, key: Key, value: Option<&str>) -> Arc<RemoteCounter> {
         RemoteCounter::new(self.config.clone(), key, (service.counter)(&self.config.name, value))
     }
 
-    fn counter(&self, service: &Attachment, key: Key, text: &str, now: Nanos) -> Arc<RemoteCounter> {
-        let values = self.values.get_or_init(|| RemoteCounters::new(self.max_keys));
-        values.get(key).unwrap_or_else(|| values.insert(key, self.open(service, key, Some(text)), now))
-    }
-
-    async fn wait(
-        self: Arc<Self>,
-        counter: Arc<RemoteCounter>,
-        key: Key,
-        text: String,
-        ask: Ask,
-    ) -> Result<Option<Reservation>, Refusal> {
-        let Config { clock, link, .. } = &*self.config;
-        let decision = match (counter.wait(clock.nanos(), ask.units.into()), link.attachment.get()) {
-            (Decision::Pending(answer), Some(service)) => match clock.timeout(service.timeout, answer).await {
-                Ok(Ok(Ok(claim))) => Decision::Admitted(claim.keep()),
-                Ok(Ok(Err(denial))) => Decision::Refused(denial),
-                Ok(Err(_)) | Err(_) => Decision::Unreachable,
-            },
-            (decision, _) => decision,
-        };
-        let is_unanswered = matches!(decision, Decision::Unreachable);
-        let reservation = self.conclude(decision, key, &text, &Ask { now: clock.nanos(), ..ask })?;
-        if is_unanswered {
-            counter.charge(ask.units.into());
-        }
-        Ok(reservation)
-    }
-
-    #[inline]
-    fn conclude(&self, decision: Decision, key: Key, text: &str, ask: &Ask) -> Result<Option<Reservation>, Refusal> {
-        let Config { link, fallback_to_local, .. } = &*self.config;
-        match decision {
-            Decision::Admitted(at) => Ok(Some(Reservation::Lease(Charge { key, units: ask.units, at }))),
-            // A limit that is known to be spent stays so through an outage, unless the rule lets calls pass then.
-            Decision::Refused(denial) if *fallback_to_local || !link.is_down() => {
-                Err(self.refuse(denial, key, text, ask.now))
-            }
-            _ => {
-                link.fallbacks.add(1);
-                if *fallback_to_local { self.take_share(key, text, ask) } else { Ok(None) }
-            }
-        }
-    }
-
-    fn refuse(&self, denial: Denial, key: Key, text: &str, now: Nanos) -> Refusal {
-        if key != Key::NO_VALUE {
-            self.config.share.with(|limiter| limiter.note_refusal(key, text, now));
-        }
-        denial.at(now)
-    }
-
-    fn take_alone(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<Reservation>, Refusal> {
-        self.alone.call_once(|| {
-            let message = "a rule is in cluster mode and there is no token service, so it is enforced locally";
-            tracing::warn!(target: "tower_sentinel", resource = ?self.resource, "{message}");
-        });
-        self.take_share(key, text, ask)
-    }
-
-    fn take_share(&self, key: Key, text: &str, ask: &Ask) -> Result<Option<Reservation>, Refusal> {
-        let taken = self.config.share.with(|limiter| limiter.take(key, text, &Ask { prioritized: false, ..*ask }));
-        let at = taken.map_err(|denial| denial.at(ask.now))?.at;
-        Ok(Some(Reservation::Share(Charge { key, units: ask.units, at })))
-    }
-
-    pub(crate) fn return_to_share(&self, charge: &Charge) {
-        self.config.share.with(|limiter| limiter.give_back(charge.key, charge.key, charge.units, charge.at));
-    }
-
-    pub(crate) fn return_to_lease(&self, charge: &Charge) {
-        let counter = match charge.key {
+    pub(crate) fn give_back(&self, Charge { key, units, at: period }: Charge) {
+        let counter = match key {
             Key::NO_VALUE => self.whole.get().cloned(),
-            key => self.values.get().and_then(|values| values.get(key)),
+            key => self.values.get().and_then(|values| values.lock(key).counters.get(&key).cloned()),
         };
-        counter.iter().for_each(|counter| counter.give_back(charge.units.into(), charge.at));
+        counter.iter().for_each(|counter| counter.give_back(units.into(), period));
+    }
+
+    pub(crate) fn tidy(&self, now: Nanos) {
+        self.values.get().into_iter().for_each(|values| values.tidy(now));
     }
 
     /// Forgets every value.
     pub(crate) fn clear(&self) {
-        self.config.retire();
-        self.values.get().into_iter().for_each(RemoteCounters::clear);
-        self.config.share.with(KeyedLimiter::clear);
-    }
-
-    pub(crate) fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
-        self.config.share.with(|limiter| limiter.most_refused(now, None))
+        self.values.get().into_iter().for_each(|values| values.each_shard(|shard| *shard = Default::default()));
     }
 }
 
-impl Drop for ClusterLimit {
-    fn drop(&mut self) {
-        self.config.retire();
-    }
+/// A call for which the service must be asked.
+pub(crate) struct Missed {
+    counter: Arc<RemoteCounter>,
+    key: Key,
+    units: u32,
 }

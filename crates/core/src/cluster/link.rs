@@ -1,63 +1,69 @@
 //! What calls and the task that talks to the token service share.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
     },
-    task::{Context, Poll},
     time::Duration,
 };
 
-use futures::task::AtomicWaker;
+use futures::{channel::oneshot, future::Shared, task::AtomicWaker};
 use parking_lot::Mutex;
 
 use super::{ClusterState, ClusterStatus, counter::RemoteCounter};
-use crate::base::Counter;
+use crate::base::{Clock, Counter, Nanos};
 
-/// The counters that may wait for the service at once. A call for one more is decided on this replica.
-const MAX_PENDING: usize = 65_536;
-/// The requests under way. More would only wait at the service, where they would look like an outage.
-const MAX_ATTENDED: usize = 256;
-/// Each reserve costs a request a second. Past this many, those of values are not renewed.
-const MAX_RESERVES: usize = 1024;
+/// Past this many, a new value's report waits until the value is called again.
+const MAX_REPORTS: usize = 65_536;
 
 pub(super) type NameCounter = Box<dyn Fn(&str, Option<&str>) -> Arc<str> + Send + Sync>;
 
 pub(super) struct Attachment {
     pub(super) counter: NameCounter,
-    pub(super) timeout: Duration,
+    pub(super) clock: Clock,
+    /// The longest that a call waits.
+    pub(super) max_wait: Duration,
+    /// Resolves when the driver has ended.
+    pub(super) ended: Shared<oneshot::Receiver<()>>,
+}
+
+/// The order in which counters are served, so that a flood of new values delays only new values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    /// The service has answered for it before.
+    Known,
+    New,
+    /// It is new, and no call waits for it.
+    Report,
 }
 
 #[derive(Default)]
 pub(crate) struct Link {
     pub(super) attachment: OnceLock<Attachment>,
-    /// Changed under the queue's lock, so that nothing joins a queue that nobody serves.
     down: AtomicBool,
-    ever_up: AtomicBool,
-    replicas: AtomicU32,
-    queue: Mutex<Queue>,
-    driver: AtomicWaker,
-    /// Cloned by each timer for a reserve, to count them.
-    pub(super) reserves: Arc<()>,
+    closing: AtomicBool,
+    pub(super) ever_up: AtomicBool,
+    pub(super) connections: AtomicU32,
+    pub(super) replicas: AtomicU32,
+    pub(super) round_trip: AtomicU64,
+    pub(super) queue: Mutex<Queue>,
+    pub(super) driver: AtomicWaker,
     pub(super) round_trips: AtomicU64,
     pub(super) fallbacks: Counter,
+    pub(super) shed: Counter,
     outages: AtomicU64,
 }
 
 #[derive(Default)]
-struct Queue {
-    /// These go first, so that a flood of new values delays only new values.
-    regulars: VecDeque<Arc<RemoteCounter>>,
-    newcomers: VecDeque<Arc<RemoteCounter>>,
-    attended: usize,
-}
-
-impl Queue {
-    fn pending(&self) -> usize {
-        self.regulars.len() + self.newcomers.len() + self.attended
-    }
+pub(super) struct Queue {
+    /// By priority, each with the time at which it came.
+    pub(super) waiting: [VecDeque<(Nanos, Arc<RemoteCounter>)>; 3],
+    /// By their time, and then their address.
+    pub(super) reviews: BTreeMap<(Nanos, usize), Arc<RemoteCounter>>,
+    /// The driver has ended.
+    pub(super) is_closed: bool,
 }
 
 impl Link {
@@ -66,69 +72,68 @@ impl Link {
         self.down.load(Relaxed)
     }
 
-    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
+    }
+
     pub(super) fn replicas(&self) -> u32 {
         self.replicas.load(Relaxed).max(1)
     }
 
-    pub(super) fn set_replicas(&self, replicas: u32) {
-        self.replicas.store(replicas, Relaxed);
+    /// The number of the current connection.
+    pub(super) fn connection(&self) -> u32 {
+        self.connections.load(Relaxed)
     }
 
-    /// A reserve that is being renewed has no timer, so the requests under way count too.
-    pub(super) fn has_many_reserves(&self) -> bool {
-        Arc::strong_count(&self.reserves) + self.queue.lock().pending() > MAX_RESERVES
+    /// About the longest that a request has lately taken.
+    pub(super) fn round_trip(&self) -> Nanos {
+        self.round_trip.load(Relaxed)
     }
 
     /// Asks the driver to see to `counter`, and says whether it will.
-    pub(super) fn enqueue(&self, counter: &Arc<RemoteCounter>, is_regular: bool) -> bool {
+    pub(super) fn enqueue(&self, counter: &Arc<RemoteCounter>, priority: Priority) -> bool {
+        let now = self.attachment.get().map_or(0, |service| service.clock.coarse_nanos());
         let mut queue = self.queue.lock();
-        if self.is_down() || queue.pending() >= MAX_PENDING {
+        if queue.is_closed || priority == Priority::Report && queue.waiting[priority as usize].len() >= MAX_REPORTS {
             return false;
         }
-        if is_regular { &mut queue.regulars } else { &mut queue.newcomers }.push_back(counter.clone());
+        queue.waiting[priority as usize].push_back((now, counter.clone()));
         drop(queue);
         self.driver.wake();
         true
     }
 
-    /// The next counter to see to. [`done`](Self::done) must follow.
-    pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Arc<RemoteCounter>> {
-        self.driver.register(cx.waker());
-        let queue = &mut *self.queue.lock();
-        if queue.attended >= MAX_ATTENDED {
-            return Poll::Pending;
-        }
-        let next = queue.regulars.pop_front().or_else(|| queue.newcomers.pop_front());
-        queue.attended += usize::from(next.is_some());
-        next.map_or(Poll::Pending, Poll::Ready)
+    /// Only the driver calls this, so it need not be woken.
+    pub(super) fn review_at(&self, time: Nanos, counter: &Arc<RemoteCounter>) {
+        self.queue.lock().reviews.insert((time, Arc::as_ptr(counter).addr()), counter.clone());
     }
 
-    pub(super) fn done(&self) {
-        let queue = &mut *self.queue.lock();
-        if queue.attended == MAX_ATTENDED {
-            self.driver.wake();
-        }
-        queue.attended -= 1;
+    /// Says whether that is new.
+    pub(super) fn go_up(&self) -> bool {
+        let is_first = !self.ever_up.swap(true, Relaxed);
+        !self.is_closing() && (self.down.swap(false, Relaxed) || is_first)
     }
 
-    pub(super) fn go_up(&self) {
-        let _queue = self.queue.lock();
-        self.ever_up.store(true, Relaxed);
-        self.down.store(false, Relaxed);
-    }
-
-    /// Sends every queued call to the fallback, and says whether the outage is new.
+    /// Sends calls to the share, those in the queue too, and says whether that is new.
     pub(super) fn go_down(&self) -> bool {
-        let mut queue = self.queue.lock();
-        let new = !self.is_down();
+        let is_new = !self.is_down();
         // Counted first, so that whoever sees the outage sees it in the count.
-        self.outages.fetch_add(new.into(), Relaxed);
+        self.outages.fetch_add((is_new && !self.is_closing()).into(), Relaxed);
         self.down.store(true, Relaxed);
-        let counters = [std::mem::take(&mut queue.regulars), std::mem::take(&mut queue.newcomers)];
-        drop(queue);
-        counters.iter().flatten().for_each(|counter| counter.abandon());
-        new
+        if is_new {
+            let queued =
+                Vec::from_iter(self.queue.lock().waiting[..2].iter().flatten().map(|(_, counter)| counter.clone()));
+            queued.iter().for_each(|counter| counter.release_waiters());
+        }
+        is_new
+    }
+
+    /// Has the driver return what this replica holds, and end. The result resolves when it has.
+    pub(crate) fn close(&self) -> Option<impl Future + Send + use<>> {
+        let service = self.attachment.get()?;
+        self.closing.store(true, Relaxed);
+        self.driver.wake();
+        Some(service.ended.clone())
     }
 
     pub(crate) fn status(&self) -> ClusterStatus {
@@ -143,6 +148,7 @@ impl Link {
             replicas: self.replicas(),
             round_trips: self.round_trips.load(Relaxed),
             fallbacks: self.fallbacks.get(),
+            shed: self.shed.get(),
             outages: self.outages.load(Relaxed),
         }
     }

@@ -1,20 +1,16 @@
 //! Limits that a fleet shares: how they are doing, and what a token service must provide.
 
-// Each rule is a `limit`, with a remote `counter` for each of its values. A counter serves calls from a lease, whose
-// arithmetic is in `lease`. When that runs low, the counter joins the queue of the `link`, and the `driver` carries
-// its request to the `service`. While the service is away, calls meet the replica's `share`.
-// Calls that cannot wait for the service have a `reserve` to draw on between leases, and then `credit`.
+// Each rule is a `limit`, with a remote `counter` for each of its values. A call uses the counter's `lease`, or waits
+// while the `driver` takes the counter from the queue of the `link` and asks the `service`. A call that cannot wait, or
+// that finds the service away, uses this replica's `share` of what the last `reading` left.
 
-mod config;
 mod counter;
 mod counters;
-mod credit;
-mod demand;
 mod driver;
 mod lease;
 mod limit;
 mod link;
-mod reserve;
+mod reading;
 mod service;
 mod share;
 mod status;
@@ -23,5 +19,5 @@ mod thresholds;
 pub use driver::{AlreadyShared, ClusterOptions};
 pub(crate) use limit::{ClusterLimit, ClusterLimits};
 pub(crate) use link::Link;
-pub use service::{Algorithm, ReserveRequest, ServiceError, TokenGrant, TokenRequest, TokenService};
+pub use service::{Algorithm, ServiceError, TokenGrant, TokenRequest, TokenService};
 pub use status::{ClusterState, ClusterStatus};

@@ -7,7 +7,7 @@ pub type ServiceError = Box<dyn Error + Send + Sync>;
 
 /// Keeps a fleet's counters, and grants their quota. `tower_sentinel::redis` has the one for Redis.
 ///
-/// The engine does the rest: leases, timeouts, falling back and trying again. After any error or timeout it calls
+/// The engine does the rest: leases, batches, timeouts, falling back and trying again. After any error it calls
 /// [`connect`](Self::connect) before anything else. See [`Sentinel::run_token_service`](crate::Sentinel::run_token_service).
 pub trait TokenService: Send + Sync + 'static {
     /// An open connection, which serves many requests at once.
@@ -15,120 +15,93 @@ pub trait TokenService: Send + Sync + 'static {
 
     /// The name of a rule's counter, or of the one that it keeps for `value`.
     ///
-    /// Every replica must give the same name. `value` is a caller's text, of any length and content.
+    /// Every replica must give the same name. `value` is a caller's text, of any length and content, so hash it.
     fn counter(&self, rule: &str, value: Option<&str>) -> Arc<str>;
 
     /// Opens a connection, or gives up within a few seconds.
     fn connect(&self) -> impl Future<Output = Result<Self::Connection, ServiceError>> + Send;
 
-    /// Counts this replica as live for `lifetime`, and returns the number that are.
+    /// Counts this replica as live for `lifetime`, which is zero when it leaves, and returns the number that are.
     fn heartbeat(
         &self,
         connection: &Self::Connection,
         lifetime: Duration,
     ) -> impl Future<Output = Result<u32, ServiceError>> + Send;
 
-    /// Decides `request` in one atomic step, on the service's own clock.
+    /// Answers each request, in their order. Each is one atomic step, on the service's own clock.
     fn acquire(
         &self,
         connection: &Self::Connection,
-        request: &TokenRequest,
-    ) -> impl Future<Output = Result<TokenGrant, ServiceError>> + Send;
+        requests: &[TokenRequest],
+    ) -> impl Future<Output = Result<Vec<TokenGrant>, ServiceError>> + Send;
 }
 
-/// How a counter's quota comes back.
+/// How a counter counts. It has a count for each of its periods, and its room is what their sum leaves of the limit.
 ///
 /// A later release may add more. A service should answer one that it does not know with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// A flow rule's window. Each bucket is a period.
+    /// A sliding window. Each bucket is a period, and they are numbered in order. The last `buckets` of them count.
     Window {
         /// The number of buckets in the interval.
         buckets: u32,
     },
-    /// A param flow or gateway rule's bucket. It refills once more than an interval has passed, which starts a period.
+    /// A token bucket, which has one period at a time. A request finds it refilled, and starts the next period, if nothing
+    /// is used or over an interval has passed. A refill cuts the count to the limit and the burst, and then takes off the
+    /// limit for each interval that has passed.
     TokenBucket {
         /// What it holds beyond the limit.
         burst: u64,
     },
+    /// Slots for running calls. The count is the sum of what all holders have, its period is zero, and it is valid for
+    /// the interval. A holder that makes no request for that long has nothing.
+    Concurrency {
+        /// Tells the holder from the others in this process.
+        holder: u64,
+        /// What it has now, in place of what it had. What it is granted comes on top.
+        held: u64,
+    },
 }
 
-/// One exchange with a counter.
-///
-/// The refunds come first, then debts, then what waiting calls need, then the reserve, then the spare.
+/// One exchange with a counter. The service applies its fields in their order.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRequest {
     /// From [`TokenService::counter`].
     pub counter: Arc<str>,
-    /// How its quota comes back.
+    /// How it counts.
     pub algorithm: Algorithm,
     /// What the whole fleet may use in an interval.
     pub limit: u64,
     /// The time that `limit` is per.
     pub interval: Duration,
-    /// The live replicas, among which spare quota should be spread.
-    pub replicas: u32,
-    /// Quota that was granted and not used, each with its [period](TokenGrant::period).
+    /// The [counts](TokenGrant::counts) that this replica last heard. A store that has lost them may put them back.
+    pub heard: Vec<(u64, u64)>,
+    /// Whether that was over an earlier connection, and so perhaps before a failover.
+    pub has_reconnected: bool,
+    /// Periods, each with what to take off its count, because that was not used.
     pub refunds: Vec<(u64, u64)>,
-    /// What calls have taken without a grant. As much of it as does not fit is a debt, which later room must pay.
-    pub on_credit: u64,
-    /// Whether the replica has refused calls that more quota would have served. See [`TokenGrant::contended`].
-    pub starved: bool,
-    /// What to set aside for calls that find no lease, if anything.
-    pub reserve: Option<ReserveRequest>,
-    /// The smallest grant that is of use.
+    /// What calls have used without a grant, each with how long ago. It counts in the period of that time, room or not.
+    pub reports: Vec<(Duration, u64)>,
+    /// With less room than this, nothing is granted.
     pub least: u64,
-    /// What waiting calls need. As much of it as there is room for is granted.
+    /// What waiting calls need. As much of it is granted as there is room for.
     pub need: u64,
-    /// What later calls may need. The service grants a fair part of it.
+    /// What later calls may need. It is granted up to a quarter of the room that is then left, rounded up.
     pub spare: u64,
-    /// The longest that the replica will keep a grant before it refunds the rest.
-    pub lease: Duration,
-}
-
-impl TokenRequest {
-    /// A request to the same counter that changes nothing.
-    pub(super) fn emptied(&self) -> Self {
-        Self { refunds: Vec::new(), on_credit: 0, starved: false, reserve: None, need: 0, spare: 0, ..self.clone() }
-    }
-}
-
-/// Replaces one holder's reserve: quota that is in no period, and that the service grants to nobody else.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct ReserveRequest {
-    /// Tells the holder from the others in this process.
-    pub holder: u64,
-    /// What calls have taken from the old reserve. It is counted in the current period.
-    pub used: u64,
-    /// What they may take while this request is under way, and so must stay set aside.
-    pub kept: u64,
-    /// The size to bring it up to, as far as there is room.
-    pub wanted: u64,
-    /// If it has not been replaced by then, all of it counts as used.
-    pub lifetime: Duration,
 }
 
 /// The answer to a [`TokenRequest`]. Start from the default, and set its fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TokenGrant {
-    /// The quota granted.
+    /// What is granted. It is counted in the current period.
     pub granted: u64,
-    /// Names the period in which it was counted.
+    /// The number of the current period.
     pub period: u64,
-    /// The time left in that period, or the request's `lease` if that is less.
+    /// The time left in it.
     pub valid_for: Duration,
-    /// The size of the holder's reserve now, which is apart from `granted`.
-    pub reserved: u64,
-    /// The room that is left.
-    pub left: u64,
-    /// If `left` is under the request's `least`: how long until time alone makes that much room.
-    pub retry_after: Duration,
-    /// The same, or sooner if another replica may still refund something.
-    pub recheck_after: Duration,
-    /// Whether any replica was [starved](TokenRequest::starved) in the last two seconds. Quiet ones then hold no reserve.
-    pub contended: bool,
+    /// The periods that now count, each with its count, in any order.
+    pub counts: Vec<(u64, u64)>,
 }

@@ -1,73 +1,61 @@
-//! The limit that a replica enforces by itself, while the token service is away.
+//! What calls have used without a grant, until the service has counted it.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use super::thresholds::Terms;
+use crate::base::Nanos;
 
-use super::{Algorithm, Link, thresholds::Thresholds};
-use crate::{
-    base::{Key, Nanos, Span},
-    limit::{CompactRate, Keyed, KeyedCap, KeyedLimiter, Rate, TokenBucket},
-};
-
+/// Each list has an amount for each of the window's buckets, with the time of its last call, oldest first.
+#[derive(Debug, Default)]
 pub(super) struct Share {
-    link: Arc<Link>,
-    thresholds: Arc<Thresholds>,
-    cap: Arc<KeyedCap>,
-    /// With the size of the fleet that it was cut for.
-    limiter: ArcSwap<(u32, KeyedLimiter)>,
+    unreported: Vec<(Nanos, u64)>,
+    /// In the request that is under way.
+    reported: Vec<(Nanos, u64)>,
 }
 
 impl Share {
-    pub(super) fn new(link: &Arc<Link>, thresholds: Arc<Thresholds>, cap: &Arc<KeyedCap>) -> Self {
-        let limiter = ArcSwap::from_pointee((1, cut(&thresholds, 1, cap)));
-        Self { link: link.clone(), thresholds, cap: cap.clone(), limiter }
+    /// What counts at `now`.
+    pub(super) fn used(&self, terms: &Terms, now: Nanos) -> u64 {
+        let uses = self.reported.iter().chain(&self.unreported);
+        uses.filter(|(time, _)| now < terms.span.expiry(terms.span.bucket(*time))).map(|(_, units)| units).sum()
     }
 
-    /// Goes on from what `old` has used.
-    pub(super) fn inherit(&self, old: &Self) {
-        self.recut(1, &old.limiter.load().1);
-    }
-
-    fn recut(&self, replicas: u32, old: &KeyedLimiter) -> KeyedLimiter {
-        let mut limiter = cut(&self.thresholds, replicas, &self.cap);
-        limiter.inherit(old, 0);
-        self.limiter.store(Arc::new((replicas, limiter.clone())));
-        limiter
-    }
-
-    /// Uses the limiter, cut for the fleet as it now is. Each cut keeps what has been used.
-    pub(super) fn with<R>(&self, using: impl FnOnce(&KeyedLimiter) -> R) -> R {
-        let (current, replicas) = (self.limiter.load(), self.link.replicas());
-        if current.0 == replicas { using(&current.1) } else { using(&self.recut(replicas, &current.1)) }
-    }
-
-    /// What the calls that this replica has admitted leave of it, and at least one.
-    pub(super) fn left(&self, key: Key, now: Nanos) -> u64 {
-        self.with(|limiter| limiter.quota(key, now)).map_or(0, |quota| quota.remaining).max(1)
-    }
-
-    /// Counts calls that the fleet's limit admitted, so that neither an outage nor a reload brings a fresh share.
-    pub(super) fn count(&self, key: Key, units: u64, now: Nanos) {
-        if units > 0 {
-            self.with(|limiter| limiter.count(key, units.try_into().unwrap_or(u32::MAX), now));
+    pub(super) fn add(&mut self, terms: &Terms, now: Nanos, units: u64) {
+        let span = terms.span;
+        match self.unreported.last_mut() {
+            Some((time, used)) if span.bucket(*time) >= span.bucket(now) => {
+                (*time, *used) = (now.max(*time), *used + units)
+            }
+            _ => {
+                self.unreported.retain(|(time, _)| now < span.expiry(span.bucket(*time)));
+                self.unreported.push((now, units));
+            }
         }
     }
-}
 
-fn cut(thresholds: &Thresholds, replicas: u32, cap: &Arc<KeyedCap>) -> KeyedLimiter {
-    let (count, interval) = (thresholds.count, thresholds.interval);
-    let share = |count| thresholds.for_replica(count, replicas);
-    match thresholds.algorithm {
-        Algorithm::Window { buckets } => {
-            let rate = Rate { count: share(count) as f64, span: Span::new(interval, buckets), warm_up: None };
-            KeyedLimiter::Rate(Keyed::new(CompactRate(rate), [], cap))
-        }
-        Algorithm::TokenBucket { burst } => {
-            let burst = thresholds.for_fleet(burst as f64, replicas) / u64::from(replicas);
-            let bucket = |count| TokenBucket::new(share(count), burst, interval);
-            let items = thresholds.items.iter().map(|(key, count)| (*key, bucket(*count as f64)));
-            KeyedLimiter::TokenBucket(Keyed::new(bucket(count), items, cap))
+    /// Takes up to `units` off the latest use, if that was after `since`, and returns the rest of `units`.
+    pub(super) fn cancel(&mut self, units: u64, since: Nanos) -> u64 {
+        let Some((_, used)) = self.unreported.last_mut().filter(|(time, _)| *time >= since) else { return units };
+        let cancelled = units.min(*used);
+        *used -= cancelled;
+        self.unreported.pop_if(|(_, used)| *used == 0);
+        units - cancelled
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        !self.unreported.is_empty()
+    }
+
+    pub(super) fn report(&mut self, now: Nanos) -> Vec<(Duration, u64)> {
+        self.reported = std::mem::take(&mut self.unreported);
+        self.reported.iter().map(|(time, units)| (Duration::from_nanos(now.saturating_sub(*time)), *units)).collect()
+    }
+
+    /// A report that has no answer is made again. To count it twice is safer than not to count it.
+    pub(super) fn end_report(&mut self, is_answered: bool) {
+        let reported = std::mem::take(&mut self.reported);
+        if !is_answered {
+            self.unreported.splice(..0, reported);
         }
     }
 }

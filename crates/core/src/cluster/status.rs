@@ -10,10 +10,12 @@ pub struct ClusterStatus {
     pub state: ClusterState,
     /// The live replicas, this one included, as last known.
     pub replicas: u32,
-    /// The requests sent to the token service, heartbeats included.
+    /// The batches of requests sent to the token service, heartbeats included.
     pub round_trips: u64,
     /// The checks that were decided on this replica because the token service did not answer.
     pub fallbacks: u64,
+    /// The calls that were not put to the token service because too many waited before them.
+    pub shed: u64,
     /// The times that the token service has been lost.
     pub outages: u64,
 }

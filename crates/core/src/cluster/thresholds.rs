@@ -4,42 +4,85 @@ use std::time::Duration;
 
 use super::Algorithm;
 use crate::{
-    base::{Key, KeyMap, item_keys},
-    rules::{ClusterConfig, KeySource, KeyedLimit, LimitApp, Rule, ThresholdType, ValueMatch},
+    base::{Key, KeyMap, Nanos, Span, item_keys, nanos},
+    rules::{ClusterConfig, Grade, KeySource, KeyedLimit, LimitApp, Rule, ThresholdType, ValueMatch},
 };
 
 /// Keeps sums exact as floats, which is how scripts count.
 const MAX_LIMIT: u64 = 1 << 50;
+/// The slots of a replica that has gone silent come back after this long.
+const SLOT_LIFETIME: Duration = Duration::from_secs(3);
 
 /// A rule's thresholds, as it states them.
+#[derive(PartialEq)]
 pub(super) struct Thresholds {
-    pub(super) config: ClusterConfig,
+    config: ClusterConfig,
+    algorithm: Algorithm,
+    interval: Duration,
+    count: f64,
+    items: KeyMap<u64>,
+}
+
+/// What they come to for one counter, in the fleet as it now is.
+pub(super) struct Terms {
     pub(super) algorithm: Algorithm,
-    pub(super) interval: Duration,
-    pub(super) count: f64,
-    pub(super) items: KeyMap<u64>,
+    pub(super) interval: Nanos,
+    pub(super) limit: u64,
+    /// The limit with its burst.
+    pub(super) capacity: u64,
+    pub(super) replicas: u64,
+    /// The window over which use of the share counts.
+    pub(super) span: Span,
+    pub(super) falls_back: bool,
+}
+
+impl Terms {
+    pub(super) fn is_concurrency(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Concurrency { .. })
+    }
 }
 
 impl Thresholds {
     pub(super) fn of(rule: &Rule) -> Option<Self> {
         let config = rule.cluster()?.clone();
         let keyed = |limit: &KeyedLimit| {
-            (
-                Algorithm::TokenBucket { burst: limit.burst },
-                limit.interval,
-                limit.count as f64,
-                item_keys(limit).collect(),
-            )
+            let algorithm = Algorithm::TokenBucket { burst: limit.burst };
+            (limit.grade, algorithm, limit.interval, limit.count as f64, item_keys(limit).collect())
         };
-        let (algorithm, interval, count, items) = match rule {
-            Rule::Flow(rule) => {
-                (Algorithm::Window { buckets: rule.buckets() }, rule.interval, rule.count, KeyMap::default())
-            }
+        let (grade, algorithm, interval, count, items) = match rule {
+            Rule::Flow(rule) => (
+                rule.grade,
+                Algorithm::Window { buckets: rule.buckets() },
+                rule.interval,
+                rule.count,
+                KeyMap::default(),
+            ),
             Rule::ParamFlow(rule) => keyed(&rule.limit),
             Rule::GatewayFlow(rule) => keyed(&rule.limit),
             _ => return None,
         };
+        let (algorithm, interval) = match grade {
+            Grade::Qps => (algorithm, interval),
+            Grade::Concurrency => (Algorithm::Concurrency { holder: 0, held: 0 }, SLOT_LIFETIME),
+        };
         Some(Self { config, algorithm, interval, count, items })
+    }
+
+    pub(super) fn terms(&self, key: Key, replicas: u32) -> Terms {
+        let factor = if self.config.threshold == ThresholdType::PerReplica { replicas } else { 1 };
+        let for_fleet = |amount: f64| ((amount * f64::from(factor)) as u64).min(MAX_LIMIT);
+        let limit = for_fleet(self.items.get(&key).map_or(self.count, |count| *count as f64));
+        let (algorithm, capacity, span) = match self.algorithm {
+            Algorithm::Window { buckets } => (self.algorithm, limit, Span::new(self.interval, buckets)),
+            Algorithm::TokenBucket { burst } => {
+                let burst = if limit > 0 { for_fleet(burst as f64) } else { 0 };
+                let intervals = (1 + burst / limit.max(1)).min(1000) as u32;
+                (Algorithm::TokenBucket { burst }, limit + burst, Span::new(self.interval * intervals, 20))
+            }
+            Algorithm::Concurrency { .. } => (self.algorithm, limit, Span::new(self.interval, 2)),
+        };
+        let (interval, falls_back) = (nanos(self.interval), self.config.fallback_to_local);
+        Terms { algorithm, interval, limit, capacity, replicas: replicas.into(), span, falls_back }
     }
 
     /// Names what `rule` counts and how, and leaves its thresholds out, so that a new one meets what has been used.
@@ -62,25 +105,14 @@ impl Thresholds {
             }
             _ => Vec::new(),
         };
-        let buckets = if let Algorithm::Window { buckets } = self.algorithm { buckets } else { 0 };
+        let buckets = match self.algorithm {
+            Algorithm::Window { buckets } => buckets.into(),
+            Algorithm::TokenBucket { .. } => 0,
+            Algorithm::Concurrency { .. } => -1_i64,
+        };
         let (millis, total) = (self.interval.as_millis() as u64, self.config.threshold == ThresholdType::Total);
         serde_json::json!([rule.kind().to_string(), subject, scope, millis, buckets, total, rule.is_shadow()])
             .to_string()
-    }
-
-    pub(super) fn count(&self, key: Key) -> f64 {
-        self.items.get(&key).map_or(self.count, |count| *count as f64)
-    }
-
-    pub(super) fn for_fleet(&self, amount: f64, replicas: u32) -> u64 {
-        let factor = if self.config.threshold == ThresholdType::PerReplica { replicas } else { 1 };
-        ((amount * f64::from(factor)) as u64).min(MAX_LIMIT)
-    }
-
-    /// A share that rounds to nothing would refuse every call, so it is at least one.
-    pub(super) fn for_replica(&self, amount: f64, replicas: u32) -> u64 {
-        let total = self.for_fleet(amount, replicas);
-        (total / u64::from(replicas)).max(total.min(1))
     }
 }
 

@@ -67,7 +67,7 @@ pub(crate) struct Engine {
     pools: parking_lot::Mutex<BTreeMap<SmolStr, Vec<Weak<Pool>>>>,
     /// The `Sentinel` values alive.
     pub(crate) handles: AtomicUsize,
-    /// Dropped with the last handle, which wakes those who wait for that.
+    /// Dropped at shutdown or with the last handle, which wakes those who wait for that.
     pub(crate) dependents: parking_lot::Mutex<Vec<oneshot::Sender<()>>>,
 }
 
@@ -177,10 +177,14 @@ impl Engine {
         if self.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
             // Each call that ends from now on looks whether it was the last.
             self.outdate_caches();
-            // A waker may do anything, so the senders are dropped outside the lock.
-            let _dependents = std::mem::take(&mut *self.dependents.lock());
+            self.stop_dependents();
             self.close_if_unused();
         }
+    }
+
+    pub(crate) fn stop_dependents(&self) {
+        // A waker may do anything, so the senders are dropped outside the lock.
+        let _dependents = std::mem::take(&mut *self.dependents.lock());
     }
 
     /// Frees what the engine owns, once no handle and no call is left.
@@ -199,6 +203,7 @@ impl Engine {
         self.index.store(Arc::default());
         self.registry.close();
         self.env.unlisted.clear();
+        self.env.cluster.close();
         self.env.layout.close();
         self.env.sampler.close();
         self.observer.iter().for_each(|observer| observer.close());

@@ -59,20 +59,6 @@ impl<C: KeyedControl> Keyed<C> {
         result
     }
 
-    fn count(&self, key: Key, units: u32, now: Nanos) {
-        let ask = Ask { now, units, wait: 0, can_wait: false, prioritized: false };
-        let count = |state: &mut C::State| self.control(key.short()).take(state, &ask, Role::Count).is_ok();
-        let shard = &mut *self.table.lock(key);
-        if let Some(slot) = shard.slot(key) {
-            count(&mut slot.state);
-        } else {
-            let mut state = C::State::default();
-            if count(&mut state) {
-                self.insert(shard, key, state, now);
-            }
-        }
-    }
-
     fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
         if let Some(slot) = self.table.lock(key).slot(key) {
             self.control(value.short()).give_back(&mut slot.state, C::amount(units), at, Role::Take);
@@ -176,21 +162,12 @@ impl KeyedLimiter {
         dispatch!(self, limit => limit.control.needs_precise_time())
     }
 
-    /// Counts calls that another limit has admitted. A token bucket counts them only if they fit.
-    pub(crate) fn count(&self, key: Key, units: u32, now: Nanos) {
-        dispatch!(self, limit => limit.count(key, units, now));
-    }
-
     /// Lists among the most refused a call that another limit has refused.
     pub(crate) fn note_refusal(&self, key: Key, text: &str, now: Nanos) {
         dispatch!(self, limit => limit.table.note_refusal(&mut limit.table.lock(key), key, key, text, now));
     }
 
-    pub(crate) fn quota(&self, key: Key, now: Nanos) -> Option<Quota> {
-        self.quota_as(key, key, now)
-    }
-
-    pub(crate) fn quota_as(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
+    pub(crate) fn quota(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
         dispatch!(self, limit => limit.quota(key, value, now))
     }
 

@@ -93,7 +93,7 @@ impl Compiled {
         let own_name = pause.map(|_| name.as_str());
         let mut steps: Vec<_> = system.iter().map(|step| adaptive::for_resource(env, step, old)).collect();
         for (loaded, inherited) in rules.iter().zip(inherited) {
-            let cluster = clusters.compile(&env.cluster, &env.clock, &env.keyed_cap, &loaded.rule);
+            let cluster = clusters.compile(&env.cluster, &env.clock, env.keyed_cap.max_keys, &loaded.rule);
             let mut step = match &loaded.rule {
                 Rule::Authority(rule) => authority::step(loaded, rule),
                 Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),

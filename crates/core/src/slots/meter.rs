@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::{
-    base::{Exit, Key, Nanos, Quota, Refusal},
+    base::{Exit, Key, Nanos, Quota, Refusal, shortened},
     chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, RuleState, Timing},
     cluster::ClusterLimit,
-    limit::{Denial, Grant, KeyedLimiter, Limiter, Role},
+    limit::{Ask, Denial, Grant, KeyedLimiter, Limiter, Role},
 };
 
 /// Says which keys a rule limits a call by.
@@ -47,8 +49,8 @@ pub(crate) enum Meter {
     /// The same, in a table that all the resources of a pattern share. With no key for its resource, it is on an overflow
     /// node, and goes by each call's name.
     Pattern(KeyedLimiter, Option<Key>),
-    /// With the fleet's token service.
-    Cluster(Arc<ClusterLimit>),
+    /// With the fleet's token service. The limiter stands in while there is none, and lists the most refused.
+    Cluster(KeyedLimiter, Arc<ClusterLimit>),
 }
 
 #[derive(Clone)]
@@ -85,8 +87,12 @@ impl Meter {
         let Some(ask) = cx.owed(key) else { return Ok(()) };
         let grant = match self {
             Self::Shared(limiter, role) => limiter.take(&ask, *role),
-            Self::Keyed(limiter) | Self::Pattern(limiter, _) => limiter.take_as(key, value, text, &ask),
-            Self::Cluster(limit) => return limit.take(cx, ask, key, text),
+            Self::Cluster(local, limit) if limit.is_shared(call.resource) => {
+                return take_shared(limit, local, cx, ask, key, text);
+            }
+            Self::Keyed(limiter) | Self::Pattern(limiter, _) | Self::Cluster(limiter, _) => {
+                limiter.take_as(key, value, text, &ask)
+            }
         };
         self.accept(cx, key, ask.units, grant)
     }
@@ -100,7 +106,7 @@ impl Meter {
             Self::Keyed(limiter) if !ask.prioritized && !matches!(limiter, KeyedLimiter::Pace(_)) => {
                 limiter.take(key, text, &{ ask })
             }
-            Self::Keyed(_) | Self::Pattern(..) | Self::Cluster(_) => return None,
+            Self::Keyed(_) | Self::Pattern(..) | Self::Cluster(..) => return None,
         };
         Some(self.accept(cx, key, ask.units, grant))
     }
@@ -117,8 +123,7 @@ impl Meter {
         cx.ask.wait = wait;
         let is_place = match self {
             Self::Shared(limiter, role) => limiter.is_concurrency() && *role != Role::Peek,
-            Self::Keyed(limiter) | Self::Pattern(limiter, _) => limiter.is_concurrency(),
-            Self::Cluster(_) => false,
+            Self::Keyed(limiter) | Self::Pattern(limiter, _) | Self::Cluster(limiter, _) => limiter.is_concurrency(),
         };
         if is_place {
             cx.reserve(Reservation::Place { key, queued });
@@ -135,27 +140,34 @@ impl Meter {
                 limiter.give_back(charge.units, charge.at, *role)
             }
             (Self::Shared(limiter, role), Reservation::Place { .. }) => limiter.give_back(1, 0, *role),
-            (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Quota(charge)) => {
+            (
+                Self::Keyed(limiter) | Self::Pattern(limiter, _) | Self::Cluster(limiter, _),
+                Reservation::Quota(charge),
+            ) => {
                 // `within` is its own inverse.
                 let value =
                     if let Self::Pattern(_, resource) = self { charge.key.within(*resource) } else { charge.key };
                 limiter.give_back(charge.key, value, charge.units, charge.at)
             }
-            (Self::Keyed(limiter) | Self::Pattern(limiter, _), Reservation::Place { key, .. }) => {
-                limiter.give_back(key, key, 1, 0)
-            }
-            (Self::Cluster(limit), Reservation::Lease(charge)) => limit.return_to_lease(&charge),
-            (Self::Cluster(limit), Reservation::Share(charge)) => limit.return_to_share(&charge),
+            (
+                Self::Keyed(limiter) | Self::Pattern(limiter, _) | Self::Cluster(limiter, _),
+                Reservation::Place { key, .. },
+            ) => limiter.give_back(key, key, 1, 0),
+            (Self::Cluster(_, limit), Reservation::Lease(charge)) => limit.give_back(charge),
+            (Self::Cluster(_, limit), Reservation::Slot { key }) => limit.give_back(Charge { key, units: 1, at: 0 }),
             _ => unreachable!("a meter gets its own reservation back"),
         }
     }
 
-    pub(super) fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
+    pub(super) fn inherit(&mut self, old: &Self, now: Nanos) {
         match (self, old) {
             // The state of a relate rule, or of a pattern's keys, is with the rule, not with a step.
             (Self::Shared(new, Role::Take), Self::Shared(old, Role::Take)) => new.inherit(old, now),
             (Self::Keyed(new), Self::Keyed(old)) => new.inherit(old, now),
-            (Self::Cluster(new), Self::Cluster(old)) => ClusterLimit::inherit(new, old, unchanged),
+            (Self::Cluster(new_local, new), Self::Cluster(old_local, old)) => {
+                new_local.inherit(old_local, now);
+                ClusterLimit::inherit(new, old);
+            }
             _ => {}
         }
     }
@@ -167,6 +179,34 @@ impl Meter {
             limiter.leave_queue();
         }
     }
+}
+
+#[inline]
+fn take_shared(
+    limit: &Arc<ClusterLimit>,
+    local: &KeyedLimiter,
+    cx: &mut CheckContext<'_>,
+    ask: Ask,
+    key: Key,
+    text: &str,
+) -> Result<(), Refusal> {
+    let note_refusal = move |local: &KeyedLimiter, text: &str| {
+        if key != Key::NO_VALUE {
+            local.note_refusal(key, text, ask.now);
+        }
+    };
+    if limit.units(&ask) > 0 {
+        match limit.take(&ask, key, text) {
+            Ok(answer) => cx.reserve(answer.inspect_err(|_| note_refusal(local, text))?),
+            Err(missed) => {
+                let (limit, local, text) = (limit.clone(), local.clone(), SmolStr::new(shortened(text)));
+                cx.defer(
+                    async move { limit.wait(missed).await.map(Some).inspect_err(|_| note_refusal(&local, &text)) },
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 impl<S: Selector> Check for LimitCheck<S> {
@@ -198,21 +238,24 @@ impl<S: Selector> Check for LimitCheck<S> {
         }
     }
 
-    fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
-        self.meter.inherit(&old.meter, unchanged, now);
+    fn inherit(&mut self, old: &Self, _: bool, now: Nanos) {
+        self.meter.inherit(&old.meter, now);
     }
 
     fn close(&self) {
         match &self.meter {
             Meter::Shared(..) => {}
             Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => limiter.clear(),
-            Meter::Cluster(limit) => limit.clear(),
+            Meter::Cluster(local, limit) => _ = (local.clear(), limit.clear()),
         }
     }
 
     fn tidy(&self, now: Nanos) {
-        if let Meter::Keyed(limiter) = &self.meter {
+        if let Meter::Keyed(limiter) | Meter::Cluster(limiter, _) = &self.meter {
             limiter.tidy(now);
+        }
+        if let Meter::Cluster(_, limit) = &self.meter {
+            limit.tidy(now);
         }
     }
 
@@ -226,7 +269,7 @@ impl<S: Selector> Check for LimitCheck<S> {
             Meter::Shared(limiter, _) => limiter.needs_precise_time(),
             Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => limiter.needs_precise_time(),
             // A lease must not be used after its period has ended.
-            Meter::Cluster(_) => true,
+            Meter::Cluster(..) => true,
         };
         self.selector.needs().and(Needs::timing(if is_precise { Timing::Arrival } else { Timing::Coarse }))
     }
@@ -248,9 +291,9 @@ impl<S: Selector> Check for LimitCheck<S> {
             let quota = match &self.meter {
                 Meter::Shared(Limiter::Rate(limit), Role::Take) => limit.quota(now),
                 Meter::Keyed(limiter) | Meter::Pattern(limiter, _) => {
-                    limiter.quota_as(self.meter.key(call, key), key, now)
+                    limiter.quota(self.meter.key(call, key), key, now)
                 }
-                Meter::Shared(..) | Meter::Cluster(_) => None,
+                Meter::Shared(..) | Meter::Cluster(..) => None,
             };
             quota.into_iter().for_each(&mut *report);
             Ok(())
@@ -260,9 +303,8 @@ impl<S: Selector> Check for LimitCheck<S> {
     fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
         match &self.meter {
             Meter::Shared(..) | Meter::Pattern(_, None) => Vec::new(),
-            Meter::Keyed(limiter) => limiter.most_refused(now, None),
+            Meter::Keyed(limiter) | Meter::Cluster(limiter, _) => limiter.most_refused(now, None),
             Meter::Pattern(limiter, resource) => limiter.most_refused(now, *resource),
-            Meter::Cluster(limit) => limit.most_refused(now),
         }
     }
 }

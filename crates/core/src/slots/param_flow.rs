@@ -31,7 +31,11 @@ pub(super) fn step(
 }
 
 pub(super) fn meter(env: &Environment, limit: &KeyedLimit, cluster: Option<Arc<ClusterLimit>>) -> Meter {
-    cluster.map_or_else(|| Meter::Keyed(limiter(env, limit, limit.count)), Meter::Cluster)
+    let local = limiter(env, limit, limit.count);
+    match cluster {
+        Some(cluster) => Meter::Cluster(local, cluster),
+        None => Meter::Keyed(local),
+    }
 }
 
 /// The limiter that all the resources of a pattern share.

@@ -1,179 +1,167 @@
--- One exchange with the counter at KEYS[1]: takes back refunds, collects debts, replaces a reserve, and grants quota.
--- Times are microseconds on this server's clock. Every number stays below 2^53, where floats are exact.
-local key = KEYS[1]
-local args = {}
-for i, text in ipairs(ARGV) do args[i] = tonumber(text) end
-local limit, millis, buckets, burst, replicas, least, need, spare, lease, on_credit, starved = unpack(args, 1, 11)
-local holder, taken, kept, wanted, lifetime = 'reserve:' .. ARGV[12], unpack(args, 13, 16)
-local FIRST_REFUND = 17 -- Pairs of a period and an amount follow.
-
-local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local interval = millis * 1000
-local time = redis.call('TIME')
-local now = time[1] * 1000000 + time[2]
--- The time that a replica is given to refund a lease that has ended.
-local REFUND_TIME = 20000
--- How long a counter is contended after a replica was starved.
-local CONTENTION = 2000000
+-- Answers one request for each of KEYS. ARGV[1] names the replica, and ARGV[2] holds the requests as doubles.
+-- Times are microseconds on this server's clock. Every number stays below 2^53, where doubles are exact.
+local call, unpack_doubles, floor, ceil, min, max = redis.call, struct.unpack, math.floor, math.ceil, math.min, math.max
+local WINDOW, TOKEN_BUCKET = 0, 1
 local TEN_YEARS = 3.2e14
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2]
 
--- Reserves: the caller's old one, and the sum of the others with the last of their ends. One that lapsed may have been used.
-local own, withheld, withheld_until = 0, 0, 0
-local stored, fields = {}, redis.call('HGETALL', key)
-for i = 1, #fields, 2 do
-  local field, amount, lapses = fields[i], string.match(fields[i + 1], '^(%d+) (%d+)$')
-  if not amount then
-    stored[field] = tonumber(fields[i + 1])
-  elseif field == holder then
-    own = tonumber(amount)
-  elseif tonumber(lapses) > now then
-    withheld, withheld_until = withheld + amount, max(withheld_until, tonumber(lapses))
-  else
-    taken = taken + amount
-    redis.call('HDEL', key, field)
-  end
+-- The request in hand. `size` is the buckets, the burst, or the holder.
+local input, at = ARGV[2], 1
+local key, algorithm, size, held, limit, millis, least, need, spare, has_reconnected, heard, refunds, reports
+
+local NONE = {}
+local function read_pairs(count)
+  if count == 0 then return NONE end
+  local list = {}
+  for i = 1, 2 * count, 2 do list[i], list[i + 1], at = unpack_doubles('<dd', input, at) end
+  return list
 end
 
-local function digits(number) return string.format('%.0f', number) end
-local function store(field, number) redis.call('HSET', key, field, digits(number)) end
+-- For each request: what is granted, the period, the time left in it, and the number of the counts that follow.
+local reply, length = {}, 0
+local function add(first, second)
+  reply[length + 1], reply[length + 2], length = first, second, length + 2
+end
 
--- Both algorithms give: the capacity, what is used, the current period and its end, a function that saves `added`
--- and returns when the key can go, and one that says when there will be `room`.
+-- Formatting is slow, and a batch repeats its numbers.
+local digits = setmetatable({}, { __index = function(known, number)
+  known[number] = string.format('%.0f', number)
+  return known[number]
+end })
 
-local function window()
-  local function start(bucket) return ceil(bucket * millis / buckets) * 1000 end
-  local current, counts, order, used = floor(floor(now / 1000) * buckets / millis), {}, {}, 0
-  for field, count in pairs(stored) do
-    local bucket = tonumber(field)
-    -- A clock that steps back, as after a failover, goes on in the newest bucket.
-    if bucket then counts[bucket], current = count, max(current, bucket) end
+local function grant(room)
+  if room < least then return 0 end
+  local needed = min(need, room)
+  return needed + min(spare, ceil((room - needed) / 4))
+end
+
+-- Whether a count that is `lost` below what the replica heard is due to an eviction, a restart or a failover. A small
+-- difference is more likely the refunds of other replicas.
+local function is_lost(fields, lost)
+  return lost > 0 and (#fields == 0 or has_reconnected == 1 and lost > limit / 50)
+end
+
+local function expire_at(time) call('PEXPIRE', key, digits[ceil((time - now) / 1000) + 1]) end
+local function bucket_at(time) return floor(floor(time / 1000) * size / millis) end
+local function start_of(bucket) return ceil(bucket * millis / size) * 1000 end
+
+local function window(fields)
+  local current = bucket_at(now)
+  local stored, counts, newest = #fields > 0 and {} or NONE, {}, current
+  for i = 1, #fields, 2 do
+    local bucket = tonumber(fields[i])
+    if bucket then stored[bucket], newest = tonumber(fields[i + 1]), max(newest, bucket) end
   end
-  for i = FIRST_REFUND, #args, 2 do
-    local bucket = args[i]
-    if counts[bucket] then
-      counts[bucket] = max(counts[bucket] - args[i + 1], 0)
-      store(digits(bucket), counts[bucket])
-    end
+  -- If the clock has stepped back by a little, the newest bucket goes on. If by more, the buckets move back with it.
+  if newest == current + 1 then current = newest end
+  local oldest, used = current - size + 1, 0
+  for bucket, count in pairs(stored) do
+    bucket = bucket - (newest - current)
+    if bucket >= oldest then counts[bucket], used = count, used + count end
   end
+  local function change(bucket, amount)
+    if bucket < oldest or bucket > current then return end
+    amount = max(amount, -(counts[bucket] or 0))
+    counts[bucket], used = (counts[bucket] or 0) + amount, used + amount
+  end
+
+  local lost = -used
+  for i = 1, #heard, 2 do
+    if heard[i] >= oldest and heard[i] <= current then lost = lost + heard[i + 1] end
+  end
+  for i = is_lost(fields, lost) and #heard - 1 or 0, 1, -2 do
+    local before = used
+    change(heard[i], max(min(lost, heard[i + 1] - (counts[heard[i]] or 0)), 0))
+    lost = lost - (used - before)
+  end
+  for i = 1, #refunds, 2 do change(refunds[i], -refunds[i + 1]) end
+  for i = 1, #reports, 2 do change(bucket_at(now - reports[i]), reports[i + 1]) end
+  local granted = grant(limit - used)
+  change(current, granted)
+
+  add(granted, current)
+  add(start_of(current + 1) - now, 0)
+  local header, has_changed = length, false
   for bucket, count in pairs(counts) do
-    if bucket <= current - buckets then
-      redis.call('HDEL', key, digits(bucket))
-    elseif bucket < current then
-      order[#order + 1], used = bucket, used + count
+    if count > 0 then add(bucket, count) end
+    if count ~= (stored[bucket] or 0) then has_changed = call('HSET', key, digits[bucket], digits[count]) end
+  end
+  reply[header] = (length - header) / 2
+  for bucket in pairs(stored) do
+    if not counts[bucket] then call('HDEL', key, digits[bucket]) end
+  end
+  if has_changed then expire_at(start_of(current + size)) end
+end
+
+local function token_bucket(fields)
+  local interval, capacity = millis * 1000, limit > 0 and limit + size or 0
+  local stored_used, stored_refilled = 0, nil
+  for i = 1, #fields, 2 do
+    if fields[i] == 'used' then stored_used = tonumber(fields[i + 1]) end
+    if fields[i] == 'refilled' then stored_refilled = tonumber(fields[i + 1]) end
+  end
+  -- The clock may have stepped back.
+  local used, refilled = stored_used, min(stored_refilled or now, now)
+  if heard[1] and heard[1] <= now and refilled < heard[1] + interval and is_lost(fields, heard[2] - used) then
+    used, refilled = heard[2], heard[1]
+  end
+  for i = 1, #refunds, 2 do
+    if refunds[i] == refilled then used = max(used - refunds[i + 1], 0) end
+  end
+  for i = 1, #reports + 1, 2 do
+    local time = now - (reports[i] or 0)
+    if used == 0 then
+      refilled = time
+    elseif time - refilled > interval then
+      used, refilled = max(min(used, capacity) - floor((time - refilled) * limit / interval), 0), time
+    end
+    -- Reports from several replicas come in any order, so one may be a little older than the period that it is in.
+    if reports[i] and time > refilled - interval / 10 then used = used + reports[i + 1] end
+  end
+  local granted = grant(capacity - used)
+  used = used + granted
+
+  if used ~= stored_used or used > 0 and refilled ~= stored_refilled then
+    call('HSET', key, 'used', digits[used], 'refilled', digits[refilled])
+    expire_at(refilled + min(max(ceil(min(used, capacity) * interval / max(limit, 1)), interval + 1000), TEN_YEARS))
+  end
+  add(granted, refilled)
+  add(refilled + interval - now, 1)
+  add(refilled, used)
+end
+
+local function concurrency(fields)
+  local holder, lifetime, used = ARGV[1] .. ':' .. digits[size], millis * 1000, held
+  local function store(field, slots) call('HSET', key, field, digits[slots] .. ' ' .. digits[now + lifetime]) end
+  for i = 1, #fields, 2 do
+    local slots, lapses = string.match(fields[i + 1], '^(%d+) (%d+)$')
+    if fields[i] == holder or tonumber(lapses) <= now then
+      call('HDEL', key, fields[i])
+    else
+      used = used + slots
+      -- The clock may have stepped back.
+      if tonumber(lapses) > now + lifetime then store(fields[i], tonumber(slots)) end
     end
   end
-  counts[current] = counts[current] or 0
-
-  local function save(added)
-    counts[current] = counts[current] + added
-    if added == 0 then return nil end
-    store(digits(current), counts[current])
-    return start(current + buckets)
+  local granted = grant(limit - used)
+  if held + granted > 0 then
+    store(holder, held + granted)
+    expire_at(now + lifetime)
   end
-  local function freed(room)
-    local excess = used + counts[current] + room - limit
-    table.sort(order)
-    for _, bucket in ipairs(order) do
-      excess = excess - counts[bucket]
-      if excess <= 0 then return start(bucket + buckets) end
-    end
-    return start(current + buckets)
-  end
-  return limit, used + counts[current], current, start(current + 1), save, freed
+  add(granted, 0)
+  add(lifetime, 1)
+  add(0, used + granted)
 end
 
-local function token_bucket()
-  local capacity = limit > 0 and limit + burst or 0
-  local used, refilled = stored.used or 0, stored.refilled or now
-  for i = FIRST_REFUND, #args, 2 do
-    if args[i] == stored.refilled then
-      used = max(used - args[i + 1], 0)
-      store('used', used)
-    end
-  end
-  -- A refill is kept only with a grant, so that asking in vain loses no fraction of a token.
-  local kept_used, kept_refilled = used, refilled
-  if used == 0 then
-    refilled = now
-  elseif now - refilled > interval then
-    used, refilled = max(min(used, capacity) - floor((now - refilled) * limit / interval), 0), now
-  end
-
-  local function earned(tokens)
-    return kept_refilled + min(max(ceil(tokens * interval / max(limit, 1)), interval + 1000), TEN_YEARS)
-  end
-  local function save(added)
-    if added == 0 then return nil end
-    kept_used, kept_refilled = used + added, refilled
-    store('used', kept_used)
-    store('refilled', kept_refilled)
-    return earned(min(kept_used, capacity))
-  end
-  local function freed(room) return earned(min(kept_used, capacity) + room - capacity) end
-  return capacity, used, refilled, refilled + interval, save, freed
+for i = 1, #KEYS do
+  key = KEYS[i]
+  algorithm, size, held, limit, millis, least, need, spare, has_reconnected, heard, refunds, reports, at =
+    unpack_doubles('<dddddddddddd', input, at)
+  heard = read_pairs(heard)
+  refunds = read_pairs(refunds)
+  reports = read_pairs(reports)
+  local decide = algorithm == WINDOW and window or algorithm == TOKEN_BUCKET and token_bucket or concurrency
+  decide(call('HGETALL', key))
 end
-
-local capacity, used, period, period_end, save, freed = (buckets > 0 and window or token_bucket)()
-kept = min(kept, own)
-local room = max(capacity - used - taken - withheld - kept, 0)
-
--- What was taken on credit is counted as far as there is room. The rest is owed, and comes before any grant. Each whole
--- interval in which all the room went unused pays some of it.
-local unused = max(floor((now - (stored.owed_from or now)) / interval), 0) * limit
-local owed = max((stored.owed or 0) - unused, 0) + on_credit
-local paid = min(owed, room)
-owed, room, taken = min(owed - paid, max(capacity, replicas)), room - paid, taken + paid
-
-local valid_for = max(min(period_end - now, lease), 0)
-
-local needed, topped, ahead = 0, 0, 0
-if room >= least then
-  needed = min(need, room)
-  topped = min(wanted - kept, room - needed)
-  -- Leases shrink with the room, so that every replica finds some, but not to crumbs that each cost a request.
-  local rest = room - needed - topped
-  ahead = min(spare, rest, max(floor(rest / (replicas + 1)), floor(limit / 50)))
-end
-local granted, reserved = needed + ahead, kept + topped
-local lent = stored.lent or 0
-if ahead > 0 then
-  lent = max(lent, now + valid_for + REFUND_TIME)
-  store('lent', lent)
-end
-if reserved > 0 then
-  withheld, withheld_until = withheld + reserved, max(withheld_until, now + lifetime)
-  redis.call('HSET', key, holder, digits(reserved) .. ' ' .. digits(now + lifetime))
-elseif own > 0 then
-  redis.call('HDEL', key, holder)
-end
-
-local expiry = save(taken + granted)
-local function keep_until(time) expiry = max(expiry or now + 1000 * redis.call('PTTL', key), time) end
-local function after_paying(amount) return freed(capacity) + min(amount / max(limit, 1) * interval, TEN_YEARS) end
-if withheld > 0 then keep_until(withheld_until + interval) end
-if owed > 0 then
-  store('owed', owed)
-  store('owed_from', freed(capacity))
-  keep_until(after_paying(owed + limit))
-elseif stored.owed then
-  redis.call('HDEL', key, 'owed', 'owed_from')
-end
-local contended = stored.contended or 0
-if starved == 1 then
-  contended = now + CONTENTION
-  store('contended', contended)
-  keep_until(contended)
-end
-if expiry then redis.call('PEXPIRE', key, digits(ceil((expiry - now) / 1000) + 1)) end
-
-local left, retry, recheck = room - granted - topped, 0, 0
-if left < least then
-  -- What a full counter could not cover takes whole intervals more.
-  local beyond = owed + least - capacity
-  local at = beyond > 0 and after_paying(ceil(beyond / max(limit, 1)) * limit) or freed(least + withheld + owed)
-  retry = max(ceil(at - now), 1)
-  recheck = lent > now and min(retry, lent - now) or retry
-  -- Another holder may give up its reserve at any time.
-  if withheld > reserved then recheck = min(recheck, lease) end
-end
-return { granted, period, reserved, left, contended > now and 1 or 0, valid_for, retry, recheck }
+return reply

@@ -9,7 +9,7 @@ use tower_sentinel_config::RuleSink;
 use crate::{server::eventually, *};
 
 /// An ACL user with the rights that the manual lists.
-const USER: &str = "shop on >secret ~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire +pttl \
+const USER: &str = "shop on >secret ~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire \
                     +zadd +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish";
 
 /// Stores rules, has three replicas follow a change to them, and checks that they share the limit.
@@ -26,6 +26,17 @@ fn assert_shares_rules_and_limits(redis: &Redis) -> (Runtime, [Sentinel; 3]) {
         assert_eq!(admitted_for(&fleet, &user.to_string(), 12), 5);
     }
     (runtime, fleet)
+}
+
+fn cluster() -> [Server; 3] {
+    let nodes = [(); 3].map(|()| Server::with("cluster-enabled yes"));
+    Server::form_cluster(&nodes);
+    nodes
+}
+
+fn cluster_url(nodes: &[Server]) -> String {
+    let hosts: Vec<_> = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
+    format!("redis+cluster://{}", hosts.join(","))
 }
 
 fn refusal(redis: &Redis) -> String {
@@ -116,9 +127,9 @@ fn a_fleet_follows_sentinel_to_a_new_master_and_keeps_its_counts() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_cluster_spreads_the_counters_over_its_nodes() {
-    let nodes = Server::cluster();
+    let nodes = cluster();
     nodes.iter().for_each(|node| node.command::<()>(&format!("ACL SETUSER {USER} +cluster|slots")));
-    let url = Server::cluster_url(&nodes).replace("://", "://shop:secret@");
+    let url = cluster_url(&nodes).replace("://", "://shop:secret@");
     let (_runtime, fleet) = assert_shares_rules_and_limits(&Redis::open(&url).unwrap());
     assert!(nodes.iter().all(|node| !node.command::<Vec<String>>("KEYS *:limit:*").is_empty()));
 
@@ -130,8 +141,8 @@ fn a_cluster_spreads_the_counters_over_its_nodes() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_silent_shard_is_one_outage_even_though_heartbeats_get_through() {
-    let nodes = Server::cluster();
-    let redis = Redis::open(&Server::cluster_url(&nodes)).unwrap();
+    let nodes = cluster();
+    let redis = Redis::open(&cluster_url(&nodes)).unwrap();
     let fleet = fleet_on::<1>(&redis, &only(hourly_per_user(KeyedLimit::qps(5))), Duration::from_secs(1));
     let has_heartbeats = |node: &Server| !node.command::<Vec<String>>("KEYS *:replicas").is_empty();
     let shard = nodes.iter().find(|node| !has_heartbeats(node)).unwrap();
@@ -139,10 +150,44 @@ fn a_silent_shard_is_one_outage_even_though_heartbeats_get_through() {
     (0..30).for_each(|user| assert_eq!(admitted_for(&fleet, &user.to_string(), 1), 1));
     await_fallback(&fleet);
     let before = fleet[0].cluster_status();
-    eventually("it has tried again twice", || fleet[0].cluster_status().round_trips >= before.round_trips + 4);
+    eventually("heartbeats get through", || fleet[0].cluster_status().round_trips >= before.round_trips + 2);
     assert_eq!(fleet[0].cluster_status().state, ClusterState::FallingBack);
 
     shard.resume();
     await_connected(&fleet);
     assert_eq!(fleet[0].cluster_status().outages, before.outages);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_takes_one_key_in_a_script_is_given_one() {
+    let server = Server::with("cluster-enabled yes");
+    server.command::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    eventually("it serves", || server.command::<String>("CLUSTER INFO").contains("cluster_state:ok"));
+    let [sentinel] = fleet(&server, &only(hourly_per_user(KeyedLimit::qps(1))));
+    let calls = futures::future::join_all((0..2000).map(|call| sentinel.call("orders").arg(call / 2).enter()));
+    let passed = futures::executor::block_on(calls).iter().filter(|entry| entry.is_ok()).count();
+    assert_eq!((passed, sentinel.cluster_status().outages), (1000, 0));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_provider_renews_credentials_that_have_expired() {
+    let (server, token) = (Server::start(), std::sync::Arc::new(parking_lot::Mutex::new("first")));
+    server.command::<()>("ACL SETUSER shop on >first ~* &* +@all");
+    let current = token.clone();
+    let redis = open(&server)
+        .credentials(move || std::future::ready(Ok::<_, String>(("shop".into(), current.lock().to_string()))));
+    let fleet = fleet_on::<1>(&redis, &only(hourly(10)), PATIENT);
+    assert_eq!(admitted(&fleet, 4), 4);
+
+    *token.lock() = "second";
+    server.command::<()>("ACL SETUSER shop resetpass >second");
+    assert_eq!(server.command::<u32>("CLIENT KILL USER shop"), 1);
+    eventually("the connection is lost", || fleet[0].cluster_status().outages == 1);
+    await_connected(&fleet);
+    assert_eq!((admitted(&fleet, 10), counted(&server)), (6, 10));
+
+    let failing = open(&server).credentials(|| std::future::ready(Err("no token")));
+    assert!(refusal(&failing).contains("credentials failed: no token"));
 }

@@ -3,14 +3,19 @@
 //! Each `Sentinel` here is a replica with its own connection. Windows are long, so that no count depends on how fast
 //! the machine is. Rates against the clock are measured by the `cluster` benchmark.
 
+mod concurrency;
 mod deployments;
+mod faults;
 mod leases;
 mod limits;
 mod outages;
-mod reserves;
+mod proxy;
 mod rules;
 mod server;
 mod setup;
+mod shares;
+mod topology;
+mod upgrade;
 
 use std::time::Duration;
 

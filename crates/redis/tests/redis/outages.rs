@@ -23,7 +23,7 @@ fn without_redis_each_replica_enforces_its_share() {
         assert_eq!(admitted(&fleet[..1], 4), 4);
         server.kill();
         await_fallback(&fleet);
-        assert_eq!(fleet.each_ref().map(|sentinel| admitted_at_once(sentinel, 50)), [6, 10, 10]);
+        assert_eq!(fleet.each_ref().map(|sentinel| admitted_at_once(sentinel, 50)), [8, 10, 10]);
         let status = fleet[0].cluster_status();
         assert_eq!((status.fallbacks, status.outages, status.replicas), (50, 1, 3));
     }
@@ -31,12 +31,21 @@ fn without_redis_each_replica_enforces_its_share() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn what_a_lease_served_counts_against_the_share() {
-    let mut server = Server::start();
-    let fleet = fleet::<2>(&server, &only(hourly(2000)));
-    assert_eq!(admitted(&fleet[..1], 300), 300);
-    server.kill();
-    assert_eq!(admitted(&fleet[..1], 2000), 700);
+fn in_a_pause_a_caller_goes_on_and_is_then_told_to_retry_soon() {
+    let server = Server::start();
+    let fleet = fleet_on::<3>(&open(&server), &only(hourly(1000)), Duration::from_secs(1));
+    assert_eq!(admitted(&fleet[..1], 400), 400);
+    eventually("the lease has gone back", || counted(&server) == 400);
+    server.pause();
+    assert_eq!(admitted(&fleet[..1], 1), 1);
+    await_fallback(&fleet[..1]);
+    assert_eq!(admitted_at_once(&fleet[0], 500), 199);
+    let retry = fleet[0].call("orders").try_enter().unwrap_err().retry_after().unwrap();
+    assert!(retry <= Duration::from_secs(2), "{retry:?}");
+
+    server.resume();
+    await_connected(&fleet);
+    eventually("all is reported once", || counted(&server) == 600);
 }
 
 #[test]
@@ -64,20 +73,23 @@ fn a_silent_redis_delays_only_the_first_calls() {
 
     server.resume();
     await_connected(&fleet);
-    assert!(admitted(&fleet[1..], 15) > 10, "a replica should have more than its share again");
+    eventually("what passed meanwhile is counted", || counted(&server) == 10);
+    assert_eq!(admitted(&fleet[1..], 15), 10);
 }
 
 #[test]
 #[ignore = "needs redis-server"]
-fn the_fleet_returns_to_a_redis_that_restarted_empty() {
-    let mut server = Server::start();
-    let fleet = fleet::<3>(&server, &only(hourly(30)));
-    assert_eq!(admitted(&fleet, 6), 6);
-    server.kill();
-    await_fallback(&fleet);
-    server.restart();
-    await_connected(&fleet);
-    assert_eq!((admitted(&fleet[..1], 25), admitted(&fleet, 25)), (25, 5));
+fn the_fleet_puts_its_counts_back_in_a_redis_that_restarted_empty() {
+    for rules in [only(hourly(30)), only(hourly_per_user(KeyedLimit::qps(30)))] {
+        let mut server = Server::start();
+        let fleet = fleet::<3>(&server, &rules);
+        assert_eq!(admitted(&fleet, 6), 6);
+        server.kill();
+        await_fallback(&fleet);
+        server.restart();
+        await_connected(&fleet);
+        assert_eq!((admitted(&fleet[2..], 20), admitted(&fleet, 25)), (20, 4));
+    }
 }
 
 #[test]

@@ -23,19 +23,36 @@ async fn next_count(changes: &mut (impl Stream<Item = Result<Rules, RuleError>> 
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn the_key_is_read_once_and_each_message_replaces_it() {
+async fn the_key_is_read_again_at_each_message() {
+    let server = Server::start();
+    let announce = |text: &str| {
+        [format!("SET rules {text}"), format!("PUBLISH changes {text}")].map(|line| server.command::<()>(&line))
+    };
+    announce(&list(1));
+    let mut changes = flow_changes(&server);
+    assert_eq!(next_count(&mut changes).await, Ok(1.0));
+    announce(&list(2));
+    assert_eq!(next_count(&mut changes).await, Ok(2.0));
+    announce(r#"[{"resource":"orders"}]"#);
+    let error = next_count(&mut changes).await.unwrap_err();
+    assert!(error.contains(r#"Redis key "rules""#) && error.contains("count"), "{error}");
+    announce(&list(3));
+    assert_eq!(next_count(&mut changes).await, Ok(3.0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_message_about_another_database_changes_nothing_and_one_that_comes_early_is_not_lost() {
     let server = Server::start();
     server.command::<()>(&format!("SET rules {}", list(1)));
     let mut changes = flow_changes(&server);
     assert_eq!(next_count(&mut changes).await, Ok(1.0));
 
-    for message in [&list(1), &list(2), r#"[{"resource":"orders"}]"#, &list(3)] {
-        server.command::<()>(&format!("PUBLISH changes {message}"));
-    }
+    let other = Redis::open(&format!("{}/1", server.url())).unwrap().rules("rules", "changes").kind(RuleKind::Flow);
+    other.writable().save(&only(FlowRule::qps("orders", 9)), None).await.unwrap();
+    assert!(timeout(Duration::from_millis(300), changes.next()).await.is_err());
+    server.command::<()>(&format!("SET rules {}", list(2)));
     assert_eq!(next_count(&mut changes).await, Ok(2.0));
-    let error = next_count(&mut changes).await.unwrap_err();
-    assert!(error.contains(r#"Redis key "rules""#) && error.contains("count"), "{error}");
-    assert_eq!(next_count(&mut changes).await, Ok(3.0));
 }
 
 #[tokio::test]
@@ -61,6 +78,7 @@ async fn a_silent_or_emptied_redis_is_an_error_and_never_an_empty_rule_set() {
     assert!(next_count(&mut changes).await.unwrap_err().contains("cannot reach Redis"));
     server.restart();
     assert!(next_count(&mut changes).await.unwrap_err().contains("missing or empty"));
+    server.command::<()>(&format!("SET rules {}", list(2)));
     server.command::<()>(&format!("PUBLISH changes {}", list(2)));
     assert_eq!(next_count(&mut changes).await, Ok(2.0));
 }

@@ -46,7 +46,18 @@ impl Server {
 
     /// `{port}` in `config` stands for the server's port. One that monitors a master is a Sentinel.
     pub(crate) fn with(config: &str) -> Self {
-        let (dir, port) = (TempDir::new().unwrap(), free_port());
+        Self::on(free_port(), config, false)
+    }
+
+    /// If it `has_own_clock`, [`set_clock`](Self::set_clock) works.
+    pub(crate) fn on(port: u16, config: &str, has_own_clock: bool) -> Self {
+        let dir = TempDir::new().unwrap();
+        if has_own_clock {
+            fs::write(dir.path().join("clock.c"), include_str!("clock.c")).unwrap();
+            let compiled =
+                Command::new("cc").args(["-shared", "-fPIC", "-o", "clock.so", "clock.c"]).current_dir(&dir).status();
+            assert!(compiled.unwrap().success());
+        }
         let config = format!("bind 127.0.0.1\nport {{port}}\n{config}").replace("{port}", &port.to_string());
         fs::write(dir.path().join("redis.conf"), config).unwrap();
         let mut server = Self { port, process: launch(&dir), dir };
@@ -54,31 +65,35 @@ impl Server {
         server
     }
 
-    /// Three masters that share the slots.
-    pub(crate) fn cluster() -> [Self; 3] {
-        let nodes = [(); 3].map(|()| Self::with("cluster-enabled yes"));
+    /// Puts its time of day `seconds` ahead of the machine's.
+    pub(crate) fn set_clock(&self, seconds: i64) {
+        fs::write(self.dir.path().join("next"), seconds.to_string()).unwrap();
+        fs::rename(self.dir.path().join("next"), self.dir.path().join("clock")).unwrap();
+    }
+
+    /// Makes three masters share the slots.
+    pub(crate) fn form_cluster(nodes: &[Self]) {
         for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
             node.command::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-            node.command::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[0].port));
         }
-        let is_ready = |node: &Self| node.command::<String>("CLUSTER INFO").contains("cluster_state:ok");
-        eventually("the Cluster has formed", || nodes.iter().all(is_ready));
-        nodes
+        nodes.iter().for_each(|node| node.command::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[0].port)));
+        let known = format!("cluster_known_nodes:{}", nodes.len());
+        let is_ready = |info: String| info.contains("cluster_state:ok") && info.contains(&known);
+        eventually("the Cluster has formed", || nodes.iter().all(|node| is_ready(node.command("CLUSTER INFO"))));
     }
 
     pub(crate) fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    pub(crate) fn cluster_url(nodes: &[Self]) -> String {
-        let hosts: Vec<_> = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
-        format!("redis+cluster://{}", hosts.join(","))
-    }
-
     /// Runs the command that is `line`'s words.
     pub(crate) fn command<T: FromRedisValue>(&self, line: &str) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection).unwrap()
+        self.try_command(line).unwrap()
+    }
+
+    pub(crate) fn try_command<T: FromRedisValue>(&self, line: &str) -> redis::RedisResult<T> {
+        let mut connection = redis::Client::open(self.url())?.get_connection()?;
+        redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection)
     }
 
     pub(crate) fn kill(&mut self) {
@@ -117,6 +132,7 @@ fn launch(dir: &TempDir) -> Child {
     let log = File::create(dir.path().join("log")).unwrap();
     let mut command = Command::new("redis-server");
     command.arg("redis.conf").args(role).current_dir(dir).stderr(log.try_clone().unwrap()).stdout(log);
+    command.envs(Some(dir.path().join("clock.so")).filter(|clock| clock.exists()).map(|clock| ("LD_PRELOAD", clock)));
     command.spawn().expect("redis-server should be installed")
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The cheapest script that limits anything: a fixed window.
-const FIXED_WINDOW: &str = "local calls = redis.call('INCR', KEYS[1])
+pub(crate) const FIXED_WINDOW: &str = "local calls = redis.call('INCR', KEYS[1])
     if calls == 1 then redis.call('PEXPIRE', KEYS[1], 1000) end
     return calls <= tonumber(ARGV[1])";
 

@@ -16,7 +16,7 @@ const LIMIT: u32 = 1000;
 type Step = fn(&mut Server, &mut Fleet);
 
 #[expect(clippy::disallowed_methods, reason = "the replicas follow the wall clock")]
-fn sleep_until(time: u64) {
+pub(crate) fn sleep_until(time: u64) {
     std::thread::sleep(Duration::from_millis(time.saturating_sub(now())));
 }
 
@@ -42,13 +42,13 @@ pub(crate) fn run() -> bool {
         end(&mut server, &mut fleet);
         let reports = fleet.finish();
 
-        let wait = reports.0.iter().map(|report| report.longest_wait).max().unwrap();
+        let wait = reports.longest_wait();
         let changes = || reports.0.iter().filter_map(|report| report.last_change);
         let settled = changes().map(|(time, _)| time.saturating_sub(over)).max().unwrap_or(0);
         let (peak, usage) = (reports.peak(over + 3000..plan.end), reports.usage(LIMIT, over + 3000..plan.end));
         let met = changes().all(|(_, connected)| connected)
             && settled <= 3000
-            && wait < Duration::from_millis(150)
+            && wait < Duration::from_secs(1)
             && peak <= LIMIT.into()
             && usage >= 0.9;
         let (fallbacks, usage) = (reports.sum(|report| report.fallbacks), 100.0 * usage);

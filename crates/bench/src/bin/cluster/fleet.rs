@@ -3,6 +3,7 @@
 use std::{
     ops::Range,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use crate::replica::{BUCKET, Plan, Report, Work, now};
@@ -17,9 +18,20 @@ pub(crate) struct Reports(pub(crate) Vec<Report>);
 impl Plan {
     /// `rate` is the fleet's. Traffic starts in the middle of a bucket, and then lasts `seconds` whole windows.
     pub(crate) fn new(url: &str, count: u32, rate: f64, seconds: u64) -> Self {
-        let first_window = (now() + 1000).next_multiple_of(BUCKET);
+        let first_window = (now() + 1500).next_multiple_of(BUCKET);
         let (start, end) = (first_window - BUCKET / 2, first_window + 1000 * seconds);
-        Self { url: url.into(), count, per_replica: false, try_enter: false, rate, start, end, work: Work::Decisions }
+        Self {
+            url: url.into(),
+            namespace: format!("run-{start}"),
+            count,
+            interval: 1000,
+            per_replica: false,
+            try_enter: false,
+            rate,
+            start,
+            end,
+            work: Work::Decisions,
+        }
     }
 
     pub(crate) fn first_window(&self) -> u64 {
@@ -29,12 +41,15 @@ impl Plan {
 
 impl Fleet {
     pub(crate) fn start(plan: &Plan, shares: [f64; 3]) -> Self {
-        let spawn = |share: f64| {
-            let plan = serde_json::to_string(&Plan { rate: plan.rate * share, ..plan.clone() }).unwrap();
+        Self::of(shares.map(|share| Plan { rate: plan.rate * share, ..plan.clone() }))
+    }
+
+    pub(crate) fn of(plans: impl IntoIterator<Item = Plan>) -> Self {
+        let spawn = |plan: Plan| {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args(["replica", &plan]).stdout(Stdio::piped()).spawn().unwrap()
+            command.args(["replica", &serde_json::to_string(&plan).unwrap()]).stdout(Stdio::piped()).spawn().unwrap()
         };
-        Self(shares.map(spawn).into())
+        Self(plans.into_iter().map(spawn).collect())
     }
 
     pub(crate) fn kill_last(&mut self) {
@@ -53,6 +68,10 @@ impl Fleet {
 impl Reports {
     pub(crate) fn sum(&self, field: impl Fn(&Report) -> u64) -> u64 {
         self.0.iter().map(field).sum()
+    }
+
+    pub(crate) fn longest_wait(&self) -> Duration {
+        self.0.iter().map(|report| report.longest_wait).max().unwrap_or_default()
     }
 
     /// The calls that arrived and were admitted within `time`, which is whole buckets.

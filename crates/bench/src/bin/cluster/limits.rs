@@ -2,26 +2,23 @@
 
 use crate::{
     fleet::{EVEN, Fleet, SKEWED},
-    replica::{BUCKET, Plan},
-    server::Server,
+    replica::{BUCKET, DAY, Plan},
     verdict,
 };
 
 const SECONDS: u64 = 3;
 
-pub(crate) fn run(redis_cluster: bool, try_enter: bool, limits: &[u32]) -> bool {
-    let servers = if redis_cluster { Server::cluster().into() } else { vec![Server::start()] };
-    let url = if redis_cluster { Server::cluster_url(&servers) } else { servers[0].url() };
+pub(crate) fn run(url: &str, try_enter: bool, limits: &[u32]) -> bool {
     println!("| Limit | Traffic | Fullest window | Of the limit | Refused | Admitted per round trip | |");
     println!("|---|---|---|---|---|---|---|");
     let mut all_met = true;
     for &limit in limits {
         for (traffic, load, shares, least_usage) in [
             ("twice, even", 2.0, EVEN, 0.95),
-            ("twice, 90% on one", 2.0, SKEWED, 0.9),
+            ("twice, 90% on one", 2.0, SKEWED, 0.95),
             ("half, 90% on one", 0.5, SKEWED, 0.0),
         ] {
-            let plan = Plan { try_enter, ..Plan::new(&url, limit, load * f64::from(limit), SECONDS) };
+            let plan = Plan { try_enter, ..Plan::new(url, limit, load * f64::from(limit), SECONDS) };
             let reports = Fleet::start(&plan, shares).finish();
             let peak = reports.peak(plan.first_window() - BUCKET..plan.end);
             let usage = reports.usage(limit, plan.first_window()..plan.end);
@@ -40,5 +37,14 @@ pub(crate) fn run(redis_cluster: bool, try_enter: bool, limits: &[u32]) -> bool 
             println!("| {limit} | {traffic} | {peak} | {usage:.1}% | {refused} | {per_trip:.1} | {} |", verdict(met));
         }
     }
-    all_met
+    let plan = Plan { try_enter, interval: DAY, ..Plan::new(url, 1000, 1000.0, 2) };
+    let reports = Fleet::start(&plan, SKEWED).finish();
+    let (admitted, refused) = (reports.admitted(0..u64::MAX), reports.sum(|report| report.refused));
+    let met = (950..=1000).contains(&admitted);
+    println!(
+        "| 1000 a day | twice, 90% on one | {admitted} | {:.1}% | {refused} | | {} |",
+        admitted as f64 / 10.0,
+        verdict(met)
+    );
+    all_met && met
 }

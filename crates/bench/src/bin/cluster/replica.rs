@@ -12,7 +12,7 @@ use tower_sentinel::{
     Admission, Rules, Sentinel,
     cluster::ClusterState,
     redis::Redis,
-    rules::{ClusterConfig, FlowRule},
+    rules::{ClusterConfig, FlowRule, KeyedLimit, ParamFlowRule},
 };
 
 use crate::cost;
@@ -21,7 +21,9 @@ use crate::cost;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub(crate) url: String,
+    pub(crate) namespace: String,
     pub(crate) count: u32,
+    pub(crate) interval: u64,
     pub(crate) per_replica: bool,
     pub(crate) try_enter: bool,
     /// This replica's calls a second.
@@ -35,6 +37,8 @@ pub(crate) struct Plan {
 pub(crate) enum Work {
     /// Calls arrive whether or not earlier ones are waiting, and each decision is recorded.
     Decisions,
+    /// The same, where each key comes once, in the same order on every replica.
+    NewKeys,
     /// Calls are made one after another, and timed.
     TimedCalls,
     /// The same, with a script call in place of each.
@@ -57,6 +61,7 @@ pub(crate) struct Report {
 }
 
 pub(crate) const BUCKET: u64 = 500;
+pub(crate) const DAY: u64 = 86_400_000;
 
 fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
@@ -94,18 +99,28 @@ impl<'a> Pacer<'a> {
 pub(crate) async fn run(plan: &Plan) {
     let config = if plan.per_replica { ClusterConfig::per_replica() } else { ClusterConfig::total() };
     let sentinel = Sentinel::new();
-    sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", plan.count).cluster(config))).unwrap();
-    Redis::open(&plan.url).unwrap().limits(format!("run-{}", plan.start)).start(&sentinel).unwrap();
+    let (interval, rules) = (Duration::from_millis(plan.interval), Rules::new());
+    let rules = match plan.work {
+        Work::NewKeys => rules.with(ParamFlowRule::new(
+            "orders",
+            0,
+            KeyedLimit::qps(plan.count.into()).per(interval).cluster(config),
+        )),
+        _ => rules.with(FlowRule::qps("orders", plan.count).per(interval).cluster(config)),
+    };
+    sentinel.load_rules(rules).unwrap();
+    Redis::open(&plan.url).unwrap().limits(&plan.namespace).start(&sentinel).unwrap();
     tokio::time::sleep(Duration::from_millis(plan.start.saturating_sub(now()))).await;
 
     let before = sentinel.cluster_status().round_trips;
     let mut report = match plan.work {
-        Work::Decisions => decide(plan, &sentinel).await,
+        Work::Decisions | Work::NewKeys => decide(plan, &sentinel).await,
         Work::TimedCalls => cost::time_calls(plan, &sentinel).await,
         Work::TimedScripts => cost::time_scripts(plan).await,
     };
     let status = sentinel.cluster_status();
-    (report.round_trips, report.fallbacks) = (status.round_trips - before, status.fallbacks);
+    (report.round_trips, report.fallbacks) = (status.round_trips - before, status.fallbacks + status.shed);
+    sentinel.shutdown().await;
     println!("{}", serde_json::to_string(&report).unwrap());
 }
 
@@ -133,7 +148,8 @@ async fn decide(plan: &Plan, sentinel: &Sentinel) -> Report {
                         record(arrival, orders.try_enter().is_ok());
                         continue;
                     }
-                    match orders.call().admit() {
+                    let call = if let Work::NewKeys = plan.work { orders.call().arg(report.offered) } else { orders.call() };
+                    match call.admit() {
                         Admission::Waiting(call) => {
                             let began = Instant::now();
                             waiting.push(async move {

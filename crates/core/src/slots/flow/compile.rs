@@ -117,7 +117,7 @@ impl<'a> Flows<'a> {
         let has_keys = is_per_origin(rule) || resource.is_none();
         match (&loaded.state, cluster) {
             (RuleState::Related(related), _) => Meter::Shared(related.clone(), Role::Peek),
-            (_, Some(cluster)) => Meter::Cluster(cluster),
+            (_, Some(cluster)) => Meter::Cluster(keyed_limiter(rule, &self.env.keyed_cap), cluster),
             _ if has_keys => Meter::of_pattern(loaded, resource)
                 .unwrap_or_else(|| Meter::Keyed(keyed_limiter(rule, &self.env.keyed_cap))),
             _ => {

@@ -127,14 +127,12 @@ impl Check for SystemCheck {
         Needs::timing(if matches!(self, Self::AvgRt(..) | Self::Load(..)) { Timing::Response } else { Timing::Coarse })
     }
 
-    fn inherit(&mut self, old: &Self, unchanged: bool, now: Nanos) {
+    fn inherit(&mut self, old: &Self, _: bool, now: Nanos) {
         if discriminant(self) != discriminant(old) {
             return;
         }
         match (self, old) {
-            (Self::Qps(new) | Self::MaxThread(new), Self::Qps(old) | Self::MaxThread(old)) => {
-                new.inherit(old, unchanged, now)
-            }
+            (Self::Qps(new) | Self::MaxThread(new), Self::Qps(old) | Self::MaxThread(old)) => new.inherit(old, now),
             (Self::AvgRt(_, new) | Self::Load(_, new, _), Self::AvgRt(_, old) | Self::Load(_, old, _)) => {
                 *new = old.clone()
             }
