@@ -127,7 +127,7 @@ impl<'a> Call<'a> {
 
     /// Enters if that takes no wait. Otherwise the call is refused, and consumes nothing.
     ///
-    /// Under a rule in cluster mode, a replica that holds no quota admits such calls on credit, up to its share of the limit.
+    /// Under a rule in cluster mode, a replica that holds no quota admits such calls up to its share of what is left.
     #[inline]
     pub fn try_enter(self) -> Result<Entry, Blocked> {
         match self.decide(false) {

@@ -86,8 +86,11 @@ impl Reports {
         time.step_by(BUCKET as usize).map(|start| self.admitted(start..start + 1000)).max().unwrap()
     }
 
-    /// The part of `limit` a second that was admitted in `time`.
+    /// The part of `limit` a second that was admitted of the calls that arrived in `time`.
     pub(crate) fn usage(&self, limit: u32, time: Range<u64>) -> f64 {
-        1000.0 * self.admitted(time.clone()) as f64 / (f64::from(limit) * (time.end - time.start) as f64)
+        let calls = self.0.iter().flat_map(|report| &report.admitted);
+        let admitted: u64 =
+            calls.filter(|((arrival, _), _)| time.contains(&(arrival * BUCKET))).map(|(_, calls)| calls).sum();
+        1000.0 * admitted as f64 / (f64::from(limit) * (time.end - time.start) as f64)
     }
 }
