@@ -12,6 +12,10 @@ struct RuleFilesPage;
 #[cfg(doctest)]
 struct HttpPage;
 
+#[doc = include_str!("../../docs/quotas.md")]
+#[cfg(doctest)]
+struct QuotasPage;
+
 #[doc = include_str!("../../docs/gateway.md")]
 #[cfg(doctest)]
 struct GatewayPage;

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, net::IpAddr, time::Duration};
 
-use axum::http::request::Parts;
+use axum::http::{request::Parts, response};
 use tower::Layer;
 use tower_http::classify::ClassifyResponse;
 use tower_sentinel_core::{BlockKind, Blocked, Sentinel};
@@ -73,6 +73,16 @@ impl SentinelLayer {
         Self(self.0.exclude_if(test))
     }
 
+    /// Names the caller's tier. See [`HttpLayer::tier`].
+    pub fn tier(self, name: impl Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync + 'static) -> Self {
+        Self(self.0.tier(name))
+    }
+
+    /// Charges only the requests whose response passes `test`. See [`HttpLayer::count_if`].
+    pub fn count_if(self, test: impl Fn(&response::Parts) -> bool + Send + Sync + 'static) -> Self {
+        Self(self.0.count_if(test))
+    }
+
     /// Makes some requests use more quota than others. See [`HttpLayer::cost`].
     pub fn cost(self, cost: impl Fn(&Parts) -> u32 + Send + Sync + 'static) -> Self {
         Self(self.0.cost(cost))
@@ -99,6 +109,11 @@ impl SentinelLayer {
     /// Tells callers how much of their rate limit is left. See [`HttpLayer::rate_limit_headers`].
     pub fn rate_limit_headers(self) -> Self {
         Self(self.0.rate_limit_headers())
+    }
+
+    /// The same in the IETF's current form. See [`HttpLayer::ietf_rate_limit_headers`].
+    pub fn ietf_rate_limit_headers(self) -> Self {
+        Self(self.0.ietf_rate_limit_headers())
     }
 
     /// Answers refused requests with a plain or async function, which returns anything that axum can respond with.

@@ -1,10 +1,11 @@
-//! The axum Layer and extractor of tower-sentinel.
+//! The axum Layer and extractors of tower-sentinel.
 
 mod answer;
 mod body;
 mod framework;
 mod layer;
 mod origin;
+mod usage;
 
 pub use tower_sentinel_layer::{InvalidProxy, OriginSource, TrustedProxies};
 
@@ -13,4 +14,5 @@ pub use crate::{
     framework::Axum,
     layer::SentinelLayer,
     origin::{MissingOrigin, Origin},
+    usage::Usage,
 };

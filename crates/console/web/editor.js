@@ -22,12 +22,22 @@ function visible(fields, draft) {
   return fields.filter((field) => field.when?.(value) ?? true);
 }
 
+/** A copy of `rule` to edit, in which the members of a `named` field are rows. */
+function draftOf(fields, rule) {
+  const draft = structuredClone(rule);
+  for (const { path } of fields.filter((field) => field.named)) {
+    draft[path] = Object.entries(draft[path] ?? {}).map(([name, value]) => ({ name, value }));
+  }
+  return draft;
+}
+
 /** The rule that the visible fields describe. Numbers go as they were typed. */
 function collect(fields, draft) {
   const rule = {};
   for (const field of visible(fields, draft)) {
     const value = valueOf(field, draft);
-    if (field.type === 'rows') write(rule, field.path, (value || []).map((row) => collect(field.fields, row)));
+    if (field.named) write(rule, field.path, Object.fromEntries((value || []).map((row) => [row.name ?? '', row.value ?? ''])));
+    else if (field.type === 'rows') write(rule, field.path, (value || []).map((row) => collect(field.fields, row)));
     else if (value !== '') write(rule, field.path, value);
   }
   return rule;
@@ -72,7 +82,7 @@ class Form {
   control({ type, options, unset, suggest }, value, props, set) {
     if (type === 'flag') return h('input', { ...props, type: 'checkbox', checked: value, onchange: ({ target }) => set(target.checked) });
     if (type === 'choice') {
-      const onchange = ({ target }) => set(target.value === '' ? '' : Number(target.value));
+      const onchange = ({ target }) => set(/^\d+$/.test(target.value) ? Number(target.value) : target.value);
       return h('select', { ...props, value: String(value), onchange },
         Object.entries(options).sort(([a], [b]) => (b === String(unset)) - (a === String(unset)))
           .map(([code, words]) => h('option', { value: code }, words)));
@@ -116,7 +126,7 @@ function report(done, { changed, saved, warnings }) {
 
 /** Edits `rule` of `list`. Without one it adds a rule, of any kind, that starts with the fields in `preset`. */
 export function editRule(status, { list = 'flow', rule = null, preset = {} }) {
-  const start = () => structuredClone(rule ?? { ...KINDS[list].initial, ...preset });
+  const start = () => draftOf(KINDS[list].fields, rule ?? { ...KINDS[list].initial, ...preset });
   let [draft, names, form, drawAgain] = [start(), [], null, null];
   get('resources', { sort: 'minutePassed', limit: 500 }).then(({ rows }) => {
     names = rows.map((row) => row.name);

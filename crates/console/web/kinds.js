@@ -12,6 +12,7 @@ const rows = (path, label, add, fields, more) => ({ type: 'rows', path, label, a
 const is = (path, ...codes) => (value) => codes.includes(value(path));
 const both = (first, second) => (value) => first(value) && second(value);
 const isRate = is('grade', 1);
+const slides = both(isRate, is('period', ''));
 const rejects = both(isRate, is('controlBehavior', 0));
 const neverWaits = (value) => !isRate(value) || rejects(value);
 const paces = both(isRate, is('controlBehavior', 2, 3));
@@ -59,15 +60,19 @@ export const KINDS = {
       resource(), regex,
       number('count', 'Threshold'),
       grade,
-      number('statIntervalMs', 'Interval (ms)', { when: isRate, unset: 1000 }),
+      choice('period', 'Per', { '': 'An interval', day: 'A calendar day (UTC)', month: 'A calendar month (UTC)' }, '', { when: isRate }),
+      number('statIntervalMs', 'Interval (ms)', { when: slides, unset: 1000 }),
+      choice('counts', 'A call uses', { '': 'Its cost', calls: 'One' }, ''),
       choice('controlBehavior', 'Over the limit', { 0: 'Reject', 1: 'Warm up, and reject', 2: 'Pace evenly', 3: 'Warm up, and pace' }, 0, { when: isRate }),
+      choice('controlBehavior', 'Over the limit', { 0: 'Reject', queue: 'Queue' }, 0, { when: is('grade', 0) }),
       number('warmUpPeriodSec', 'Warm-up (s)', { when: both(isRate, is('controlBehavior', 1, 3)), unset: 10 }),
-      number('maxQueueingTimeMs', 'Longest wait (ms)', { when: paces, unset: 500 }),
+      number('maxQueueingTimeMs', 'Longest wait (ms)', { when: (value) => paces(value) || is('controlBehavior', 'queue')(value), unset: 500 }),
       text('limitApp', 'Callers', { unset: 'All together', hint: 'An origin, or “other” for each one apart.' }),
+      rows('tiers', 'Tiers', 'Add a tier', [text('name', 'Tier'), number('value', 'Threshold')], { named: true }),
       choice('strategy', 'Measure', { 0: 'This resource', 1: 'A related resource', 2: 'Calls through one entrance' }, 0),
       text('refResource', 'Related resource or entrance', { when: is('strategy', 1, 2), wide: true, suggest: true }),
       ...cluster(both(neverWaits, is('strategy', 0))),
-      number('sampleCount', 'Buckets in the window', { when: isRate, unset: 'Automatic' }),
+      number('sampleCount', 'Buckets in the window', { when: slides, unset: 'Automatic' }),
       ...common,
     ],
   },

@@ -34,12 +34,10 @@ pub use crate::{
     adaptive::AdaptiveLimit,
     api::{
         Admission, AlreadyInstalled, AsError, Blocked, Builder, Call, Context, Entry, Guarded, Health, HotKeys,
-        Listener, Resource, ResourceSnapshot, ResourceType, RuleStatus, RunError, Scoped, Sentinel, TreeNode, Waiting,
-        adapter, outlier,
+        Listener, Quota, QuotaError, Resource, ResourceSnapshot, ResourceType, RuleStatus, RunError, Scoped, Sentinel,
+        TreeNode, Waiting, adapter, outlier,
     },
-    base::{
-        Arg, BlockKind, Clock, Exit, ManualClock, Origin, Outcome, Quota, Refusal, Sleep, TimedOut, Timeout, ToArg,
-    },
+    base::{Arg, BlockKind, Clock, Exit, ManualClock, Origin, Outcome, Refusal, Sleep, TimedOut, Timeout, ToArg},
     chain::{CallInfo, GatewayRequest},
     host::SystemSample,
     rules::Rules,

@@ -64,6 +64,7 @@ pub use crate::{
 pub mod adapter {
     pub use crate::{
         keys::key_in,
+        server::usage::usage,
         server::{Answer, Framework, Respond},
     };
 }

@@ -10,7 +10,7 @@ use syn::{
 };
 
 /// Each option, as it is written.
-const USAGE: [(&str, &str); 15] = [
+const USAGE: [(&str, &str); 16] = [
     ("name", "name = \"orders\""),
     ("block_handler", "block_handler = busy"),
     ("fallback", "fallback = recover"),
@@ -19,6 +19,7 @@ const USAGE: [(&str, &str); 15] = [
     ("timeout", "timeout = Duration::from_secs(2)"),
     ("args", "args(user_id)"),
     ("origin", "origin = tenant"),
+    ("tier", "tier = plan"),
     ("count", "count = items.len()"),
     ("prioritized", "prioritized"),
     ("inbound", "inbound"),
@@ -38,6 +39,7 @@ pub(crate) struct Options {
     pub(crate) timeout: Option<Expr>,
     pub(crate) args: Vec<Expr>,
     pub(crate) origin: Option<Expr>,
+    pub(crate) tier: Option<Expr>,
     pub(crate) count: Option<Expr>,
     pub(crate) prioritized: Option<Expr>,
     pub(crate) resource_type: Option<Expr>,
@@ -97,6 +99,7 @@ impl Options {
             "timeout" => self.timeout = Some(value.code("a `Duration`")?),
             "args" => self.args = value.list()?,
             "origin" => self.origin = Some(value.assigned()?),
+            "tier" => self.tier = Some(value.assigned()?),
             "count" => self.count = Some(value.assigned()?),
             "prioritized" if input.peek(Token![=]) => self.prioritized = Some(value.assigned()?),
             "prioritized" => self.prioritized = Some(parse_quote!(true)),

@@ -71,6 +71,7 @@ fn encode(request: &TokenRequest, out: &mut Vec<u8>) -> RedisResult<()> {
     let TokenRequest { limit, interval, heard, refunds, reports, least, need, spare, .. } = request;
     let algorithm = match request.algorithm {
         Algorithm::Window { buckets } => [0, buckets.into(), 0],
+        Algorithm::Month => [3, 1, 0],
         Algorithm::TokenBucket { burst } => [1, burst, 0],
         Algorithm::Concurrency { holder, held } => [2, holder, held],
         other => {
@@ -78,13 +79,13 @@ fn encode(request: &TokenRequest, out: &mut Vec<u8>) -> RedisResult<()> {
         }
     };
     let lengths = [heard.len(), refunds.len(), reports.len()].map(|length| length as u64);
-    let reports = reports.iter().map(|(age, units)| (age.as_micros() as u64, *units));
-    let pairs = heard.iter().chain(refunds).copied().chain(reports).flat_map(<[u64; 2]>::from);
-    let numbers = algorithm
-        .into_iter()
-        .chain([*limit, interval.as_millis() as u64, *least, *need, *spare, request.has_reconnected.into()])
-        .chain(lengths);
-    numbers.chain(pairs).for_each(|number| out.extend((number as f64).to_le_bytes()));
+    let flags =
+        [request.has_reconnected.into(), request.heard_ago.as_micros() as u64, request.report_id, request.reset.into()];
+    let numbers =
+        algorithm.into_iter().chain([*limit, interval.as_millis() as u64, *least, *need, *spare]).chain(flags);
+    let numbers = numbers.chain(lengths).chain(heard.iter().chain(refunds).copied().flat_map(<[u64; 2]>::from));
+    let reports = reports.iter().flat_map(|(age, units)| [age.as_micros() as f64, *units as f64]);
+    numbers.map(|number| number as f64).chain(reports).for_each(|number| out.extend(number.to_le_bytes()));
     Ok(())
 }
 

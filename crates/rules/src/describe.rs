@@ -6,9 +6,12 @@ use std::{
 };
 
 use super::{
-    Access, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, ParamItem,
-    Rule, Strategy, SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted,
+    Access, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp,
+    ParamItem, Rule, Strategy, SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted,
 };
+
+/// The most names of one list that a line shows.
+const SHOWN: usize = 5;
 
 /// One line, such as `flow rule on "orders": 100 per 1s`. Names are quoted and escaped. The wording may change.
 impl fmt::Display for Rule {
@@ -38,7 +41,12 @@ impl Rule {
 }
 
 fn flow(f: &mut Formatter<'_>, rule: &FlowRule) -> fmt::Result {
-    threshold(f, rule.count, rule.grade, rule.interval)?;
+    let count =
+        fmt::from_fn(|f| write!(f, "{}{}", rule.count, if rule.counts == Counts::Calls { " calls" } else { "" }));
+    match rule.period {
+        Some(period) => write!(f, "{count} per {}", period.as_str())?,
+        None => threshold(f, count, rule.grade, rule.interval)?,
+    }
     match &rule.limit_app {
         LimitApp::Default => {}
         LimitApp::Other => f.write_str(" for each other origin")?,
@@ -48,6 +56,12 @@ fn flow(f: &mut Formatter<'_>, rule: &FlowRule) -> fmt::Result {
         Strategy::Direct => {}
         Strategy::Relate(resource) => write!(f, ", measured on {}", Quoted(resource))?,
         Strategy::Chain(entrance) => write!(f, ", through {}", Quoted(entrance))?,
+    }
+    for (tier, count) in rule.tiers.iter().take(SHOWN) {
+        write!(f, ", {count} in tier {}", Quoted(tier))?;
+    }
+    if let Some(max_wait) = rule.queue {
+        write!(f, ", queued for up to {max_wait:?}")?;
     }
     if let Some(period) = rule.warm_up {
         write!(f, ", warming up over {period:?}")?;
@@ -135,7 +149,6 @@ fn shaping(f: &mut Formatter<'_>, pace: Option<Duration>, cluster: Option<&Clust
 }
 
 fn list<'a>(f: &mut Formatter<'_>, names: impl ExactSizeIterator<Item = &'a str>) -> fmt::Result {
-    const SHOWN: usize = 5;
     let more = names.len().saturating_sub(SHOWN);
     f.write_str(&names.take(SHOWN).map(|name| Quoted(name).to_string()).collect::<Vec<_>>().join(", "))?;
     if more > 0 { write!(f, " and {more} more") } else { Ok(()) }

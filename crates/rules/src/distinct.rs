@@ -54,8 +54,25 @@ fn flow(rule: &FlowRule) -> impl Hash {
         interval,
         sample_count,
         cluster,
+        tiers,
+        counts,
+        period,
+        queue,
     } = rule;
-    (resource, regex, shadow, bits(*count), grade, limit_app, strategy, warm_up, pace, interval, sample_count, cluster)
+    let tiers = Vec::from_iter(tiers.iter().map(|(tier, count)| (tier, bits(*count))));
+    let window = (interval, sample_count, period);
+    (
+        resource,
+        regex,
+        shadow,
+        (bits(*count), tiers, counts),
+        grade,
+        limit_app,
+        strategy,
+        (warm_up, pace, queue),
+        window,
+        cluster,
+    )
 }
 
 fn degrade(rule: &DegradeRule) -> impl Hash {

@@ -1,6 +1,6 @@
 //! Flow rules: limits on the rate or the concurrency of a resource.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::ClusterConfig;
 
@@ -45,6 +45,45 @@ pub struct FlowRule {
     pub sample_count: Option<u32>,
     /// Shares the limit across a fleet.
     pub cluster: Option<ClusterConfig>,
+    /// The thresholds of the calls that name a tier, in place of `count`.
+    pub tiers: BTreeMap<String, f64>,
+    /// What a call uses of the limit.
+    pub counts: Counts,
+    /// Makes `count` a limit for each day or month of the calendar, in place of `interval`.
+    pub period: Option<Period>,
+    /// Lets a call that finds a concurrency limit full wait this long at most for a slot.
+    pub queue: Option<Duration>,
+}
+
+/// What a call uses of a flow rule's limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Counts {
+    /// Its cost: the estimate with which it is admitted, and then what it is settled for.
+    Cost,
+    /// One, whatever its cost.
+    Calls,
+}
+
+/// A part of the calendar, in UTC. A limit starts afresh with each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Period {
+    /// From midnight to midnight.
+    Day,
+    /// From the first of one month to the first of the next.
+    Month,
+}
+
+impl Period {
+    pub(crate) fn as_str(self) -> &'static str {
+        ["day", "month"][self as usize]
+    }
+
+    /// The longest that it is.
+    pub(crate) fn length(self) -> Duration {
+        Duration::from_secs(86_400 * [1, 31][self as usize])
+    }
 }
 
 /// What a threshold limits.
@@ -107,6 +146,10 @@ impl FlowRule {
             interval: Duration::from_secs(1),
             sample_count: None,
             cluster: None,
+            tiers: BTreeMap::new(),
+            counts: Counts::Cost,
+            period: None,
+            queue: None,
         }
     }
 
@@ -121,6 +164,34 @@ impl FlowRule {
     #[must_use]
     pub fn per(mut self, interval: Duration) -> Self {
         self.interval = interval;
+        self
+    }
+
+    /// Makes `count` a limit for each day or month of the calendar.
+    #[must_use]
+    pub fn period(mut self, period: Period) -> Self {
+        (self.period, self.interval) = (Some(period), period.length());
+        self
+    }
+
+    /// Gives the calls that name `tier` their own threshold. A caller keeps one count, whatever its tier.
+    #[must_use]
+    pub fn tier(mut self, tier: impl Into<String>, count: impl Into<f64>) -> Self {
+        self.tiers.insert(tier.into(), count.into());
+        self
+    }
+
+    /// Sets what a call uses of the limit. The default is its cost.
+    #[must_use]
+    pub fn counts(mut self, counts: Counts) -> Self {
+        self.counts = counts;
+        self
+    }
+
+    /// Lets calls wait for a slot of a concurrency limit, first come first served, for `max_wait` at most.
+    #[must_use]
+    pub fn queue(mut self, max_wait: Duration) -> Self {
+        self.queue = Some(max_wait);
         self
     }
 
@@ -183,6 +254,7 @@ impl FlowRule {
     /// The number of buckets in the window, with the default filled in.
     pub fn buckets(&self) -> u32 {
         self.sample_count.unwrap_or(match self.interval.as_millis() {
+            _ if self.period.is_some() => 1,
             0..=1 => 1,
             2..=1000 => 2,
             _ => 20,

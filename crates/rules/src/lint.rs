@@ -104,7 +104,7 @@ fn flow(rule: &FlowRule, warn: Warn<'_>) {
     }
     let shaped = rule.warm_up.is_some() || rule.pace.is_some();
     if rule.grade == Grade::Concurrency && shaped {
-        warn("controlBehavior", IDLE_FOR_CONCURRENCY);
+        warn("controlBehavior", &format!("{IDLE_FOR_CONCURRENCY}, unless it is `queue`"));
     }
     if rule.grade == Grade::Concurrency && rule.interval != Duration::from_secs(1) {
         warn("statIntervalMs", IDLE_FOR_CONCURRENCY);

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource, KeyedLimit,
-    LimitApp, ParamFlowRule, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
+    ApiGroup, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
+    KeyedLimit, LimitApp, ParamFlowRule, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
     distinct::keep_distinct,
     error::Quoted,
     format::fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
@@ -57,6 +57,7 @@ fn flow(rule: &mut FlowRule) -> Checked {
     if let Strategy::Relate(name) | Strategy::Chain(name) = &rule.strategy {
         require(!name.trim().is_empty(), "refResource", "is required by the relate and chain strategies")?;
     }
+    quota(rule)?;
     if rule.grade == Grade::Concurrency {
         (rule.warm_up, rule.pace, rule.interval, rule.sample_count) = (None, None, SECOND, None);
     }
@@ -71,13 +72,39 @@ fn flow(rule: &mut FlowRule) -> Checked {
     }
     if let Some(max_wait) = rule.pace {
         period("maxQueueingTimeMs", max_wait, MILLISECOND)?;
-        let spacing_fits = rule.count == 0.0 || rule.interval.as_secs_f64() / rule.count <= MAX_DURATION.as_secs_f64();
+        let fits = |count: &f64| *count == 0.0 || rule.interval.as_secs_f64() / count <= MAX_DURATION.as_secs_f64();
+        let spacing_fits = rule.tiers.values().chain([&rule.count]).all(fits);
         require(spacing_fits, "count", "is so small that paced calls would be more than 366 days apart")?;
     }
     if let Some(config) = &rule.cluster {
         cluster(config, rule.warm_up.is_none() && rule.pace.is_none())?;
         require(!rule.regex, "regex", NO_CLUSTER_PATTERNS)?;
         require(rule.strategy == Strategy::Direct, "strategy", "must be 0 (direct) in cluster mode")?;
+    }
+    Ok(())
+}
+
+fn quota(rule: &mut FlowRule) -> Checked {
+    let (is_direct, is_rate) = (rule.strategy == Strategy::Direct, rule.grade == Grade::Qps);
+    require(rule.tiers.len() <= u8::MAX.into(), "tiers", "must be at most 255; a tier is a plan, and not a caller")?;
+    require(!rule.tiers.keys().any(|tier| tier.trim().is_empty()), "tiers", "has a tier with no name")?;
+    rule.tiers.values().try_for_each(|count| amount("tiers", *count))?;
+    let is_quota = !rule.tiers.is_empty() || rule.counts == Counts::Calls || rule.queue.is_some();
+    require(is_direct || !is_quota, "strategy", "must be 0 (direct) with tiers, a queue, or a count of calls")?;
+    if let Some(max_wait) = rule.queue {
+        require(!is_rate, "grade", "must be 0 (concurrency) with a queue; a rate is paced")?;
+        period("maxQueueingTimeMs", max_wait, MILLISECOND)?;
+    }
+    if let Some(period) = rule.period {
+        require(is_rate, "period", "needs grade 1 (qps)")?;
+        require(rule.warm_up.is_none() && rule.pace.is_none(), "controlBehavior", "must be 0 (reject) with a period")?;
+        require(
+            [SECOND, period.length()].contains(&rule.interval),
+            "statIntervalMs",
+            "must be left out with a period",
+        )?;
+        require(rule.sample_count.is_none(), "sampleCount", "must be left out with a period")?;
+        rule.interval = period.length();
     }
     Ok(())
 }

@@ -20,6 +20,15 @@ fn awkward() -> Rules {
     let rules = Rules::from_iter(names.map(|name| FlowRule::qps(name, 0.1).id(name)))
         .with(FlowRule::qps("a.*", 1e18).regex().shadow().relate("b").warm_up(secs(3)).pace(ms(7)).origin("web"))
         .with(FlowRule::qps("a", 1).per(ms(1001)).sample_count(7).cluster(ClusterConfig::total().flow_id(u64::MAX)))
+        .with(
+            FlowRule::qps("a", 1)
+                .period(Period::Month)
+                .counts(Counts::Calls)
+                .tier("pro", 2.5)
+                .tier("007", 0)
+                .tier("a.b", 1),
+        )
+        .with(FlowRule::concurrency("a", 1).queue(ms(70)))
         .with(FlowRule::qps("a", 1).cluster(ClusterConfig::per_replica().fail_open()).id(""))
         .with(FlowRule::concurrency("a", 2).chain("/").per_origin().pace(ms(5)))
         .with(DegradeRule::slow_ratio("*", Duration::from_micros(1500), 0.3, ms(1001)).min_calls(9).per(ms(50)))

@@ -88,3 +88,28 @@ async fn shutting_down_stops_the_rule_sources() {
     sleep(ms(1)).await;
     assert!(sender.is_closed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_headers_cover_a_cluster_rule_with_no_further_round_trip() {
+    use tower::ServiceExt;
+
+    let minute = |count: u32| FlowRule::qps("/", count).per(secs(60));
+    let rules = rules![minute(60), minute(5).cluster(ClusterConfig::total())];
+    let fleet = Store::new(ms(2), Duration::ZERO).fleet::<2>(&rules).await;
+    // Between heartbeats.
+    sleep(ms(100)).await;
+    let before = fleet.each_ref().map(|sentinel| sentinel.cluster_status().round_trips);
+    for (sentinel, (status, remaining)) in
+        fleet.iter().cycle().zip([(200, "4"), (200, "3"), (200, "2"), (200, "1"), (200, "0"), (429, "0")])
+    {
+        let layer = tower_sentinel::axum::SentinelLayer::new(sentinel.clone()).rate_limit_headers();
+        let app = axum::Router::new().route("/", axum::routing::get("ok")).layer(layer);
+        let response = app.oneshot(axum::extract::Request::new(String::new())).await.unwrap();
+        assert_eq!(
+            (response.status().as_u16(), response.headers()["ratelimit-remaining"].to_str().unwrap()),
+            (status, remaining)
+        );
+    }
+    assert_eq!(fleet.each_ref().map(|sentinel| sentinel.cluster_status().round_trips), before.map(|before| before + 3));
+    assert_eq!(fleet[1].call("/").quota().map(|quota| quota.remaining), Some(0));
+}

@@ -147,7 +147,8 @@ fn refusals_are_logged_once_a_second_for_each_resource_and_rule_with_the_callers
     let log = tempfile::NamedTempFile::new().unwrap();
     tracing::subscriber::set_global_default(tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish())
         .unwrap();
-    let rig = Rig::new(rules![FlowRule::qps("logged-.", 0).regex(), AuthorityRule::deny("logged-a", ["banned"])]);
+    let rules = rules![FlowRule::qps("logged-.", 0).regex(), AuthorityRule::deny("logged-a", ["banned"])];
+    let rig = Rig::build(Sentinel::builder().log_callers(), rules);
     for time in (0..3000).step_by(100) {
         rig.at(time).passes_from("logged-a", "banned", 1);
         ["logged-a", "logged-b"].into_iter().for_each(|name| _ = rig.passes_from(name, "two\nlines", 1));

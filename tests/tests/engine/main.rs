@@ -18,6 +18,7 @@ mod pacing;
 mod params;
 mod pauses;
 mod priority;
+mod quotas;
 mod reloads;
 mod rig;
 mod shadow;

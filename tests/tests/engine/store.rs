@@ -69,9 +69,10 @@ impl Store {
             counts.entry(*period).and_modify(|count| *count = count.saturating_sub(*amount));
         }
         for (age, amount) in &request.reports {
-            *counts.entry(period_at(now.saturating_sub(*age))).or_default() += amount;
+            let count = counts.entry(period_at(now.saturating_sub(*age))).or_default();
+            *count = count.saturating_add_signed(*amount);
         }
-        counts.retain(|other, _| other + u64::from(buckets) > period);
+        counts.retain(|other, _| other + u64::from(buckets) > period && !request.reset);
 
         let (room, mut grant) = (request.limit.saturating_sub(counts.values().sum()), TokenGrant::default());
         if room >= request.least {

@@ -14,6 +14,7 @@ mod nested;
 mod origins;
 mod outbound;
 mod paths;
+mod quotas;
 mod readiness;
 mod stacked;
 mod streams;

@@ -216,12 +216,12 @@ async fn a_sub_request_of_an_excluded_route_meets_its_own_rules() {
 }
 
 #[tokio::test]
-async fn a_system_rule_charges_the_largest_cost_once() {
+async fn a_system_rule_charges_one_call_whatever_the_costs() {
     for costs in [[1, 3, 3], [3, 1, 1], [1, 2, 3], [3, 3, 3]] {
         let (sentinel, _) = sentinel(r#"{"system": [{"qps": 6}]}"#);
         let [outer, middle, inner] = costs.map(|cost| layer(&sentinel).cost(move |_| cost));
         let nested = Router::new().route("/{id}", get("ok")).layer(inner).layer(middle);
         let app = Router::new().nest_service("/api", nested).layer(outer);
-        assert_eq!(passes(&app, 7, || Request::get("/api/1")).await, 2, "{costs:?}");
+        assert_eq!(passes(&app, 7, || Request::get("/api/1")).await, 6, "{costs:?}");
     }
 }

@@ -110,3 +110,16 @@ fn resource_type_is_shown() {
     world.sync(query).unwrap();
     assert_eq!(world.sentinel.resource("r").resource_type(), ResourceType::Database);
 }
+
+#[tokio::test]
+async fn a_tier_picks_the_threshold() {
+    #[sentinel_resource(name = "r", origin = "acme", tier = plan)]
+    async fn export(plan: String) -> Result<String, Blocked> {
+        Ok(plan)
+    }
+
+    let world = World::new(Rules::new().with(tower_sentinel::rules::FlowRule::qps("r", 0).per_origin().tier("pro", 1)));
+    for (plan, passes) in [("free", false), ("pro", true), ("pro", false)] {
+        assert_eq!(world.run(export(plan.into())).await.is_ok(), passes);
+    }
+}

@@ -6,6 +6,7 @@ mod endpoints;
 mod figures;
 mod listing;
 mod overview;
+mod quotas;
 mod resources;
 mod rules;
 mod switch;
@@ -17,7 +18,7 @@ use axum::{
     Router,
     extract::{ConnectInfo, FromRequestParts},
     http::{StatusCode, request::Parts},
-    routing::get,
+    routing::{get, post},
 };
 use tower_sentinel_core::{Resource, Sentinel};
 
@@ -39,6 +40,8 @@ pub(crate) fn router(sentinel: Sentinel, store: Arc<Store>) -> Router {
         .route("/api/tree", get(tree::get))
         .route("/api/origins", get(callers::origins))
         .route("/api/hot-keys", get(callers::hot_keys))
+        .route("/api/quotas", get(quotas::read))
+        .route("/api/quotas/reset", post(quotas::reset))
         .route("/api/breakers", get(breakers::list).post(breakers::act))
         .route("/api/endpoints", get(endpoints::list))
         .route("/api/switch", get(switch::get).put(switch::put))

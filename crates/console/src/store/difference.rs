@@ -12,11 +12,12 @@ pub(super) struct Difference {
 }
 
 impl Difference {
-    pub(super) fn between(old: &Rules, new: &Rules) -> Self {
+    pub(super) fn between(old: &Rules, new: &Rules, shows_callers: bool) -> Self {
         let kinds: Vec<_> =
             RuleKind::ALL.iter().copied().filter(|&kind| old.of_kind(kind) != new.of_kind(kind)).collect();
         let lines = |rules: &Rules| -> Vec<String> {
             let rules = kinds.iter().flat_map(|&kind| rules.of_kind(kind));
+            let rules = rules.map(|rule| if shows_callers { rule } else { rule.redacted() });
             rules.map(|rule| serde_json::json!({ rule.kind().key(): rule }).to_string()).collect()
         };
         let only_in = |these: &[String], others: &[String]| {

@@ -83,10 +83,13 @@ impl Store {
     async fn apply_in_turn(&self, change: Change) -> Result<Outcome, Problem> {
         let Change { rules, if_match, save, overwrite, peer } = change;
         let mut sources = self.sources.lock().await;
-        let (old, new) = (Arc::new(self.sentinel.rules()), Arc::new(rules));
+        let (old, new, logs_callers) = (Arc::new(self.sentinel.rules()), Arc::new(rules), self.sentinel.logs_callers());
         let difference = {
             let (old, new) = (old.clone(), new.clone());
-            spawn_blocking(move || check_version(if_match, &old).map(|()| Difference::between(&old, &new))).await??
+            spawn_blocking(move || {
+                check_version(if_match, &old).map(|()| Difference::between(&old, &new, logs_callers))
+            })
+            .await??
         };
 
         sources.iter_mut().for_each(|source| source.catch_up(&old));

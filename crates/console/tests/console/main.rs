@@ -6,6 +6,7 @@ mod chromium;
 mod guards;
 mod metrics;
 mod patterns;
+mod quotas;
 mod redis;
 mod rules;
 mod site;

@@ -7,6 +7,7 @@ import { editRule } from '../editor.js';
 import { count } from '../format.js';
 import { KINDS } from '../kinds.js';
 import { badge, button, card, heading, name, tiles } from '../parts.js';
+import { showQuota } from '../quota.js';
 import { breakerTable, endpointTable } from './breakers.js';
 import { keyTable, originTable } from './callers.js';
 import { ruleTable } from './rules.js';
@@ -32,6 +33,7 @@ export default {
     heading(
       name(resource.name),
       h('span.inline.wrap', badge(resource.type), reasons(resource.blockedBy, 'blocked', 'bad'), reasons(resource.wouldBlock, 'would block', 'warn')),
+      button("A caller's quota", () => showQuota(resource.name), { 'data-action': 'quota' }),
       button('Add rule', () => editRule(status, { preset: { resource: resource.name } }), { class: 'primary' })),
     tiles(resource.stats, inFlightNote(resource)),
     charts(resource.history, resource.limits),

@@ -71,7 +71,7 @@ impl Guard {
         }
         drop(limiter);
         let guard = self.clone();
-        cx.defer(async move {
+        cx.defer(None, async move {
             if measures {
                 guard.pass_scheduler(prioritized).await?;
             }

@@ -18,6 +18,7 @@
 //! | Apply rules on `GET:/orders`, and API groups | [`Call::add_method`], [`Call::add_route`], [`Call::add_path`] |
 //! | Parse only what rules read | [`Call::arg_use`], [`Call::needs_request`], [`Call::key_sources`] |
 //! | Be stacked with other adapters | A [`Receipt`] |
+//! | Charge a cost, settle it, and say what is left | [`Call::cost`], [`Receipt::usage`], [`Receipt::quotas`], [`Blocked::quota`] |
 //! | Stream a response | [`Entry::complete`], [`Entry::stop_clock`], [`Entry::holds_place`] |
 //! | Wait for the caller, as for an upload | [`Entry::pause_clock`], [`Entry::resume_clock`] |
 //! | Obey an upstream that asks for a pause | [`Entry::pause_resource`] |
@@ -27,10 +28,11 @@
 use std::{error::Error, io, iter, time::Duration};
 
 #[cfg(feature = "http")]
-pub use super::answer::{outcome_of_response, problem, set_rate_limit_headers};
+pub use super::answer::{outcome_of_response, problem, set_ietf_rate_limit_headers, set_rate_limit_headers};
+pub use super::receipt::{Receipt, Usage};
 pub use super::weak::WeakSentinel;
 use super::{Blocked, Call, Entry, ResourceType, Sentinel};
-pub use crate::chain::{ArgUse, Receipt};
+pub use crate::chain::ArgUse;
 use crate::{
     base::{Outcome, nanos},
     chain::Check,
@@ -118,7 +120,7 @@ impl<'a> Call<'a> {
     /// where the key differs. A larger [`count`](Self::count) is charged the difference.
     #[inline]
     pub fn after(mut self, receipt: &'a Receipt) -> Self {
-        self.input.receipt = Some(receipt);
+        self.input.receipt = Some(&receipt.bill);
         self
     }
 
@@ -151,9 +153,10 @@ impl<'a> Call<'a> {
     ///
     /// Each comes with the position among [`resources`](Self::resources) of the one that it is on.
     pub fn visit_rules(&mut self, mut visit: impl FnMut(usize, &Rule)) {
-        self.preview(|resource, step, call| {
+        self.arrive();
+        self.state.visit_steps(&self.input, |position, step, call| {
             if step.check.applies_to(call) {
-                step.rules().for_each(|loaded| visit(resource, &loaded.rule));
+                step.rules().for_each(|loaded| visit(position.resource as usize, &loaded.rule));
             }
         });
     }
@@ -161,12 +164,6 @@ impl<'a> Call<'a> {
 
 /// For [adapters](self).
 impl Entry {
-    /// Adds what the call has been charged to its request's `receipt`.
-    #[inline]
-    pub fn add_to(&self, receipt: &mut Receipt) {
-        self.0.add_to(receipt);
-    }
-
     /// Whether a rule or a slot counts the call as running until it is dropped, as a concurrency limit does.
     #[inline]
     pub fn holds_place(&self) -> bool {

@@ -1,14 +1,17 @@
 //! The default HTTP answers to a call that was refused or timed out.
 
-use std::time::Duration;
+use std::{sync::LazyLock, time::Duration};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 
-use super::Blocked;
-use crate::base::{BlockKind, Outcome, Quota, TimedOut};
+use super::{Blocked, Quota};
+use crate::{
+    base::{BlockKind, Outcome, TimedOut},
+    rules::Rule,
+};
 
 impl Blocked {
     /// The HTTP status of the default answer: 503 for breakers and system rules, 403 for authority rules, else 429.
@@ -103,6 +106,37 @@ pub fn set_rate_limit_headers(quota: &Quota, headers: &mut HeaderMap) {
     headers.insert(const { HeaderName::from_static("ratelimit-reset") }, number(whole_seconds(quota.reset)));
 }
 
+/// Describes `quotas` in `RateLimit-Policy`, and the tightest in `RateLimit`, as the IETF's draft has them.
+///
+/// A policy is named by its rule's `id` if that is plain text, and otherwise as in `100-per-60s`.
+pub fn set_ietf_rate_limit_headers(quotas: Vec<Quota>, headers: &mut HeaderMap) {
+    let policy = |quota: &Quota| {
+        let window = whole_seconds(match quota.rule() {
+            Rule::Flow(rule) => rule.interval,
+            Rule::ParamFlow(rule) => rule.limit.interval,
+            Rule::GatewayFlow(rule) => rule.limit.interval,
+            _ => Duration::ZERO,
+        });
+        let is_plain = |id: &&str| {
+            !id.is_empty() && id.bytes().all(|byte| (b' '..=b'~').contains(&byte) && !b"\"\\".contains(&byte))
+        };
+        (
+            quota.rule().id().filter(is_plain).map_or_else(|| format!("{}-per-{window}s", quota.limit), Into::into),
+            window,
+        )
+    };
+    let item = |quota: &Quota| {
+        let (name, window) = policy(quota);
+        format!("\"{name}\";q={};w={window}", quota.limit)
+    };
+    let policies = Vec::from_iter(quotas.iter().map(item)).join(", ");
+    let Some(quota) = Quota::tightest(quotas) else { return };
+    let state = format!("\"{}\";r={};t={}", policy(&quota).0, quota.remaining, whole_seconds(quota.reset));
+    for (name, value) in [("ratelimit-policy", policies), ("ratelimit", state)] {
+        headers.insert(name, value.try_into().expect("it is plain text"));
+    }
+}
+
 /// A response whose body is a problem document (RFC 9457).
 #[inline]
 pub fn problem(status: StatusCode, body: &'static str) -> Response<&'static str> {
@@ -118,11 +152,10 @@ fn whole_seconds(delay: Duration) -> u64 {
     delay.as_secs() + u64::from(delay.subsec_nanos() > 0)
 }
 
-/// A number as a header's value. One digit, the usual wait, takes no allocation.
+/// A number as a header's value. One of up to three digits takes no allocation.
 #[inline]
 fn number(value: u64) -> HeaderValue {
-    match value {
-        0..10 => HeaderValue::from_static(&"0123456789"[value as usize..][..1]),
-        _ => value.into(),
-    }
+    static DIGITS: LazyLock<String> = LazyLock::new(|| (0..1000).map(|number| format!("{number:03}")).collect());
+    let (end, length) = (3 * (value.min(1000) as usize + 1), value.max(1).ilog10() as usize + 1);
+    if value < 1000 { HeaderValue::from_static(&DIGITS[end - length..end]) } else { value.into() }
 }

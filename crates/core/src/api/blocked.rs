@@ -44,7 +44,8 @@ impl Blocked {
         self.0.refusal().reason
     }
 
-    /// How long until the rule would admit the same call, if no other takes its place.
+    /// How long until the same call would pass, if no other takes its place. After a rate limit's refusal, that is until
+    /// all its rate limits have room.
     ///
     /// It is `None` where time alone does not decide, as with a concurrency limit, a list, or a threshold of zero.
     pub fn retry_after(&self) -> Option<Duration> {

@@ -28,6 +28,7 @@ pub struct Builder {
     max_resources: usize,
     max_origins: usize,
     max_keys: usize,
+    logs_callers: bool,
 }
 
 /// [`Builder::install_global`] came too late.
@@ -39,7 +40,16 @@ pub struct AlreadyInstalled;
 impl Builder {
     pub(super) fn new() -> Self {
         let (layout, listeners, sampler) = Default::default();
-        Self { clock: None, layout, listeners, sampler, max_resources: 10_000, max_origins: 256, max_keys: 1_000_000 }
+        Self {
+            clock: None,
+            layout,
+            listeners,
+            sampler,
+            max_resources: 10_000,
+            max_origins: 256,
+            max_keys: 1_000_000,
+            logs_callers: false,
+        }
     }
 
     /// Sets the clock, usually to a [`ManualClock`](crate::ManualClock) or to `Clock::tokio()`.
@@ -102,10 +112,22 @@ impl Builder {
         self
     }
 
+    /// Puts the text of origins, keys and items' values in `tracing` events. By default they have a short
+    /// [digest](crate::rules::redact), since such a text may be a secret.
+    pub fn log_callers(mut self) -> Self {
+        self.logs_callers = true;
+        self
+    }
+
     /// Makes the `Sentinel`.
     pub fn build(self) -> Sentinel {
         let env = Environment::new(self.clock.unwrap_or_else(Clock::real), self.max_keys);
-        let env = Environment { layout: self.layout, sampler: Arc::new(self.sampler), ..env };
+        let env = Environment {
+            layout: self.layout,
+            sampler: Arc::new(self.sampler),
+            logs_callers: self.logs_callers,
+            ..env
+        };
         let observer = (!self.listeners.is_empty()).then(|| Box::new(self.listeners) as _);
         Sentinel::from_engine(Arc::new(Engine::new(env, Registry::new(self.max_resources, self.max_origins), observer)))
     }

@@ -1,13 +1,12 @@
 //! The description of a call, and the ways to enter it.
 
-use std::{cmp::Reverse, fmt};
+use std::fmt;
 
 use super::{Admission, Blocked, Context, Entry, Resource, Waiting};
 use crate::{
-    base::{Arg, Key, Origin, Quota},
-    chain::{CallInfo, Check, GatewayRequest, Reach, Step},
+    base::{Arg, Key, Origin},
+    chain::{GatewayRequest, Reach},
     engine::{Args, Decision, Entrance, Input, Pooled, Refused},
-    slots::AnyCheck,
 };
 
 /// The description of one call of a resource. Start it with [`Resource::call`].
@@ -82,7 +81,23 @@ impl<'a> Call<'a> {
     /// Makes the call a batch that uses `count` of each limit's quota. The default is 1.
     #[inline]
     pub fn count(mut self, count: u32) -> Self {
-        self.state.units = count;
+        (self.state.units, self.state.is_cost) = (count, false);
+        self
+    }
+
+    /// Like [`count`](Self::count) for limits on a rate, while concurrency and system rules see one call.
+    #[inline]
+    pub fn cost(mut self, cost: u32) -> Self {
+        (self.state.units, self.state.is_cost) = (cost, true);
+        self
+    }
+
+    /// Names the caller's tier, which picks each flow rule's threshold. A tier that a rule lacks gets its `count`.
+    ///
+    /// A call that inherits its origin inherits the tier too.
+    #[inline]
+    pub fn tier(mut self, tier: impl AsRef<str>) -> Self {
+        self.state.tier = tier.as_ref().into();
         self
     }
 
@@ -161,38 +176,10 @@ impl<'a> Call<'a> {
         self.decide(true)
     }
 
-    /// Of the rate limits that this call would meet, the one with the least left. The call is not made.
-    ///
-    /// It reads the flow, param flow and gateway rules that this process counts. Concurrency, pacing, relate and shadow
-    /// rules have no quota. It takes each limit's lock, so it costs more than an admission.
-    ///
-    /// ```
-    /// # use tower_sentinel_core::{ManualClock, Rules, Sentinel, rules::FlowRule};
-    /// # let sentinel = Sentinel::builder().clock(ManualClock::new()).build();
-    /// sentinel.load_rules(Rules::new().with(FlowRule::qps("orders", 10)))?;
-    /// let orders = sentinel.resource("orders");
-    /// let _entry = orders.try_enter()?;
-    /// assert_eq!(orders.call().quota().map(|quota| quota.remaining), Some(9));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn quota(mut self) -> Option<Quota> {
-        let (now, mut least) = (self.state.local().clock.nanos(), None);
-        let mut report = |quota| {
-            least =
-                least.into_iter().chain([quota]).min_by_key(|quota: &Quota| (quota.remaining, Reverse(quota.reset)));
-        };
-        self.preview(|_, step, call| {
-            if !step.shadow {
-                step.check.quotas(call, now, &mut report);
-            }
-        });
-        least
-    }
-
-    /// Visits the steps that the call would go through, each with the position of its resource.
-    pub(super) fn preview(&mut self, visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>)) {
+    /// Readies the call for its steps to be visited.
+    pub(super) fn arrive(&mut self) {
         self.inherit();
-        self.state.preview(&self.input, visit);
+        self.state.arrive(None);
     }
 
     /// Takes the entrance and origin from the context, unless the call has its own.

@@ -58,6 +58,7 @@ struct Inherited {
     entrance: Key,
     parent: Parent,
     origin: Option<Origin>,
+    tier: SmolStr,
 }
 
 /// What calls are shown under in the call tree.
@@ -70,13 +71,19 @@ enum Parent {
 impl Context {
     pub(super) fn new(sentinel: Option<Sentinel>, entrance: &str) -> Self {
         let (entrance, parent) = (Key::entrance(entrance), Parent::Entrance(entrance.into()));
-        Self(Some(Box::new(Inherited { sentinel, entrance, parent, origin: None })))
+        Self(Some(Box::new(Inherited { sentinel, entrance, parent, origin: None, tier: SmolStr::default() })))
     }
 
     pub(super) fn of(entry: &CallState) -> Self {
         let LocalResource { engine, node, .. } = entry.local();
         let (sentinel, parent) = (Some(Sentinel::from_engine(engine.clone())), Parent::Resource(node.clone()));
-        Self(Some(Box::new(Inherited { sentinel, entrance: entry.entrance, parent, origin: entry.origin.clone() })))
+        Self(Some(Box::new(Inherited {
+            sentinel,
+            entrance: entry.entrance,
+            parent,
+            origin: entry.origin.clone(),
+            tier: entry.tier.clone(),
+        })))
     }
 
     /// The context of the running code. Outside any, it has the default entrance and no origin.
@@ -84,12 +91,14 @@ impl Context {
         Current::with(|current| current.entry.as_deref().map_or_else(|| Self(current.context.clone()), Self::of))
     }
 
-    /// Sets the origin that calls inherit.
+    /// Sets the origin that calls inherit, with no tier.
     #[must_use]
     pub fn with_origin(self, origin: impl Into<Origin>) -> Self {
         let mut this = if self.0.is_some() { self } else { Self::new(None, DEFAULT_ENTRANCE) };
         let origin = Some(origin.into()).filter(|origin| origin.named().is_some());
-        this.0.iter_mut().for_each(|inherited| inherited.origin.clone_from(&origin));
+        this.0
+            .iter_mut()
+            .for_each(|inherited| (inherited.origin, inherited.tier) = (origin.clone(), SmolStr::default()));
         this
     }
 
@@ -144,12 +153,16 @@ impl Context {
     /// Gives `call` the entrance of the running code, and its origin unless the call `has_own_origin`.
     pub(super) fn pass_on(call: &mut CallState, has_own_origin: bool) {
         Current::with(|current| {
-            let of_entry = current.entry.as_deref().map(|entry| (entry.entrance, &entry.origin));
-            let of_context = || current.context.as_deref().map(|context| (context.entrance, &context.origin));
-            if let Some((entrance, origin)) = of_entry.or_else(of_context) {
+            let of_entry = current.entry.as_deref().map(|entry| (entry.entrance, &entry.origin, &entry.tier));
+            let of_context =
+                || current.context.as_deref().map(|context| (context.entrance, &context.origin, &context.tier));
+            if let Some((entrance, origin, tier)) = of_entry.or_else(of_context) {
                 call.entrance = entrance;
                 if !has_own_origin {
                     call.origin.clone_from(origin);
+                    if !tier.is_empty() && call.tier.is_empty() {
+                        call.tier = tier.clone();
+                    }
                 }
             }
         });

@@ -40,6 +40,13 @@ impl Entry {
         self.0.set_outcome(outcome);
     }
 
+    /// Replaces the estimate with which the call was admitted by its true `cost`, in each rate limit that counts cost.
+    ///
+    /// Zero is a refund. What is beyond the estimate counts now and in full, even past the limit. It may be called again.
+    pub fn settle(&mut self, cost: u32) {
+        self.0.settle(cost);
+    }
+
     /// Fixes the response time, for a call whose outcome comes later, as a gRPC status does in trailers.
     pub fn stop_clock(&mut self) {
         self.0.stop_clock();

@@ -11,6 +11,8 @@ mod entry;
 mod guarded;
 mod listener;
 pub mod outlier;
+mod quota;
+mod receipt;
 mod resource;
 mod run;
 mod sentinel;
@@ -28,6 +30,7 @@ pub use self::{
     entry::Entry,
     guarded::Guarded,
     listener::Listener,
+    quota::{Quota, QuotaError},
     resource::{Resource, ResourceType},
     run::{AsError, RunError},
     sentinel::Sentinel,

@@ -156,6 +156,11 @@ impl Sentinel {
         self.engine.enabled.load(Ordering::Relaxed)
     }
 
+    /// Whether it was built with [`log_callers`](Builder::log_callers).
+    pub fn logs_callers(&self) -> bool {
+        self.engine.env.logs_callers
+    }
+
     /// The clock that decisions follow.
     pub fn clock(&self) -> &Clock {
         &self.engine.env.clock

@@ -4,10 +4,14 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use smallvec::SmallVec;
 
-use crate::base::{MILLISECOND, Nanos, nanos};
+use super::calendar::{month_of, month_start};
+use crate::{
+    base::{MILLISECOND, Nanos, nanos},
+    rules::{FlowRule, Period},
+};
 
 /// The shape of a window. Buckets are numbered from the epoch, and start on whole milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     millis: u64,
     buckets: u64,
@@ -16,6 +20,12 @@ pub(crate) struct Span {
 impl Span {
     pub(crate) const SECOND: Self = Self { millis: 1000, buckets: 2 };
     pub(crate) const MINUTE: Self = Self { millis: 60_000, buckets: 60 };
+    /// One bucket, which is a month of the calendar.
+    pub(crate) const MONTH: Self = Self { millis: 0, buckets: 1 };
+
+    pub(crate) fn of(rule: &FlowRule) -> Self {
+        if rule.period == Some(Period::Month) { Self::MONTH } else { Self::new(rule.interval, rule.buckets()) }
+    }
 
     pub(crate) fn new(interval: Duration, buckets: u32) -> Self {
         let millis = (nanos(interval) / MILLISECOND).max(1);
@@ -24,12 +34,12 @@ impl Span {
 
     #[inline]
     pub(crate) fn bucket(self, time: Nanos) -> u64 {
-        time / MILLISECOND * self.buckets / self.millis
+        (time / MILLISECOND * self.buckets).checked_div(self.millis).unwrap_or_else(|| month_of(time))
     }
 
     #[inline]
     pub(crate) fn start(self, bucket: u64) -> Nanos {
-        (bucket * self.millis).div_ceil(self.buckets) * MILLISECOND
+        if self.millis == 0 { month_start(bucket) } else { (bucket * self.millis).div_ceil(self.buckets) * MILLISECOND }
     }
 
     /// The buckets that count while `bucket` is the newest.
@@ -45,7 +55,7 @@ impl Span {
 
     /// No bucket is shorter than this.
     pub(crate) fn bucket_length(self) -> Nanos {
-        self.millis / self.buckets * MILLISECOND
+        if self.millis == 0 { month_start(2) - month_start(1) } else { self.millis / self.buckets * MILLISECOND }
     }
 }
 

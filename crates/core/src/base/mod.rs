@@ -6,6 +6,8 @@ mod sync;
 
 mod address;
 mod arg;
+mod balance;
+mod calendar;
 mod clock;
 mod hook;
 mod id;
@@ -14,17 +16,16 @@ mod leap_array;
 mod origin;
 mod origin_list;
 mod outcome;
-mod quota;
 mod refusal;
 mod spelling;
 mod striped;
 
+pub(crate) use self::balance::Balance;
 pub use self::{
     arg::{Arg, ToArg},
     clock::{Clock, ManualClock, Sleep, TimedOut, Timeout},
     origin::Origin,
     outcome::{Exit, Outcome},
-    quota::Quota,
     refusal::{BlockKind, Refusal},
 };
 pub(crate) use self::{

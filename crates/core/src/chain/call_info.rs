@@ -20,7 +20,10 @@ pub struct CallInfo<'a> {
     pub(crate) origin: Option<&'a Origin>,
     pub(crate) args: &'a [Arg<'a>],
     pub(crate) request: Option<&'a dyn GatewayRequest>,
+    pub(crate) tier: &'a SmolStr,
     pub(crate) units: u32,
+    /// See [`Ask::is_cost`](crate::limit::Ask::is_cost).
+    pub(crate) is_cost: bool,
     pub(crate) inbound: bool,
     pub(crate) prioritized: bool,
 }
@@ -34,6 +37,17 @@ impl<'a> CallInfo<'a> {
     /// The caller, if it is known.
     pub fn origin(&self) -> Option<&'a Origin> {
         self.origin?.named()
+    }
+
+    /// The caller's tier, if the call names one.
+    pub fn tier(&self) -> Option<&'a str> {
+        (!self.tier.is_empty()).then_some(self.tier)
+    }
+
+    /// The number of calls that it stands for, which is not its cost.
+    #[inline]
+    pub(crate) fn calls(&self) -> u32 {
+        if self.is_cost { 1 } else { self.units }
     }
 
     /// The arguments. They are borrowed from the caller, so only [`Slot::check`](crate::Slot::check) sees any.

@@ -2,8 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{CallInfo, CheckContext, Holds, LoadedRule, Reservation};
-use crate::base::{Clock, Exit, Key, Nanos, Quota, Refusal};
+use futures::future::BoxFuture;
+
+use super::{CallInfo, Charge, CheckContext, Holds, LoadedRule, Reservation};
+use crate::{
+    base::{Balance, Clock, Exit, Key, Nanos, Origin, Refusal},
+    rules::Counts,
+};
 
 /// The compiled form of one rule, or a slot of the application's.
 ///
@@ -82,8 +87,27 @@ pub(crate) trait Check {
         true
     }
 
-    /// Reports what is left of each rate limit that `call` would meet.
-    fn quotas(&self, call: &CallInfo<'_>, now: Nanos, report: &mut dyn FnMut(Quota)) {}
+    /// What a call uses of it, if it limits a rate.
+    fn counts(&self) -> Option<Counts> {
+        None
+    }
+
+    /// Visits what `call` would be charged, each with the caller's text that it is for, or none if it is for all.
+    fn charges(&self, call: &CallInfo<'_>, now: Nanos, visit: &mut dyn FnMut(Charge, Option<&str>)) {}
+
+    /// How its limit stands for one more `charge`, as far as this process knows.
+    fn balance(&self, charge: &Charge, now: Nanos) -> Option<Balance> {
+        None
+    }
+
+    /// Corrects the `charge` of a call from `origin` that has run.
+    fn adjust(&self, charge: &Charge, by: i64, now: Nanos, origin: Option<&Origin>) {}
+
+    /// Brings the count of a charge's key up to date, and first clears it if it `resets`. If that is done elsewhere,
+    /// the future says whether it was.
+    fn refresh(&self, charge: &Charge, text: Option<&str>, resets: bool) -> Option<BoxFuture<'static, bool>> {
+        None
+    }
 
     /// The values that it has refused most lately, most first.
     fn most_refused(&self, now: Nanos) -> Vec<(String, u64)> {
@@ -117,6 +141,8 @@ pub(crate) struct Needs {
     pub(crate) args: ArgUse,
     /// Whether it reads the [`GatewayRequest`](super::GatewayRequest).
     pub(crate) request: bool,
+    /// The number of limits on a rate.
+    pub(crate) rates: u8,
 }
 
 impl Needs {
@@ -126,7 +152,7 @@ impl Needs {
 
     pub(crate) fn and(self, other: Self) -> Self {
         let (timing, args) = (self.timing.max(other.timing), self.args.max(other.args));
-        Self { timing, args, request: self.request || other.request }
+        Self { timing, args, request: self.request || other.request, rates: self.rates.saturating_add(other.rates) }
     }
 }
 

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use futures::future::BoxFuture;
 
-use super::{Receipt, Reservation};
+use super::{Charge, Paid, Reservation};
 use crate::{
     base::{Id, Key, Refusal},
     limit::Ask,
@@ -20,6 +20,8 @@ pub(crate) struct Position {
 /// A check's answer that is not known yet. It is first polled once the call's wait is over.
 pub(crate) struct Pending {
     pub(crate) position: Position,
+    /// What it asks of a limit.
+    pub(crate) charge: Option<Charge>,
     pub(crate) answer: BoxFuture<'static, Result<Option<Reservation>, Refusal>>,
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct Reserved {
     /// Whether any [awaits its start](Reservation::awaits_start).
     pub(crate) awaits_start: bool,
     pub(crate) holds: Holds,
+    /// What a limit has last refused.
+    pub(crate) refused: Option<Charge>,
 }
 
 impl Reserved {
@@ -52,7 +56,7 @@ pub(crate) struct CheckContext<'a> {
     pub(crate) ask: Ask,
     pub(crate) position: Position,
     /// What the request has already been charged, with the id of the current step.
-    pub(crate) earlier: Option<(&'a Receipt, Id)>,
+    pub(crate) earlier: Option<(&'a Paid, Id)>,
     pub(crate) reserved: &'a mut Reserved,
     /// The fast path has none.
     pub(crate) pending: Option<&'a mut Vec<Pending>>,
@@ -66,10 +70,10 @@ impl<'a> CheckContext<'a> {
 
     /// What the call still has to ask of this check for `key`, unless a Layer further out has asked all of it.
     #[inline]
-    pub(crate) fn owed(&self, key: Key) -> Option<Ask> {
+    pub(crate) fn owed(&self, ask: Ask, key: Key) -> Option<Ask> {
         match self.earlier.and_then(|(receipt, step)| receipt.find(step, key)) {
-            None => Some(self.ask),
-            Some(paid) => (paid < self.ask.units).then(|| Ask { units: self.ask.units - paid, ..self.ask }),
+            None => Some(ask),
+            Some(paid) => (paid < ask.units).then(|| Ask { units: ask.units - paid, ..ask }),
         }
     }
 
@@ -81,10 +85,11 @@ impl<'a> CheckContext<'a> {
     /// Leaves the check's answer for later. Only a call that [can wait](Ask::can_wait) may be given one.
     pub(crate) fn defer(
         &mut self,
+        charge: Option<Charge>,
         answer: impl Future<Output = Result<Option<Reservation>, Refusal>> + Send + 'static,
     ) {
         debug_assert!(self.ask.can_wait);
         let pending = self.pending.as_mut().expect("only `Check::check` defers");
-        pending.push(Pending { position: self.position, answer: Box::pin(answer) });
+        pending.push(Pending { position: self.position, charge, answer: Box::pin(answer) });
     }
 }

@@ -24,6 +24,7 @@ pub(crate) struct LoadedRule {
     /// The calls that a shadow rule would have refused.
     pub(crate) would_block: Option<Box<Counter>>,
     pub(crate) state: RuleState,
+    description: OnceLock<Box<str>>,
 }
 
 /// What a rule keeps for all the chains that it is in.
@@ -41,9 +42,25 @@ pub(crate) enum RuleState {
 
 impl LoadedRule {
     pub(crate) fn new(rule: Rule, state: RuleState) -> Self {
-        let (met, reviews, likely_name) = Default::default();
+        let (met, reviews, likely_name, description) = Default::default();
         let pattern = Pattern::of(&rule);
-        Self { pattern, met, reviews, likely_name, would_block: rule.is_shadow().then(Box::default), state, rule }
+        Self {
+            pattern,
+            met,
+            reviews,
+            likely_name,
+            description,
+            would_block: rule.is_shadow().then(Box::default),
+            state,
+            rule,
+        }
+    }
+
+    /// Its line in a log. An engine always gives the same `shows_callers`.
+    pub(crate) fn for_log(&self, shows_callers: bool) -> &str {
+        self.description.get_or_init(|| {
+            if shows_callers { self.rule.to_string() } else { self.rule.clone().redacted().to_string() }.into()
+        })
     }
 
     /// Whether it has applied to any call.

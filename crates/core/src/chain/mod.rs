@@ -9,14 +9,14 @@ mod check;
 mod context;
 mod loaded;
 mod log;
-mod receipt;
+mod paid;
 mod reservation;
 mod steps;
 
+pub(crate) use self::paid::Paid;
 pub use self::{
     call_info::{CallInfo, GatewayRequest},
     check::ArgUse,
-    receipt::Receipt,
 };
 pub(crate) use self::{
     check::{Applied, Check, Needs, Stopwatch, Timing},

@@ -1,14 +1,15 @@
 //! What a check has set aside for one call.
 
-use crate::base::{Key, Nanos};
+use crate::{
+    base::{Key, Nanos},
+    limit::Ask,
+};
 
 /// What a check has set aside for one call. It means something only to that check.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Reservation {
-    /// Quota, tokens or a pacing turn of a limit in this process.
+    /// Quota, tokens or a pacing turn.
     Quota(Charge),
-    /// Quota of the fleet's. It is counted against a period of the token service's.
-    Lease(Charge),
     /// A place among the calls that run at once in the fleet.
     Slot { key: Key },
     /// A place among the calls that run at once. See [`Grant::queued`](crate::limit::Grant::queued).
@@ -29,6 +30,21 @@ pub(crate) struct Charge {
     pub(crate) units: u32,
     /// The time against which it was counted.
     pub(crate) at: Nanos,
+    /// See [`Ask::tier`].
+    pub(crate) tier: u8,
+}
+
+impl Charge {
+    #[inline]
+    pub(crate) fn new(key: Key, ask: &Ask) -> Self {
+        Self { key, units: ask.units, at: ask.now, tier: ask.tier }
+    }
+
+    /// The same again, at `now`.
+    #[inline]
+    pub(crate) fn ask(&self, now: Nanos) -> Ask {
+        Ask { tier: self.tier, ..Ask::new(now, self.units) }
+    }
 }
 
 /// A call that a breaker has admitted.
@@ -81,7 +97,7 @@ impl Reservation {
     /// Whether a call that runs uses it up, so that its check need hear no more.
     #[inline]
     pub(crate) fn is_quota(&self) -> bool {
-        matches!(self, Self::Quota(_) | Self::Lease(_))
+        matches!(self, Self::Quota(_))
     }
 
     /// Whether its check has something to do when the call starts.
@@ -103,7 +119,7 @@ impl Reservation {
     #[inline]
     pub(crate) fn covers(&self) -> (Key, u32) {
         match self {
-            Self::Quota(charge) | Self::Lease(charge) => (charge.key, charge.units),
+            Self::Quota(charge) => (charge.key, charge.units),
             Self::Place { key, .. } | Self::Slot { key } | Self::Custom { origin: key } => (*key, u32::MAX),
             Self::Watch | Self::Breaker(_) | Self::Permit(_) => (Key::NO_VALUE, u32::MAX),
         }

@@ -25,9 +25,7 @@ pub(crate) enum Reach {
     Matched,
     /// The call's own resource. So do the default breaker and the application's slots.
     Own,
-    /// The same for an inbound call that a Layer further out has counted. So does the system QPS, for a larger cost.
-    Counted,
-    /// The same for any other inbound call. So do all system rules.
+    /// The same for an inbound call that no Layer further out has counted. So do system rules.
     Inbound,
 }
 
@@ -116,7 +114,7 @@ impl<C: Check> Chain<C> {
     pub(crate) fn new(steps: Vec<Step<C>>) -> Self {
         let needs = steps.iter().map(|step| {
             let needs = step.check.needs();
-            if step.shadow { Needs { args: needs.args.min(ArgUse::Watched), ..needs } } else { needs }
+            if step.shadow { Needs { args: needs.args.min(ArgUse::Watched), rates: 0, ..needs } } else { needs }
         });
         let needs = needs.fold(Needs::default(), Needs::and);
         let has_many = steps.iter().filter_map(|step| step.check.sole_origin()).nth(FEW).is_some();

@@ -1,16 +1,12 @@
-//! A replica's handle on one of the service's counters: it decides calls, and says what to ask the service next.
+//! A replica's handle on one of the service's counters, as calls meet it. [`exchange`](super::exchange) has the driver's side.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use futures::channel::oneshot;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    Algorithm, TokenGrant, TokenRequest,
-    lease::{Lease, REVIEW},
+    lease::Lease,
     limit::Config,
     link::Priority,
     reading::{FRESH_FOR, Reading},
@@ -18,48 +14,62 @@ use super::{
     thresholds::Terms,
 };
 use crate::{
-    base::{Key, MILLISECOND, Nanos, SECOND},
+    base::{Balance, Key, MILLISECOND, Nanos, SECOND},
     limit::Leases,
 };
 
 /// A refusal that is due to an outage or to the queue says to retry after this long.
-const RETRY_SOON: Nanos = SECOND;
+pub(super) const RETRY_SOON: Nanos = SECOND;
+/// A counter is remembered for this long after its last answer, for calls that are settled late.
+const KEPT_FOR: Nanos = 600 * SECOND;
 
 pub(super) struct RemoteCounter {
-    /// Blocks of the lease, so that threads rarely take the lock, and the lease's period.
-    blocks: Leases,
-    period: AtomicU64,
-    config: Arc<Config>,
+    /// Blocks of the lease, so that threads rarely take the lock.
+    pub(super) blocks: Leases,
+    pub(super) config: Arc<Config>,
     key: Key,
-    name: Arc<str>,
-    state: Mutex<State>,
+    pub(super) name: Arc<str>,
+    pub(super) state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct State {
-    lease: Lease,
-    reading: Reading,
-    share: Share,
+pub(super) struct State {
+    pub(super) lease: Lease,
+    pub(super) reading: Reading,
+    pub(super) share: Share,
+    /// That of the last call.
+    pub(super) tier: u8,
+    /// When quota last went back, which the reading may not show.
+    pub(super) refunded: Nanos,
     /// The calls that it has admitted under a concurrency rule, and that have not ended.
-    running: u64,
+    pub(super) running: u64,
     /// The slots that the service takes this replica to have, and those that it is being told of.
-    held: u64,
-    stated: u64,
-    waiters: Vec<Waiter>,
-    queued: Option<Priority>,
+    pub(super) held: u64,
+    pub(super) stated: u64,
+    pub(super) waiters: Vec<Waiter>,
+    pub(super) readers: Vec<Reader>,
+    pub(super) queued: Option<Priority>,
     /// While a request is under way: whether there is more to say after it.
-    in_flight: Option<bool>,
+    pub(super) in_flight: Option<bool>,
     /// The reading is due to be refreshed.
-    rechecks: bool,
+    pub(super) rechecks: bool,
     /// The driver will look at it at this time.
-    review: Nanos,
+    pub(super) review: Nanos,
 }
 
-struct Waiter {
-    units: u64,
-    arrival: Nanos,
+pub(super) struct Waiter {
+    pub(super) units: u64,
+    pub(super) tier: u8,
+    pub(super) arrival: Nanos,
     /// Dropping it sends the call to the share.
-    answer: oneshot::Sender<Result<Claim, Option<Nanos>>>,
+    pub(super) answer: oneshot::Sender<Result<Claim, Option<Nanos>>>,
+}
+
+/// It waits for the answer to a request that is sent after it came.
+pub(super) struct Reader {
+    pub(super) resets: bool,
+    pub(super) is_asked: bool,
+    pub(super) answer: oneshot::Sender<()>,
 }
 
 /// Whether a call can wait for the service.
@@ -74,8 +84,8 @@ pub(super) enum Wait {
 }
 
 pub(super) enum Decision {
-    /// With the period in which it counts.
-    Admitted(u64),
+    /// With the time against which it counts.
+    Admitted(Nanos),
     /// With the time at which to retry.
     Refused(Option<Nanos>),
     /// It is to come back and wait.
@@ -87,60 +97,60 @@ pub(super) enum Decision {
 pub(super) struct Claim {
     counter: Option<Arc<RemoteCounter>>,
     units: u64,
-    period: u64,
+    at: Nanos,
 }
 
 impl Claim {
-    pub(super) fn keep(mut self) -> u64 {
+    pub(super) fn keep(mut self) -> Nanos {
         self.counter = None;
-        self.period
+        self.at
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.counter.iter().for_each(|counter| counter.give_back(self.units, self.period));
+        self.counter.iter().for_each(|counter| counter.adjust(-self.units.cast_signed(), self.at));
     }
 }
 
-/// Deciding calls.
 impl RemoteCounter {
     pub(super) fn new(config: Arc<Config>, key: Key, name: Arc<str>) -> Arc<Self> {
-        let (blocks, period, state) = Default::default();
-        Arc::new(Self { blocks, period, config, key, name, state })
+        Arc::new(Self { blocks: Leases::default(), config, key, name, state: Mutex::default() })
     }
 
-    /// The fast path, which returns the period.
-    #[inline]
-    pub(super) fn take_from_block(&self, now: Nanos, units: u64) -> Option<u64> {
-        // If this is outdated, a refund goes to an earlier period, which frees no more than it should.
-        let period = self.period.load(Relaxed);
-        self.blocks.withdraw(now, Nanos::MAX, units, units).then_some(period)
+    pub(super) fn terms(&self, tier: u8) -> Terms {
+        self.config.terms(self.key, tier)
     }
 
-    pub(super) fn take(self: &Arc<Self>, now: Nanos, units: u64, wait: Wait) -> Decision {
-        let (state, terms, link) = (&mut *self.state.lock(), self.config.terms(self.key), &self.config.link);
+    pub(super) fn take(self: &Arc<Self>, now: Nanos, units: u64, tier: u8, wait: Wait) -> Decision {
+        let (state, terms, link) = (&mut *self.state.lock(), self.terms(tier), &self.config.link);
         if units > terms.capacity {
             return Decision::Refused(None);
         }
+        state.tier = tier;
         if let Wait::Never | Wait::Later = wait {
             state.lease.note_demand(now, units);
         }
-        if self.take_leased(state, &terms, now, units) {
-            return Decision::Admitted(state.lease.period);
+        if state.lease.usable(now) < units.max(1) {
+            self.recall(state);
+        }
+        let is_spent = state.is_spent(&terms, now, units);
+        if !is_spent && state.lease.usable(now) >= units.max(1) {
+            return self.take_leased(state, &terms, now, units);
         }
         if wait == Wait::Over || link.is_down() {
             link.fallbacks.add(1);
             return self.take_share(state, &terms, now, units, !terms.falls_back);
         }
-        let (age, is_spent) = (state.reading.age(now), state.is_spent(&terms, now, units));
-        if is_spent && (wait == Wait::Never || age < FRESH_FOR && !terms.is_concurrency()) {
+        let age = state.reading.age(now);
+        let is_current = age < FRESH_FOR && state.refunded < state.reading.sent && !terms.is_concurrency();
+        if is_spent && (wait == Wait::Never || is_current) {
             // Another replica may have refunded something.
             if age > (terms.interval / 20).clamp(50 * MILLISECOND, FRESH_FOR / 2) && state.in_flight.is_none() {
                 state.rechecks = true;
                 self.schedule(state, Priority::Known);
             }
-            return Decision::Refused(state.reading.room_at(&terms, units));
+            return Decision::Refused(state.room_at(&terms, now, units));
         }
         if wait == Wait::Never {
             return self.take_share(state, &terms, now, units, false);
@@ -148,29 +158,28 @@ impl RemoteCounter {
             return Decision::Missed;
         }
         let (answer, pending) = oneshot::channel();
-        state.waiters.push(Waiter { units, arrival: now, answer });
+        state.waiters.push(Waiter { units, tier, arrival: now, answer });
         let is_known = state.reading.sent > 0 || self.key == Key::NO_VALUE;
         self.schedule(state, if is_known { Priority::Known } else { Priority::New });
         Decision::Pending(pending)
     }
 
-    fn take_leased(self: &Arc<Self>, state: &mut State, terms: &Terms, now: Nanos, units: u64) -> bool {
-        if state.lease.usable(now) < units {
-            self.recall(state);
-        }
-        if !state.lease.withdraw(now, units) {
-            return false;
-        }
+    fn take_leased(self: &Arc<Self>, state: &mut State, terms: &Terms, now: Nanos, units: u64) -> Decision {
+        state.lease.balance -= units;
         if terms.is_concurrency() {
             state.running += 1;
-        } else if let Some(block) = state.lease.lend(now, self.blocks.width()) {
-            state.lease.unlend(self.blocks.open(state.lease.until, block));
+        } else if !terms.has_tiers
+            && let Some(block) = state.lease.lend(now, self.blocks.width())
+        {
+            // A block is used by the coarse clock, which may be two ticks behind.
+            let until = state.lease.until.saturating_sub(2 * self.config.clock.tick());
+            state.lease.unlend(self.blocks.open(until, block));
         }
         if state.lease.balance < state.lease.low {
             state.lease.low = 0;
             self.schedule(state, Priority::Known);
         }
-        true
+        Decision::Admitted(now)
     }
 
     fn take_share(
@@ -181,53 +190,87 @@ impl RemoteCounter {
         units: u64,
         is_open: bool,
     ) -> Decision {
-        let (left, used) = state.room(terms, now);
+        let (known, own) = state.used(terms, now);
         // A share that rounds to nothing would refuse every call, so it is at least one.
-        if !(is_open || used + units <= left / terms.replicas || used == 0 && units <= left) {
+        let fits = own == 0 || own + units <= terms.capacity.saturating_sub(known) / terms.replicas;
+        if !(is_open || fits && known + own + units <= terms.capacity) {
             return Decision::Refused(Some(now + RETRY_SOON));
         }
-        state.share.add(terms, now, units);
+        state.share.add(terms, now, units.cast_signed());
         state.running += u64::from(terms.is_concurrency());
         self.schedule(state, if state.reading.sent > 0 { Priority::Known } else { Priority::Report });
-        Decision::Admitted(state.lease.period)
+        Decision::Admitted(now)
     }
 
-    /// Takes back the quota of a call that did not run, or the slot of one that has ended.
-    pub(super) fn give_back(self: &Arc<Self>, units: u64, period: u64) {
-        let (mut state, terms, now) = (self.state.lock(), self.config.terms(self.key), self.config.clock.nanos());
+    /// Adds to what a call has used, or takes back some of what it was counted `at`, or the slot of one that has ended.
+    pub(super) fn adjust(self: &Arc<Self>, by: i64, at: Nanos) {
+        let (mut state, now, units) = (self.state.lock(), self.config.clock.nanos(), by.unsigned_abs());
+        let terms = self.terms(state.tier);
         state.running -= u64::from(terms.is_concurrency());
-        if period == state.lease.period || period == 0 {
-            state.lease.balance += state.share.cancel(units, 0);
+        if by > 0 {
+            self.recall(&mut state);
+            let leased = units.min(state.lease.usable(now));
+            state.lease.balance -= leased;
+            state.share.add(&terms, now, (units - leased).cast_signed());
+        } else if terms.is_concurrency() || (state.lease.since..state.lease.until).contains(&at) {
+            (state.lease.balance, state.refunded) = (state.lease.balance + state.share.cancel(units, at), now);
         } else {
-            state.lease.refund(period, units);
+            state.share.add(&terms, at, by);
+            state.refunded = now;
         }
-        let answers = self.serve(&mut state, &terms);
+        let served = self.serve(&mut state, Nanos::MAX);
         if state.review <= now
+            || state.share.has_news()
             || state.lease.balance > 2 * self.lease_size(&state, &terms, now)
-            || !state.lease.refunds.is_empty()
         {
             self.schedule(&mut state, Priority::Known);
         }
-        // A claim whose call is gone gives itself back, which takes the lock.
-        drop(state);
-        answers.into_iter().for_each(|(waiter, claim)| drop(waiter.answer.send(Ok(claim))));
+        answer(state, served);
     }
 
-    /// Takes out the waiting calls that the lease serves, in order of arrival.
-    fn serve(self: &Arc<Self>, state: &mut State, terms: &Terms) -> Vec<(Waiter, Claim)> {
-        let State { waiters, lease, running, .. } = state;
-        let period = lease.period;
-        let served = waiters
-            .extract_if(.., |waiter| !waiter.answer.is_canceled() && lease.withdraw(waiter.arrival, waiter.units));
-        let claim = |waiter: Waiter| {
-            *running += u64::from(terms.is_concurrency());
-            let claim = Claim { counter: Some(self.clone()), units: waiter.units, period };
-            (waiter, claim)
-        };
-        served.map(claim).collect()
+    /// Takes out the calls that came by `latest` and that the lease serves, in order of arrival.
+    pub(super) fn serve(self: &Arc<Self>, state: &mut State, latest: Nanos) -> Vec<(Waiter, Claim)> {
+        let mut served = Vec::new();
+        for waiter in std::mem::take(&mut state.waiters).into_iter().filter(|waiter| !waiter.answer.is_canceled()) {
+            let (Waiter { units, arrival, .. }, terms) = (&waiter, self.terms(waiter.tier));
+            let at = state.reading.sent.max(*arrival);
+            if *arrival <= latest
+                && at < state.lease.until
+                && state.lease.balance >= *units
+                && !state.is_spent(&terms, at, *units)
+            {
+                state.lease.balance -= units;
+                state.running += u64::from(terms.is_concurrency());
+                let claim = Claim { counter: Some(self.clone()), units: *units, at };
+                served.push((waiter, claim));
+            } else {
+                state.waiters.push(waiter);
+            }
+        }
+        served
     }
 
-    fn schedule(self: &Arc<Self>, state: &mut State, priority: Priority) {
+    pub(super) fn balance(&self, now: Nanos, units: u32, tier: u8) -> Balance {
+        let (state, terms) = (&mut *self.state.lock(), self.terms(tier));
+        self.recall(state);
+        let (known, own) = state.used(&terms, now);
+        Balance::new(terms.capacity, known + own, units, |room| {
+            Some(state.room_at(&terms, now, room)?.saturating_sub(now))
+        })
+    }
+
+    /// The answer is cancelled if the service gives none.
+    pub(super) fn refresh(self: &Arc<Self>, tier: u8, resets: bool) -> oneshot::Receiver<()> {
+        let (state, (answer, answered)) = (&mut *self.state.lock(), oneshot::channel());
+        if !self.config.link.is_down() {
+            state.tier = tier;
+            state.readers.push(Reader { resets, is_asked: false, answer });
+            self.schedule(state, Priority::Known);
+        }
+        answered
+    }
+
+    pub(super) fn schedule(self: &Arc<Self>, state: &mut State, priority: Priority) {
         if state.in_flight.is_some() {
             state.in_flight = Some(true);
         } else if state.queued.is_none_or(|queued| priority < queued) && self.config.link.enqueue(self, priority) {
@@ -235,164 +278,64 @@ impl RemoteCounter {
         }
     }
 
-    fn recall(&self, state: &mut State) {
+    pub(super) fn recall(&self, state: &mut State) {
         state.lease.unlend(self.blocks.recall());
     }
 
-    fn lease_size(&self, state: &State, terms: &Terms, now: Nanos) -> u64 {
+    pub(super) fn lease_size(&self, state: &State, terms: &Terms, now: Nanos) -> u64 {
         let link = &self.config.link;
         if link.is_closing() { 0 } else { state.lease.size(terms, now, link.round_trip()) }
     }
 
-    /// Has the driver look at it. A lease is refunded if a new threshold leaves no room for it.
-    pub(super) fn review(self: &Arc<Self>) {
-        let (state, terms) = (&mut *self.state.lock(), self.config.terms(self.key));
-        self.recall(state);
-        if state.reading.used(&terms, self.config.clock.nanos()) > terms.capacity {
-            state.lease.cut_to(0);
-        }
-        if state.lease.balance + state.running > 0 || !state.lease.refunds.is_empty() {
-            self.schedule(state, Priority::Known);
-        }
-    }
-
-    /// What speaks for remembering it: running calls, a spent limit, and a recent reading that still tells something.
+    /// What speaks for remembering it: running calls, a spent limit, and a recent reading.
     pub(super) fn worth(&self, now: Nanos) -> Option<(bool, bool, Nanos)> {
-        let (state, terms) = (self.state.lock(), self.config.terms(self.key));
-        let used = state.reading.used(&terms, now) + state.share.used(&terms, now);
-        (state.running + used > 0).then_some((state.running > 0, used >= terms.capacity, state.reading.sent))
+        let state = self.state.lock();
+        let (terms, is_recent) = (self.terms(state.tier), state.reading.age(now) < KEPT_FOR);
+        let (known, own) = state.used(&terms, now);
+        (state.running + known + own > 0 || is_recent).then_some((
+            state.running > 0,
+            known + own >= terms.capacity,
+            state.reading.sent,
+        ))
     }
 }
 
-/// The driver's side.
-impl RemoteCounter {
-    /// What to ask the service, if anything. [`receive`](Self::receive) or [`fail`](Self::fail) must follow a request.
-    ///
-    /// Calls that came before `shed_before` are refused, so that those behind them can be answered in time.
-    pub(super) fn request(self: &Arc<Self>, now: Nanos, shed_before: Nanos) -> Option<TokenRequest> {
-        let (state, terms, link) = (&mut *self.state.lock(), self.config.terms(self.key), &self.config.link);
-        state.queued = None;
-        if state.in_flight.is_some() {
-            return None;
-        }
-        state.waiters.retain(|waiter| !waiter.answer.is_canceled());
-        let shed = state.waiters.extract_if(.., |waiter| waiter.arrival < shed_before).inspect(|_| link.shed.add(1));
-        shed.filter(|_| terms.falls_back).for_each(|waiter| drop(waiter.answer.send(Err(Some(now + RETRY_SOON)))));
-        self.recall(state);
-        let size = self.lease_size(state, &terms, now);
-        let State { lease, waiters, reading, share, .. } = state;
-        // A balance that cannot serve the waiting calls is refunded, so that the service can grant it anew.
-        if now >= lease.until || !waiters.is_empty() {
-            lease.cut_to(0);
-        } else if lease.balance > 2 * size {
-            lease.cut_to(size);
-        }
-        let needs = || waiters.iter().map(|waiter| waiter.units);
-        let (need, spare) = (needs().sum(), if lease.balance <= size / 2 { size } else { 0 });
-        let held = state.running + lease.balance;
-        let renews = terms.is_concurrency() && held > 0 && reading.age(now) >= REVIEW;
-        let has_news = std::mem::take(&mut state.rechecks) || renews || share.has_news() || !lease.refunds.is_empty();
-        if !has_news && need + spare == 0 {
-            self.rest(state, now);
-            return None;
-        }
-        state.in_flight = Some(false);
-        let mut request = TokenRequest {
-            counter: self.name.clone(),
-            algorithm: terms.algorithm,
-            limit: terms.limit,
-            interval: std::time::Duration::from_nanos(terms.interval),
-            heard: reading.counts.clone(),
-            has_reconnected: reading.connection != link.connection(),
-            refunds: std::mem::take(&mut lease.refunds),
-            reports: share.report(now),
-            least: needs().min().unwrap_or(1),
-            need,
-            spare,
-        };
-        if terms.is_concurrency() {
-            (request.algorithm, state.stated) = (Algorithm::Concurrency { holder: self.config.id.get(), held }, held);
-            (request.heard, request.refunds, request.reports) = Default::default();
-        }
-        Some(request)
-    }
-
-    /// Records an answer, and answers the calls that it decides.
-    pub(super) fn receive(self: &Arc<Self>, grant: TokenGrant, sent: Nanos, now: Nanos) {
-        let (mut guard, terms) = (self.state.lock(), self.config.terms(self.key));
-        let state = &mut *guard;
-        self.recall(state);
-        if grant.period != state.lease.period && state.reading.sent > 0 {
-            state.lease.cut_to(0);
-        }
-        self.period.store(grant.period, Relaxed);
-        let granted = grant.granted;
-        state.reading = Reading::new(grant, sent, now, self.config.link.connection());
-        (state.lease.period, state.lease.until) = (state.reading.period, state.reading.period_end);
-        (state.lease.balance, state.held) = (state.lease.balance + granted, state.stated + granted);
-        state.share.end_report(true);
-
-        let answers = self.serve(state, &terms);
-        // The service did not know of what the share served meanwhile, so the grant is not on top of that.
-        state.lease.balance = state.share.cancel(state.lease.balance, sent);
-        state.lease.low = if granted > 0 { state.lease.balance.div_ceil(3) } else { 0 };
-        for waiter in std::mem::take(&mut state.waiters) {
-            if state.is_spent(&terms, waiter.arrival.max(sent), waiter.units) {
-                drop(waiter.answer.send(Err(state.reading.room_at(&terms, waiter.units))));
-            } else {
-                state.waiters.push(waiter);
-            }
-        }
-        let is_idle = state.lease.balance > 2 * self.lease_size(state, &terms, now) || !state.lease.refunds.is_empty();
-        if state.in_flight.take() == Some(true) || is_idle || !state.waiters.is_empty() {
-            self.schedule(state, Priority::Known);
-        } else {
-            self.rest(state, now);
-        }
-        drop(guard);
-        answers.into_iter().for_each(|(waiter, claim)| drop(waiter.answer.send(Ok(claim))));
-    }
-
-    /// The request has no answer. Its refunds are not made again, since that could free quota twice.
-    pub(super) fn fail(self: &Arc<Self>) {
-        let state = &mut *self.state.lock();
-        state.share.end_report(false);
-        (state.in_flight, state.waiters) = (None, Vec::new());
-        self.schedule(state, Priority::Known);
-    }
-
-    /// Sends the waiting calls to the share.
-    pub(super) fn release_waiters(&self) {
-        self.state.lock().waiters.clear();
-    }
-
-    /// Has the driver come back, while it holds anything.
-    fn rest(self: &Arc<Self>, state: &mut State, now: Nanos) {
-        let time = (now + REVIEW).min(if state.lease.balance > 0 { state.lease.until } else { Nanos::MAX });
-        if state.lease.balance + state.running > 0
-            && !self.config.link.is_closing()
-            && (state.review <= now || time < state.review)
-        {
-            state.review = time;
-            self.config.link.review_at(time, self);
-        }
-    }
+/// A claim whose call is gone gives itself back, which takes the lock.
+pub(super) fn answer(state: MutexGuard<'_, State>, served: Vec<(Waiter, Claim)>) {
+    drop(state);
+    served.into_iter().for_each(|(waiter, claim)| drop(waiter.answer.send(Ok(claim))));
 }
 
 impl State {
-    /// What the last reading leaves for the fleet, and what this replica has used of that.
-    fn room(&self, terms: &Terms, now: Nanos) -> (u64, u64) {
-        let (idle, used) = if terms.is_concurrency() {
+    /// What the fleet is known to be using, and what this replica has used beyond that.
+    fn used(&self, terms: &Terms, now: Nanos) -> (u64, u64) {
+        let (idle, own) = if terms.is_concurrency() {
             let held = if self.reading.age(now) < FRESH_FOR { self.held } else { 0 };
             (held.saturating_sub(self.running), self.running.saturating_sub(held))
         } else {
-            let refunds: u64 = self.lease.refunds.iter().map(|(_, amount)| amount).sum();
-            (self.lease.balance + refunds, self.share.used(terms, now))
+            let (refunds, own) =
+                (self.lease.refunds.iter().map(|(_, amount)| amount).sum::<u64>(), self.share.used(terms, now));
+            (self.lease.balance + self.lease.refunding + refunds + own.min(0).unsigned_abs(), own.max(0).unsigned_abs())
         };
-        (terms.capacity.saturating_sub(self.reading.used(terms, now).saturating_sub(idle)), used)
+        (self.reading.used(terms, now).saturating_sub(idle), own)
     }
 
-    fn is_spent(&self, terms: &Terms, now: Nanos, units: u64) -> bool {
-        self.room(terms, now).0 < units
+    pub(super) fn is_spent(&self, terms: &Terms, now: Nanos, units: u64) -> bool {
+        let (known, own) = self.used(terms, now);
+        known + own + units > terms.capacity
+    }
+
+    /// When there is `room`, which there is not now. What this replica has just used is the last to come back.
+    pub(super) fn room_at(&self, terms: &Terms, now: Nanos, room: u64) -> Option<Nanos> {
+        let (known, own) = self.used(terms, now);
+        let excess = (known + own + room).saturating_sub(terms.capacity);
+        if room > terms.capacity || terms.is_concurrency() {
+            return None;
+        }
+        if excess > known {
+            Some(terms.span.expiry(terms.span.bucket(now)))
+        } else {
+            self.reading.freed_at(terms, now, excess)
+        }
     }
 }

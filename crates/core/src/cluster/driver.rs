@@ -253,6 +253,7 @@ impl<S: TokenService> Driver<S> {
                 heard: vec![],
                 refunds: vec![],
                 reports: vec![],
+                reset: false,
                 need: 0,
                 spare: 0,
                 ..request

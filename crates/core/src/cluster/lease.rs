@@ -16,11 +16,15 @@ const SMALL_LEASE: u64 = 16;
 #[derive(Debug, Default)]
 pub(super) struct Lease {
     pub(super) period: u64,
+    /// What was used from `since` until `until` was counted in that period.
+    pub(super) since: Nanos,
     pub(super) until: Nanos,
     pub(super) balance: u64,
     /// More is fetched when the balance falls below this.
     pub(super) low: u64,
     pub(super) refunds: Vec<(u64, u64)>,
+    /// The sum of those in the request that is under way.
+    pub(super) refunding: u64,
     /// The units asked for lately, and of those the last call's, since one large call is no sign of more.
     demand: f64,
     last_units: f64,
@@ -41,10 +45,6 @@ impl Lease {
         if arrival < self.until { self.balance } else { 0 }
     }
 
-    pub(super) fn withdraw(&mut self, arrival: Nanos, units: u64) -> bool {
-        (self.usable(arrival) >= units).then(|| self.balance -= units).is_some()
-    }
-
     /// Takes a block of a large lease for one of `stripes` threads. The calls that it will serve count as demand.
     pub(super) fn lend(&mut self, now: Nanos, stripes: u64) -> Option<u64> {
         let block = Some((self.usable(now) / (8 * stripes)).min(1024)).filter(|block| *block >= 8)?;
@@ -57,18 +57,11 @@ impl Lease {
         (self.balance, self.demand) = (self.balance + amount, self.demand - amount as f64);
     }
 
-    pub(super) fn refund(&mut self, period: u64, amount: u64) {
-        match self.refunds.iter_mut().find(|(other, _)| *other == period) {
-            Some((_, sum)) => *sum += amount,
-            None => self.refunds.extend((amount > 0).then_some((period, amount))),
-        }
-    }
-
     /// Refunds all but `kept`.
     pub(super) fn cut_to(&mut self, kept: u64) {
         let surplus = self.balance.saturating_sub(kept);
         self.balance -= surplus;
-        self.refund(self.period, surplus);
+        self.refunds.extend((surplus > 0).then_some((self.period, surplus)));
     }
 
     /// The size that a lease should have now.

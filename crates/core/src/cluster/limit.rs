@@ -14,7 +14,7 @@ use super::{
     thresholds::{Terms, Thresholds},
 };
 use crate::{
-    base::{Clock, Id, Key, Nanos, Refusal},
+    base::{Balance, Clock, Id, Key, Nanos, Origin, Refusal},
     chain::{Charge, Reservation},
     limit::Ask,
     rules::Rule,
@@ -23,6 +23,7 @@ use crate::{
 /// It lasts through every edit of its rule that keeps its name.
 pub(crate) struct ClusterLimit {
     config: Arc<Config>,
+    resource: String,
     is_shadow: bool,
     is_concurrency: bool,
     /// The counter of the calls that have no value.
@@ -43,8 +44,8 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub(super) fn terms(&self, key: Key) -> Terms {
-        self.thresholds.load().terms(key, self.link.replicas())
+    pub(super) fn terms(&self, key: Key, tier: u8) -> Terms {
+        self.thresholds.load().terms(key, tier, self.link.replicas())
     }
 }
 
@@ -68,11 +69,21 @@ impl ClusterLimits {
         let name = thresholds.name(rule);
         let twins = self.twins.entry(name.clone()).or_default();
         *twins += 1;
-        let (name, is_concurrency) = (format!("{name}#{twins}"), thresholds.terms(Key::NO_VALUE, 1).is_concurrency());
+        let (name, is_concurrency) =
+            (format!("{name}#{twins}"), thresholds.terms(Key::NO_VALUE, 0, 1).is_concurrency());
         let (link, clock, thresholds) = (link.clone(), clock.clone(), ArcSwap::from_pointee(thresholds));
         let config = Arc::new(Config { id: Id::next(), link, clock, name, thresholds });
         let (whole, values, alone, is_shadow) = (OnceLock::new(), OnceLock::new(), Once::new(), rule.is_shadow());
-        Some(Arc::new(ClusterLimit { config, is_shadow, is_concurrency, whole, values, max_keys, alone }))
+        Some(Arc::new(ClusterLimit {
+            config,
+            resource: rule.resource()?.into(),
+            is_shadow,
+            is_concurrency,
+            whole,
+            values,
+            max_keys,
+            alone,
+        }))
     }
 }
 
@@ -93,57 +104,57 @@ impl ClusterLimit {
 
     /// Whether there is a token service. If not, a warning says so once.
     #[inline]
-    pub(crate) fn is_shared(&self, resource: &str) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         let is_shared = self.config.link.attachment.get().is_some();
         if !is_shared {
             let message = "a rule is in cluster mode and there is no token service, so it is enforced locally";
-            self.alone.call_once(|| tracing::warn!(target: "tower_sentinel", ?resource, "{message}"));
+            self.alone.call_once(|| tracing::warn!(target: "tower_sentinel", resource = ?self.resource, "{message}"));
         }
         is_shared
     }
 
-    /// `text` is what `key` stands for. With no answer yet, the call is to [`wait`](Self::wait) for the counter.
+    /// The fast path, for which the coarse time is enough.
     #[inline]
+    pub(crate) fn take_from_block(&self, ask: &Ask, key: Key) -> bool {
+        let units = u64::from(ask.units);
+        self.find(key, |counter| counter.blocks.withdraw(ask.now, Nanos::MAX, units.max(1), units)) == Some(true)
+    }
+
+    /// `text` is what `key` stands for. With no answer yet, the call is to [`wait`](Self::wait) for the counter.
     pub(crate) fn take(&self, ask: &Ask, key: Key, text: &str) -> Result<Result<Reservation, Refusal>, Missed> {
-        let (units, service) = (self.units(ask), self.config.link.attachment.get().expect("the limit is shared"));
-        let from_block = |counter: &RemoteCounter| counter.take_from_block(ask.now, units.into());
-        let admitted = |period| Ok(Ok(self.reservation(key, units, period)));
-        let counter = if key == Key::NO_VALUE {
-            let counter = self.whole.get_or_init(|| self.open(service, key, None));
-            if let Some(period) = from_block(counter) {
-                return admitted(period);
-            }
-            counter.clone()
-        } else {
-            let values = self.values.get_or_init(|| RemoteCounters::new(self.max_keys));
-            let found =
-                values.lock(key).counters.get(&key).map(|counter| from_block(counter).ok_or_else(|| counter.clone()));
-            match found {
-                Some(Ok(period)) => return admitted(period),
-                Some(Err(counter)) => counter,
-                None => values.insert(key, self.open(service, key, Some(text)), ask.now),
-            }
-        };
+        // A running call takes one slot, whatever its size.
+        let charge = Charge { units: if self.is_concurrency { 1 } else { ask.units }, ..Charge::new(key, ask) };
+        let units = u64::from(charge.units);
+        if self.take_from_block(ask, key) {
+            return Ok(Ok(Reservation::Quota(charge)));
+        }
+        let (counter, now) =
+            (self.find(key, Arc::clone).unwrap_or_else(|| self.open(key, text, ask.now)), self.config.clock.nanos());
         match counter.take(
-            ask.now,
-            units.into(),
+            now,
+            units,
+            ask.tier,
             if ask.can_wait && !self.is_shadow { Wait::Later } else { Wait::Never },
         ) {
-            Decision::Admitted(period) => admitted(period),
-            Decision::Refused(retry_at) => Ok(Err(Refusal::until(retry_at, ask.now))),
-            Decision::Missed | Decision::Pending(_) => Err(Missed { counter, key, units }),
+            Decision::Admitted(at) => Ok(Ok(self.reservation(Charge { at, ..charge }))),
+            Decision::Refused(retry_at) => Ok(Err(Refusal::until(retry_at, now))),
+            Decision::Missed | Decision::Pending(_) => Err(Missed { counter, charge }),
         }
     }
 
-    pub(crate) async fn wait(&self, Missed { counter, key, units }: Missed) -> Result<Reservation, Refusal> {
-        let (Config { clock, link, .. }, mut wait) = (&*self.config, Wait::Now);
-        let max_wait = link.attachment.get().expect("the limit is shared").max_wait;
+    pub(crate) async fn wait(&self, Missed { counter, charge }: Missed) -> Result<Reservation, Refusal> {
+        let (clock, mut wait) = (&self.config.clock, Wait::Now);
         let answer = loop {
-            match counter.take(clock.nanos(), units.into(), std::mem::replace(&mut wait, Wait::Over)) {
-                Decision::Admitted(period) => break Ok(period),
+            match counter.take(
+                clock.nanos(),
+                charge.units.into(),
+                charge.tier,
+                std::mem::replace(&mut wait, Wait::Over),
+            ) {
+                Decision::Admitted(at) => break Ok(at),
                 Decision::Refused(retry_at) => break Err(retry_at),
                 Decision::Pending(answer) => {
-                    if let Ok(Ok(answer)) = clock.timeout(max_wait, answer).await {
+                    if let Ok(Ok(answer)) = clock.timeout(self.service().max_wait, answer).await {
                         break answer.map(|claim| claim.keep());
                     }
                 }
@@ -151,35 +162,59 @@ impl ClusterLimit {
             }
         };
         answer
-            .map(|period| self.reservation(key, units, period))
+            .map(|at| self.reservation(Charge { at, ..charge }))
             .map_err(|retry_at| Refusal::until(retry_at, clock.nanos()))
     }
 
-    /// A running call takes one slot, whatever its size.
     #[inline]
-    pub(crate) fn units(&self, ask: &Ask) -> u32 {
-        if self.is_concurrency { 1 } else { ask.units }
+    fn reservation(&self, charge: Charge) -> Reservation {
+        if self.is_concurrency { Reservation::Slot { key: charge.key } } else { Reservation::Quota(charge) }
+    }
+
+    fn service(&self) -> &Attachment {
+        self.config.link.attachment.get().expect("the limit is shared")
     }
 
     #[inline]
-    fn reservation(&self, key: Key, units: u32, period: u64) -> Reservation {
-        if self.is_concurrency {
-            Reservation::Slot { key }
+    fn find<R>(&self, key: Key, visit: impl FnOnce(&Arc<RemoteCounter>) -> R) -> Option<R> {
+        if key == Key::NO_VALUE {
+            self.whole.get().map(visit)
         } else {
-            Reservation::Lease(Charge { key, units, at: period })
+            self.values.get()?.lock(key).counters.get(&key).map(visit)
         }
     }
 
-    fn open(&self, service: &Attachment, key: Key, value: Option<&str>) -> Arc<RemoteCounter> {
-        RemoteCounter::new(self.config.clone(), key, (service.counter)(&self.config.name, value))
+    /// The counter of `key`, which is made if there is none.
+    fn open(&self, key: Key, text: &str, now: Nanos) -> Arc<RemoteCounter> {
+        let new =
+            |value| RemoteCounter::new(self.config.clone(), key, (self.service().counter)(&self.config.name, value));
+        if key == Key::NO_VALUE {
+            return self.whole.get_or_init(|| new(None)).clone();
+        }
+        self.values.get_or_init(|| RemoteCounters::new(self.max_keys)).insert(key, new(Some(text)), now)
     }
 
-    pub(crate) fn give_back(&self, Charge { key, units, at: period }: Charge) {
-        let counter = match key {
-            Key::NO_VALUE => self.whole.get().cloned(),
-            key => self.values.get().and_then(|values| values.lock(key).counters.get(&key).cloned()),
+    /// The `origin` names the counter again if a flood of others has pushed it out.
+    pub(crate) fn adjust(&self, charge: &Charge, by: i64, origin: Option<&Origin>) {
+        let reopened = || {
+            origin
+                .filter(|origin| origin.key == charge.key)
+                .map(|origin| self.open(charge.key, origin.label(), charge.at))
         };
-        counter.iter().for_each(|counter| counter.give_back(units.into(), period));
+        self.find(charge.key, Arc::clone).or_else(reopened).iter().for_each(|counter| counter.adjust(by, charge.at));
+    }
+
+    pub(crate) fn balance(&self, charge: &Charge) -> Balance {
+        let unheard = || Balance::new(self.config.terms(charge.key, charge.tier).capacity, 0, charge.units, |_| None);
+        self.find(charge.key, |counter| counter.balance(self.config.clock.nanos(), charge.units, charge.tier))
+            .unwrap_or_else(unheard)
+    }
+
+    /// Asks the service for the count, and says whether it answered.
+    pub(crate) fn refresh(&self, charge: &Charge, text: &str, resets: bool) -> impl Future<Output = bool> + use<> {
+        let counter = self.open(charge.key, text, charge.at);
+        let answered = self.config.clock.timeout(self.service().max_wait, counter.refresh(charge.tier, resets));
+        async { answered.await == Ok(Ok(())) }
     }
 
     pub(crate) fn tidy(&self, now: Nanos) {
@@ -195,6 +230,5 @@ impl ClusterLimit {
 /// A call for which the service must be asked.
 pub(crate) struct Missed {
     counter: Arc<RemoteCounter>,
-    key: Key,
-    units: u32,
+    charge: Charge,
 }

@@ -7,6 +7,7 @@
 mod counter;
 mod counters;
 mod driver;
+mod exchange;
 mod lease;
 mod limit;
 mod link;

@@ -40,27 +40,29 @@ impl Reading {
             Algorithm::Window { buckets } => {
                 self.expiries(terms, buckets).filter(|(expiry, _)| now < *expiry).map(|(_, count)| count).sum()
             }
+            Algorithm::Month if now >= self.period_end => 0,
             Algorithm::TokenBucket { .. } if now >= self.period_end => {
                 let intervals = 1.0 + (now - self.period_end) as f64 / terms.interval as f64;
                 all().min(terms.capacity).saturating_sub((intervals * terms.limit as f64) as u64)
             }
             Algorithm::Concurrency { .. } if self.age(now) >= FRESH_FOR => 0,
-            Algorithm::TokenBucket { .. } | Algorithm::Concurrency { .. } => all(),
+            Algorithm::Month | Algorithm::TokenBucket { .. } | Algorithm::Concurrency { .. } => all(),
         }
     }
 
-    /// When time alone has made `room`, if it does. This one is never early.
-    pub(super) fn room_at(&self, terms: &Terms, room: u64) -> Option<Nanos> {
-        let (mut used, most) = (self.used(terms, self.sent), terms.capacity.checked_sub(room)?);
+    /// When time alone takes what is used at `now` down by `excess`, if it does. This one is never early.
+    pub(super) fn freed_at(&self, terms: &Terms, now: Nanos, excess: u64) -> Option<Nanos> {
+        let (mut used, most) = (self.used(terms, self.sent), self.used(terms, now).saturating_sub(excess));
         let earliest = match terms.algorithm {
             Algorithm::Window { buckets } => self.expiries(terms, buckets).find_map(|(expiry, count)| {
                 used = used.saturating_sub(count);
-                (used <= most).then_some(expiry)
+                (used <= most && now < expiry).then_some(expiry)
             }),
             Algorithm::TokenBucket { .. } => {
                 let intervals = used.min(terms.capacity).saturating_sub(most) as f64 / terms.limit as f64;
                 Some(self.period_end.saturating_add(((intervals - 1.0) * terms.interval as f64).ceil() as Nanos))
             }
+            Algorithm::Month => Some(self.period_end),
             Algorithm::Concurrency { .. } => None,
         };
         earliest.map(|time| time.saturating_add(self.round_trip))

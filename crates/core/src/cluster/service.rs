@@ -47,6 +47,8 @@ pub enum Algorithm {
         /// The number of buckets in the interval.
         buckets: u32,
     },
+    /// One period at a time, which is a month of the calendar in UTC. They are numbered in order.
+    Month,
     /// A token bucket, which has one period at a time. A request finds it refilled, and starts the next period, if nothing
     /// is used or over an interval has passed. A refill cuts the count to the limit and the burst, and then takes off the
     /// limit for each interval that has passed.
@@ -76,14 +78,22 @@ pub struct TokenRequest {
     pub limit: u64,
     /// The time that `limit` is per.
     pub interval: Duration,
-    /// The [counts](TokenGrant::counts) that this replica last heard. A store that has lost them may put them back.
+    /// The [counts](TokenGrant::counts) that this replica last heard. A store that has lost them may put them back,
+    /// unless the counter has been reset since.
     pub heard: Vec<(u64, u64)>,
+    /// How long ago that was asked for.
+    pub heard_ago: Duration,
     /// Whether that was over an earlier connection, and so perhaps before a failover.
     pub has_reconnected: bool,
     /// Periods, each with what to take off its count, because that was not used.
     pub refunds: Vec<(u64, u64)>,
-    /// What calls have used without a grant, each with how long ago. It counts in the period of that time, room or not.
-    pub reports: Vec<(Duration, u64)>,
+    /// What calls have used without a grant, or if negative have not used after all, each with how long ago. It changes
+    /// the count of that time's period, room or not.
+    pub reports: Vec<(Duration, i64)>,
+    /// The same for reports that are made again because they had no answer. A store may use it to count them once.
+    pub report_id: u64,
+    /// Whether to set every count to zero.
+    pub reset: bool,
     /// With less room than this, nothing is granted.
     pub least: u64,
     /// What waiting calls need. As much of it is granted as there is room for.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Algorithm;
 use crate::{
     base::{Key, KeyMap, Nanos, Span, item_keys, nanos},
-    rules::{ClusterConfig, Grade, KeySource, KeyedLimit, LimitApp, Rule, ThresholdType, ValueMatch},
+    rules::{ClusterConfig, Counts, Grade, KeySource, KeyedLimit, LimitApp, Period, Rule, ThresholdType, ValueMatch},
 };
 
 /// Keeps sums exact as floats, which is how scripts count.
@@ -21,6 +21,7 @@ pub(super) struct Thresholds {
     interval: Duration,
     count: f64,
     items: KeyMap<u64>,
+    tiers: Vec<f64>,
 }
 
 /// What they come to for one counter, in the fleet as it now is.
@@ -34,6 +35,7 @@ pub(super) struct Terms {
     /// The window over which use of the share counts.
     pub(super) span: Span,
     pub(super) falls_back: bool,
+    pub(super) has_tiers: bool,
 }
 
 impl Terms {
@@ -50,13 +52,12 @@ impl Thresholds {
             (limit.grade, algorithm, limit.interval, limit.count as f64, item_keys(limit).collect())
         };
         let (grade, algorithm, interval, count, items) = match rule {
-            Rule::Flow(rule) => (
-                rule.grade,
-                Algorithm::Window { buckets: rule.buckets() },
-                rule.interval,
-                rule.count,
-                KeyMap::default(),
-            ),
+            Rule::Flow(rule) => {
+                let is_monthly = rule.period == Some(Period::Month);
+                let algorithm =
+                    if is_monthly { Algorithm::Month } else { Algorithm::Window { buckets: rule.buckets() } };
+                (rule.grade, algorithm, rule.interval, rule.count, KeyMap::default())
+            }
             Rule::ParamFlow(rule) => keyed(&rule.limit),
             Rule::GatewayFlow(rule) => keyed(&rule.limit),
             _ => return None,
@@ -65,15 +66,19 @@ impl Thresholds {
             Grade::Qps => (algorithm, interval),
             Grade::Concurrency => (Algorithm::Concurrency { holder: 0, held: 0 }, SLOT_LIFETIME),
         };
-        Some(Self { config, algorithm, interval, count, items })
+        let tiers = if let Rule::Flow(rule) = rule { rule.tiers.values().copied().collect() } else { Vec::new() };
+        Some(Self { config, algorithm, interval, count, items, tiers })
     }
 
-    pub(super) fn terms(&self, key: Key, replicas: u32) -> Terms {
+    pub(super) fn terms(&self, key: Key, tier: u8, replicas: u32) -> Terms {
         let factor = if self.config.threshold == ThresholdType::PerReplica { replicas } else { 1 };
         let for_fleet = |amount: f64| ((amount * f64::from(factor)) as u64).min(MAX_LIMIT);
-        let limit = for_fleet(self.items.get(&key).map_or(self.count, |count| *count as f64));
+        let of_tier = self.tiers.get(usize::from(tier).wrapping_sub(1)).copied();
+        let limit =
+            for_fleet(of_tier.or_else(|| self.items.get(&key).map(|count| *count as f64)).unwrap_or(self.count));
         let (algorithm, capacity, span) = match self.algorithm {
             Algorithm::Window { buckets } => (self.algorithm, limit, Span::new(self.interval, buckets)),
+            Algorithm::Month => (self.algorithm, limit, Span::MONTH),
             Algorithm::TokenBucket { burst } => {
                 let burst = if limit > 0 { for_fleet(burst as f64) } else { 0 };
                 let intervals = (1 + burst / limit.max(1)).min(1000) as u32;
@@ -82,7 +87,16 @@ impl Thresholds {
             Algorithm::Concurrency { .. } => (self.algorithm, limit, Span::new(self.interval, 2)),
         };
         let (interval, falls_back) = (nanos(self.interval), self.config.fallback_to_local);
-        Terms { algorithm, interval, limit, capacity, replicas: replicas.into(), span, falls_back }
+        Terms {
+            algorithm,
+            interval,
+            limit,
+            capacity,
+            replicas: replicas.into(),
+            span,
+            falls_back,
+            has_tiers: !self.tiers.is_empty(),
+        }
     }
 
     /// Names what `rule` counts and how, and leaves its thresholds out, so that a new one meets what has been used.
@@ -93,7 +107,7 @@ impl Thresholds {
             (Some(id), _) => serde_json::json!(id),
             (None, resource) => serde_json::json!(resource),
         };
-        let scope = match rule {
+        let mut scope = match rule {
             Rule::Flow(rule) => match &rule.limit_app {
                 LimitApp::Default => vec!["default".into()],
                 LimitApp::Other => vec!["other".into()],
@@ -105,10 +119,12 @@ impl Thresholds {
             }
             _ => Vec::new(),
         };
+        scope.extend(matches!(rule, Rule::Flow(rule) if rule.counts == Counts::Calls).then(|| "calls".into()));
         let buckets = match self.algorithm {
             Algorithm::Window { buckets } => buckets.into(),
             Algorithm::TokenBucket { .. } => 0,
             Algorithm::Concurrency { .. } => -1_i64,
+            Algorithm::Month => -2,
         };
         let (millis, total) = (self.interval.as_millis() as u64, self.config.threshold == ThresholdType::Total);
         serde_json::json!([rule.kind().to_string(), subject, scope, millis, buckets, total, rule.is_shadow()])

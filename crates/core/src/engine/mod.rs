@@ -25,7 +25,7 @@ use smol_str::SmolStr;
 
 pub(crate) use self::{
     cache::Cache,
-    call::{Args, CallState, Decision, Entrance, Input, Pooled, Refused, Wait},
+    call::{Args, Bill, CallState, Charged, Decision, Entrance, Input, Pooled, Refused, Wait, settle},
     index::RuleIndex,
     local::LocalResource,
     node::{Name, Node},

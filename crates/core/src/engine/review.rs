@@ -107,6 +107,7 @@ fn report(engine: &Engine, rules: &[&Arc<LoadedRule>], in_use: &[&str]) {
             _ => in_use.iter().copied().min_by_key(|other| strsim::levenshtein(short(route), short(other))),
         };
         let nearest = nearest.map(tracing::field::debug);
+        let rule = loaded.for_log(engine.env.logs_callers);
         log(|| tracing::warn!(target: "tower_sentinel", %rule, cause, nearest, "a rule has matched nothing so far"));
     }
     if let more @ 1.. = rules.len().saturating_sub(MAX_WARNINGS) {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Rate, Role, Standing, WarmUp, Window};
-use crate::base::{Nanos, Quota};
+use crate::base::{Balance, Nanos};
 
 /// The default number of buckets in a window that is longer than a second.
 const WIDE: usize = 20;
@@ -177,8 +177,8 @@ impl Control for CompactRate {
         self.0.needs_precise_time()
     }
 
-    fn quota(&self, state: &CompactWindow, now: Nanos) -> Option<Quota> {
-        unpacked!(state, |window| self.0.quota_of(window, now))
+    fn balance(&self, state: &CompactWindow, ask: &Ask) -> Balance {
+        unpacked!(state, |window| self.0.balance_of(window, ask))
     }
 }
 
@@ -215,8 +215,7 @@ mod tests {
             let (mut full, mut compact, mut now) = (<Window>::default(), CompactWindow::default(), 0);
             for _ in 0..200 {
                 now += random.u64(0..=400).pow(2) / 200 * MILLISECOND;
-                let ask =
-                    Ask { now, units: random.u32(1..=3), wait: 0, can_wait: true, prioritized: random.u8(..) < 8 };
+                let ask = Ask { can_wait: true, prioritized: random.u8(..) < 8, ..Ask::new(now, random.u32(1..=3)) };
                 let expected = rate.take(&mut full, &ask, Role::Take);
                 let found = CompactRate(rate).take(&mut compact, &ask, Role::Take);
                 assert_eq!(format!("{found:?}"), format!("{expected:?}"), "seed {seed}");
@@ -224,7 +223,7 @@ mod tests {
                     rate.give_back(&mut full, ask.units.into(), grant.at, Role::Take);
                     CompactRate(rate).give_back(&mut compact, ask.units.into(), grant.at, Role::Take);
                 }
-                assert_eq!(CompactRate(rate).quota(&compact, now), rate.quota(&full, now), "seed {seed}");
+                assert_eq!(CompactRate(rate).balance(&compact, &ask), rate.balance(&full, &ask), "seed {seed}");
             }
         }
     }

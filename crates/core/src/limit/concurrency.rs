@@ -1,7 +1,7 @@
 //! A limit on the calls that run at once.
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, Leases, Loan, Role, Standing};
-use crate::base::{Nanos, SECOND};
+use crate::base::{Balance, Nanos, SECOND};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Concurrency {
@@ -25,7 +25,7 @@ impl Control for Concurrency {
     type State = u64;
 
     fn take(&self, running: &mut u64, ask: &Ask, role: Role) -> Result<Grant, Denial> {
-        let need = if self.batches { ask.units.max(1).into() } else { 1 };
+        let need = if self.batches && !ask.is_cost { ask.units.max(1).into() } else { 1 };
         if role != Role::Count && *running + need > self.limit {
             return Err(Denial { retry_at: None, until: Nanos::MAX });
         }
@@ -40,6 +40,10 @@ impl Control for Concurrency {
     #[inline]
     fn amount(_units: u32) -> u64 {
         1
+    }
+
+    fn balance(&self, running: &u64, _: &Ask) -> Balance {
+        Balance { limit: self.limit, used: *running, reset: 0, wait: 0 }
     }
 
     fn give_back(&self, running: &mut u64, amount: u64, _at: Nanos, role: Role) {
@@ -108,6 +112,10 @@ impl Control for Inheriting {
         let grant = left.take(&mut running.own, ask, role).map_err(|denial| Denial { until: 0, ..denial })?;
         running.older.iter_mut().for_each(|older| older.queued += 1);
         Ok(Grant { queued: true, ..grant })
+    }
+
+    fn balance(&self, running: &Running, ask: &Ask) -> Balance {
+        self.0.balance(&running.own, ask)
     }
 
     fn give_back(&self, running: &mut Running, amount: u64, at: Nanos, role: Role) {

@@ -6,45 +6,44 @@ use super::{
     Ask, CompactRate, Concurrency, Control, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket,
     key_table::{KeyTable, KeyedCap, Shard, Slot},
 };
-use crate::base::{Key, Nanos, Quota, SECOND};
+use crate::base::{Balance, Key, Nanos, SECOND};
 
 pub(crate) struct Keyed<C: KeyedControl> {
     control: C,
     /// The keys with a threshold of their own, by [short key](Key::short).
     items: HashMap<u64, C, foldhash::fast::RandomState>,
+    tiers: Box<[C]>,
     /// Says when any other key can be forgotten. A key [within a resource](Key::within) no longer shows whether it is an
-    /// item's, so for a pattern this is the strictest of all the controls.
+    /// item's, or of which tier, so this is then the strictest of all the controls.
     judge: C,
     table: Arc<KeyTable<C::State>>,
 }
 
 impl<C: KeyedControl> Keyed<C> {
-    pub(crate) fn new(control: C, items: impl IntoIterator<Item = (Key, C)>, cap: &Arc<KeyedCap>) -> Arc<Self> {
-        Self::with_judge(control, items, control, cap)
-    }
-
-    pub(crate) fn with_judge(
+    pub(crate) fn new(
         control: C,
         items: impl IntoIterator<Item = (Key, C)>,
+        tiers: Box<[C]>,
         judge: C,
         cap: &Arc<KeyedCap>,
     ) -> Arc<Self> {
         let items = items.into_iter().map(|(key, control)| (key.short(), control)).collect();
-        Arc::new(Self { control, items, judge, table: Arc::new(KeyTable::new(cap)) })
+        Arc::new(Self { control, items, tiers, judge, table: Arc::new(KeyTable::new(cap)) })
     }
 
     /// These thresholds, over the keys of `old`.
     fn over(&self, old: &Self) -> Arc<Self> {
-        Arc::new(Self { items: self.items.clone(), table: old.table.clone(), ..*self })
+        Arc::new(Self { items: self.items.clone(), tiers: self.tiers.clone(), table: old.table.clone(), ..*self })
     }
 
     #[inline]
-    fn control(&self, short_key: u64) -> &C {
-        self.items.get(&short_key).unwrap_or(&self.control)
+    fn control(&self, value: Key, tier: u8) -> &C {
+        let of_tier = self.tiers.get(usize::from(tier).wrapping_sub(1));
+        of_tier.or_else(|| self.items.get(&value.short())).unwrap_or(&self.control)
     }
 
     fn take(&self, key: Key, value: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
-        let control = self.control(value.short());
+        let control = self.control(value, ask.tier);
         let shard = &mut *self.table.lock(key);
         let result = match shard.slot(key) {
             Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| slot.refuse()),
@@ -59,15 +58,18 @@ impl<C: KeyedControl> Keyed<C> {
         result
     }
 
-    fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
-        if let Some(slot) = self.table.lock(key).slot(key) {
-            self.control(value.short()).give_back(&mut slot.state, C::amount(units), at, Role::Take);
+    /// Visits the state of `key` with the control of `value`. A new key is kept if the visit has left anything in it.
+    fn with<R>(&self, key: Key, value: Key, ask: &Ask, visit: impl FnOnce(&C, &mut C::State) -> R) -> R {
+        let (control, shard) = (self.control(value, ask.tier), &mut *self.table.lock(key));
+        if let Some(slot) = shard.slot(key) {
+            return visit(control, &mut slot.state);
         }
-    }
-
-    fn quota(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
-        let (mut shard, fresh) = (self.table.lock(key), C::State::default());
-        self.control(value.short()).quota(shard.slot(key).map_or(&fresh, |slot| &slot.state), now)
+        let mut state = C::State::default();
+        let result = visit(control, &mut state);
+        if control.standing(&state, ask.now) != Standing::Idle {
+            self.insert(shard, key, state, ask.now);
+        }
+        result
     }
 
     fn insert(&self, shard: &mut Shard<C::State>, key: Key, state: C::State, now: Nanos) {
@@ -134,8 +136,26 @@ impl KeyedLimiter {
         dispatch!(self, limit => limit.table.tidy(now, |slot| limit.standing(slot, now.saturating_sub(60 * SECOND))));
     }
 
-    pub(crate) fn give_back(&self, key: Key, value: Key, units: u32, at: Nanos) {
-        dispatch!(self, limit => limit.give_back(key, value, units, at));
+    /// `ask` has the time against which the call was counted.
+    pub(crate) fn give_back(&self, key: Key, value: Key, ask: &Ask) {
+        fn give_back<C: Control>(control: &C, state: &mut C::State, ask: &Ask) {
+            control.give_back(state, C::amount(ask.units), ask.now, Role::Take);
+        }
+        dispatch!(self, limit => limit.with(key, value, ask, |control, state| give_back(control, state, ask)));
+    }
+
+    /// See [`Control::adjust`].
+    pub(crate) fn adjust(&self, key: Key, value: Key, ask: &Ask, by: i64, at: Nanos) {
+        dispatch!(self, limit => limit.with(key, value, ask, |control, state| control.adjust(state, by, at, ask.now)));
+    }
+
+    pub(crate) fn balance(&self, key: Key, value: Key, ask: &Ask) -> Balance {
+        dispatch!(self, limit => limit.with(key, value, ask, |control, state| control.balance(state, ask)))
+    }
+
+    /// Forgets what `key` has used.
+    pub(crate) fn reset(&self, key: Key) {
+        dispatch!(self, limit => limit.table.lock(key).slot(key).into_iter().for_each(|slot| slot.state = Default::default()));
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.
@@ -165,10 +185,6 @@ impl KeyedLimiter {
     /// Lists among the most refused a call that another limit has refused.
     pub(crate) fn note_refusal(&self, key: Key, text: &str, now: Nanos) {
         dispatch!(self, limit => limit.table.note_refusal(&mut limit.table.lock(key), key, key, text, now));
-    }
-
-    pub(crate) fn quota(&self, key: Key, value: Key, now: Nanos) -> Option<Quota> {
-        dispatch!(self, limit => limit.quota(key, value, now))
     }
 
     /// The values refused most lately, most first. With a `resource`, only those within it.

@@ -26,7 +26,7 @@ pub(crate) use shared::{Limiter, Shared};
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use warm_up::WarmUp;
 
-use crate::base::{MILLISECOND, Nanos, Quota, Refusal};
+use crate::base::{Balance, MILLISECOND, Nanos, Refusal};
 
 /// A period this long is ten ticks of the usual coarse clock, which is then enough to tell one period from the next.
 const LONG_PERIOD: Nanos = 40 * MILLISECOND;
@@ -40,6 +40,18 @@ pub(crate) struct Ask {
     pub(crate) wait: Nanos,
     pub(crate) can_wait: bool,
     pub(crate) prioritized: bool,
+    /// Which of the rule's tiers gives the threshold, from 1. Zero is for its `count`.
+    pub(crate) tier: u8,
+    /// Whether `units` is a cost, and not a batch of calls. It then needs only one place under a concurrency limit.
+    pub(crate) is_cost: bool,
+}
+
+impl Ask {
+    /// One that cannot wait, and has no priority or tier.
+    #[inline]
+    pub(crate) fn new(now: Nanos, units: u32) -> Self {
+        Self { now, units, wait: 0, can_wait: false, prioritized: false, tier: 0, is_cost: false }
+    }
 }
 
 /// How a call stands to a limit.
@@ -66,7 +78,7 @@ pub(crate) struct Grant {
 
 impl Grant {
     #[inline]
-    fn at_once(ask: &Ask) -> Self {
+    pub(crate) fn at_once(ask: &Ask) -> Self {
         Self::new(ask.wait, ask.now)
     }
 
@@ -119,10 +131,16 @@ pub(crate) trait Control: Copy + Send + Sync + 'static {
         None
     }
 
-    /// What is left, for a control that counts calls over a period.
-    fn quota(&self, _state: &Self::State, _now: Nanos) -> Option<Quota> {
-        None
+    /// Corrects what a call that ran was counted `at`. What it has used beyond that counts `now`, room or not.
+    fn adjust(&self, state: &mut Self::State, by: i64, at: Nanos, now: Nanos) {
+        match u32::try_from(by) {
+            Ok(more) => _ = self.take(state, &Ask::new(now, more), Role::Count),
+            Err(_) => self.give_back(state, by.unsigned_abs(), at, Role::Take),
+        }
     }
+
+    /// How it stands for a call, which is not counted.
+    fn balance(&self, state: &Self::State, ask: &Ask) -> Balance;
 
     /// Whether a reading of the clock that is a few milliseconds old would mislead it.
     fn needs_precise_time(&self) -> bool;

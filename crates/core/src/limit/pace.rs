@@ -6,7 +6,7 @@ use super::{
     Ask, Control, Denial, Grant, KeyedControl, Role, Standing,
     warm_up::{WarmUp, Warmth},
 };
-use crate::base::{MILLISECOND, Nanos, SECOND, nanos};
+use crate::base::{Balance, MILLISECOND, Nanos, SECOND, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
@@ -162,6 +162,28 @@ impl Control for Pace {
             warmth.add(turn, ask.units.into());
         }
         Ok(Grant::new(turn - ask.now, turn))
+    }
+
+    /// Later calls wait for what this one has used beyond its turn. Turns that have been given stay as they are.
+    fn adjust(&self, queue: &mut Queue, by: i64, _at: Nanos, now: Nanos) {
+        let (cost, last) = (self.cost(queue, by.unsigned_abs()), queue.last.time().unwrap_or(0));
+        if by > 0 && self.count > 0.0 {
+            queue.last = Turn::at(last.max(now).saturating_add(cost));
+        } else if last <= now {
+            queue.last = Turn::at(last.saturating_sub(cost));
+        }
+        queue.before = queue.last;
+    }
+
+    fn balance(&self, queue: &Queue, ask: &Ask) -> Balance {
+        let turn = queue.last.time().map_or(0, |last| last.saturating_add(self.cost(queue, ask.units.into())));
+        let wait = Some(turn.saturating_sub(ask.now)).filter(|wait| *wait >= self.wait_bound).unwrap_or(0);
+        Balance {
+            limit: self.count as u64,
+            used: 0,
+            reset: wait,
+            wait: if self.count == 0.0 { Nanos::MAX } else { wait },
+        }
     }
 
     fn needs_precise_time(&self) -> bool {

@@ -4,7 +4,7 @@ use super::{
     Ask, Control, Denial, Grant, LONG_PERIOD, Loan, Role,
     warm_up::{WarmUp, Warmth},
 };
-use crate::base::{LeapArray, MILLISECOND, Nanos, Quota, SECOND, Span};
+use crate::base::{Balance, LeapArray, MILLISECOND, Nanos, SECOND, Span};
 
 /// A prioritized call waits less than this for the next bucket.
 const MAX_OCCUPY_WAIT: Nanos = 500 * MILLISECOND;
@@ -106,11 +106,18 @@ impl Rate {
         }
     }
 
-    pub(super) fn quota_of<const N: usize>(&self, window: &Window<N>, now: Nanos) -> Option<Quota> {
-        let bucket = self.span.bucket(now).max(window.newest);
-        let oldest = window.passed.iter().find(|(at, passed)| **passed > 0 && self.span.window(bucket).contains(at));
-        let reset_in = oldest.map_or(0, |(at, _)| self.span.expiry(at).saturating_sub(now));
-        Some(Quota::new(self.limit(window), self.used(window, bucket), reset_in))
+    pub(super) fn balance_of<const N: usize>(&self, window: &Window<N>, ask: &Ask) -> Balance {
+        let (bucket, limit) = (self.span.bucket(ask.now).max(window.newest), self.limit(window));
+        let used = self.used(window, bucket);
+        Balance::new(limit, used, ask.units, |room| {
+            let (mut used, mut counted) =
+                (used, window.passed.iter().filter(|(at, _)| self.span.window(bucket).contains(at)));
+            let (last, _) = counted.find(|(_, passed)| {
+                used -= *passed;
+                used + room <= limit
+            })?;
+            Some(self.span.expiry(last).saturating_sub(ask.now))
+        })
     }
 
     /// What `window` holds under `old`, in this rate's buckets. A call counts from the latest that it can have come.
@@ -139,8 +146,8 @@ impl Control for Rate {
         self.give_back_to(window, amount, at, role);
     }
 
-    fn quota(&self, window: &Window, now: Nanos) -> Option<Quota> {
-        self.quota_of(window, now)
+    fn balance(&self, window: &Window, ask: &Ask) -> Balance {
+        self.balance_of(window, ask)
     }
 
     fn lend(&self, window: &mut Window, parts: u64, most: u64) -> Option<Loan> {

@@ -6,7 +6,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
-use crate::base::{AtomicU64, Mutex, Nanos, Quota, Span};
+use crate::base::{AtomicU64, Balance, Mutex, Nanos, Span};
 
 /// Enough to make the lock's cost vanish.
 const MAX_LOAN: u64 = 4096;
@@ -83,10 +83,12 @@ impl<C: Control> Shared<C> {
         self.forget_refusal();
     }
 
-    pub(crate) fn quota(&self, now: Nanos) -> Option<Quota> {
+    /// Visits the exact state, with no lease out and no refusal remembered.
+    fn exactly<R>(&self, visit: impl FnOnce(&C, &mut C::State) -> R) -> R {
         let inner = &mut *self.inner.lock();
         self.recall(inner);
-        inner.control.quota(&inner.state, now)
+        self.forget_refusal();
+        visit(&inner.control, &mut inner.state)
     }
 
     fn lend(&self, inner: &mut Inner<C>) {
@@ -166,7 +168,7 @@ impl Limiter {
     #[inline(always)] // Otherwise an admitted call takes about 15% longer.
     pub(crate) fn try_take(&self, ask: &Ask, role: Role) -> Option<Result<Grant, Denial>> {
         let Front { leases, loan_length, full_until, retry_at } = dispatch!(self, limit => &limit.front);
-        let need = u64::from(ask.units.max(1));
+        let need = if ask.is_cost { self.amount(ask.units) } else { ask.units.into() }.max(1);
         let leased = match role {
             Role::Peek => leases.covers(ask.now, need),
             Role::Take | Role::Count => leases.withdraw(ask.now, *loan_length, need, self.amount(ask.units)),
@@ -190,6 +192,20 @@ impl Limiter {
     #[inline]
     fn amount(&self, units: u32) -> u64 {
         if self.is_concurrency() { Inheriting::amount(units) } else { units.into() }
+    }
+
+    /// See [`Control::adjust`].
+    pub(crate) fn adjust(&self, by: i64, at: Nanos, now: Nanos) {
+        dispatch!(self, limit => limit.exactly(|control, state| control.adjust(state, by, at, now)));
+    }
+
+    pub(crate) fn balance(&self, ask: &Ask) -> Balance {
+        dispatch!(self, limit => limit.exactly(|control, state| control.balance(state, ask)))
+    }
+
+    /// Forgets what has been used.
+    pub(crate) fn reset(&self) {
+        dispatch!(self, limit => limit.exactly(|_, state| *state = Default::default()));
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Ask, Control, Denial, Grant, KeyedControl, LONG_PERIOD, Role, Standing};
-use crate::base::{MILLISECOND, Nanos, Quota, nanos};
+use crate::base::{Balance, MILLISECOND, Nanos, nanos};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TokenBucket {
@@ -52,10 +52,10 @@ impl Control for TokenBucket {
     type State = Tokens;
 
     #[inline]
-    fn take(&self, tokens: &mut Tokens, ask: &Ask, _role: Role) -> Result<Grant, Denial> {
+    fn take(&self, tokens: &mut Tokens, ask: &Ask, role: Role) -> Result<Grant, Denial> {
         let units = u64::from(ask.units);
         let Tokens { used, refilled } = self.refill(*tokens, ask.now);
-        if self.count == 0 || used + units > self.capacity {
+        if (self.count == 0 || used + units > self.capacity) && role != Role::Count {
             return Err(Denial { retry_at: self.retry_at(*tokens, units), until: 0 });
         }
         *tokens = Tokens { used: used + units, refilled };
@@ -67,10 +67,11 @@ impl Control for TokenBucket {
         self.interval < LONG_PERIOD
     }
 
-    fn quota(&self, tokens: &Tokens, now: Nanos) -> Option<Quota> {
-        let Tokens { used, refilled } = self.refill(*tokens, now);
-        let refill_at = refilled.saturating_add(self.interval).saturating_add(MILLISECOND);
-        Some(Quota::new(self.capacity, used, refill_at.saturating_sub(now)))
+    fn balance(&self, tokens: &Tokens, ask: &Ask) -> Balance {
+        let refilled = self.refill(*tokens, ask.now);
+        Balance::new(self.capacity, refilled.used, ask.units, |room| {
+            Some(self.retry_at(refilled, room)?.saturating_sub(ask.now))
+        })
     }
 
     fn give_back(&self, tokens: &mut Tokens, amount: u64, at: Nanos, _role: Role) {

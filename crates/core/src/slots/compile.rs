@@ -25,6 +25,7 @@ pub(crate) struct Environment {
     pub(crate) on_breaker: degrade::OnChange,
     pub(crate) unlisted: Arc<degrade::Unlisted>,
     pub(crate) pause_rule: Arc<LoadedRule>,
+    pub(crate) logs_callers: bool,
 }
 
 impl Environment {
@@ -32,7 +33,7 @@ impl Environment {
         let (layout, sampler, cluster, unlisted) = Default::default();
         let keyed_cap = Arc::new(KeyedCap { max_keys, evictions: 0.into() });
         let (on_breaker, pause_rule): (degrade::OnChange, _) = (Arc::new(|_| {}), Pause::rule());
-        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker, unlisted, pause_rule }
+        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker, unlisted, pause_rule, logs_callers: false }
     }
 }
 

@@ -135,7 +135,7 @@ pub(crate) struct CustomCheck(Arc<Hook<dyn AnySlot>>);
 impl Check for CustomCheck {
     fn check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
         let origin = Origin::key_of(call.origin);
-        if let Some(hold) = cx.owed(origin).and_then(|_| self.0.with(|slot| slot.check(call))) {
+        if let Some(hold) = cx.owed(cx.ask, origin).and_then(|_| self.0.with(|slot| slot.check(call))) {
             cx.reserved.holds.push(hold?);
             cx.reserve(Reservation::Custom { origin });
         }
@@ -151,7 +151,7 @@ impl Check for CustomCheck {
     }
 
     fn needs(&self) -> Needs {
-        Needs { timing: Timing::Response, args: ArgUse::Checked, request: true }
+        Needs { timing: Timing::Response, args: ArgUse::Checked, request: true, rates: 0 }
     }
 }
 

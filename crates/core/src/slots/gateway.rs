@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     AnyCheck, Environment, Stage,
-    meter::{LimitCheck, Selector},
+    limit::{LimitCheck, Selector},
     param_flow,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(super) fn step(
             if let Some(ValueMatch::Exact(text)) = &item.pattern { Some(with_value(text, |key, _| key)) } else { None };
         Arc::new(KeyReader { loaded: loaded.clone(), exact, item })
     });
-    let check = LimitCheck { selector: RequestKey(reader), meter: param_flow::meter(env, &rule.limit, cluster) };
+    let check = LimitCheck::new(RequestKey(reader), param_flow::meter(env, &rule.limit, cluster));
     Stage::Gateway.step(loaded, AnyCheck::Gateway(check))
 }
 

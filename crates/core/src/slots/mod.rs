@@ -9,11 +9,15 @@ mod custom;
 mod degrade;
 mod flow;
 mod gateway;
+mod limit;
 mod meter;
 mod param_flow;
+mod queue;
 mod system;
 
 use std::sync::Arc;
+
+use futures::future::BoxFuture;
 
 pub(crate) use self::{
     adaptive::AdaptiveCheck,
@@ -28,8 +32,9 @@ pub use self::{
     degrade::{BreakerEvent, BreakerState, CircuitBreaker, Ejection, EndpointStatus},
 };
 use crate::{
-    base::{Exit, Key, Nanos, Quota, Refusal},
-    chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Stopwatch},
+    base::{Balance, Exit, Key, Nanos, Origin, Refusal},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Stopwatch},
+    rules::Counts,
 };
 
 /// Declares the enum of all checks, which passes each method on with no dynamic dispatch.
@@ -58,7 +63,11 @@ macro_rules! checks {
                 fn sole_origin() -> Option<Key>;
                 fn covered() -> &[Arc<LoadedRule>];
                 fn applies_to(call: &CallInfo<'_>) -> bool;
-                fn quotas(call: &CallInfo<'_>, now: Nanos, report: &mut dyn FnMut(Quota)) -> ();
+                fn counts() -> Option<Counts>;
+                fn charges(call: &CallInfo<'_>, now: Nanos, visit: &mut dyn FnMut(Charge, Option<&str>)) -> ();
+                fn balance(charge: &Charge, now: Nanos) -> Option<Balance>;
+                fn adjust(charge: &Charge, by: i64, now: Nanos, origin: Option<&Origin>) -> ();
+                fn refresh(charge: &Charge, text: Option<&str>, resets: bool) -> Option<BoxFuture<'static, bool>>;
                 fn most_refused(now: Nanos) -> Vec<(String, u64)>;
             }
 
@@ -86,9 +95,9 @@ checks! {
     Authority(authority::AuthorityCheck),
     System(system::SystemCheck),
     Adaptive(adaptive::AdaptiveCheck),
-    Gateway(meter::LimitCheck<gateway::RequestKey>),
-    ParamFlow(meter::LimitCheck<param_flow::ArgIndex>),
-    Flow(meter::LimitCheck<flow::Callers>),
+    Gateway(limit::LimitCheck<gateway::RequestKey>),
+    ParamFlow(limit::LimitCheck<param_flow::ArgIndex>),
+    Flow(limit::LimitCheck<flow::Callers>),
     Degrade(Arc<degrade::Breaker>),
     DegradeByName(degrade::ByName),
     Custom(custom::CustomCheck),

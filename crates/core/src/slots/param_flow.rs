@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{
     AnyCheck, Environment, Stage,
-    meter::{LimitCheck, Meter, Selector},
+    limit::{LimitCheck, Selector},
+    meter::Meter,
 };
 use crate::{
     base::{Arg, Key, Refusal, item_keys, may_vary, with_value},
@@ -26,7 +27,7 @@ pub(super) fn step(
     cluster: Option<Arc<ClusterLimit>>,
 ) -> Step<AnyCheck> {
     let meter = Meter::of_pattern(loaded, resource).unwrap_or_else(|| meter(env, &rule.limit, cluster));
-    let check = LimitCheck { selector: ArgIndex(rule.index as isize), meter };
+    let check = LimitCheck::new(ArgIndex(rule.index as isize), meter);
     Stage::ParamFlow.step(loaded, AnyCheck::ParamFlow(check))
 }
 
@@ -53,7 +54,7 @@ fn limiter(env: &Environment, limit: &KeyedLimit, judge: u64) -> KeyedLimiter {
         control: impl Fn(u64) -> C,
     ) -> Arc<Keyed<C>> {
         let items = item_keys(limit).map(|(key, count)| (key, control(count)));
-        Keyed::with_judge(control(limit.count), items, control(judge), &env.keyed_cap)
+        Keyed::new(control(limit.count), items, Box::default(), control(judge), &env.keyed_cap)
     }
     let KeyedLimit { interval, burst, .. } = *limit;
     match (limit.grade, limit.pace) {

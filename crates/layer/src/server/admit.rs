@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{StatusCode, request::Parts};
 use smallvec::SmallVec;
 use tower_sentinel_core::{
-    Admission, Arg, Call, Entry, Origin, Quota,
+    Admission, Arg, Call, Entry, Origin,
     adapter::{ArgUse, Receipt},
     rules::RuleKind,
 };
@@ -45,7 +45,6 @@ pub(super) enum Decision {
 /// What a decision leaves to do when the response is there.
 #[derive(Default)]
 pub(super) struct Notes {
-    pub(super) quota: Option<Quota>,
     /// No request has had a route yet, so the response may show that the Layer is in the wrong place.
     pub(super) is_unrouted: bool,
     /// A Layer further out has admitted the request.
@@ -54,8 +53,8 @@ pub(super) struct Notes {
 
 /// The extension by which a Layer tells those further in what it has done.
 #[derive(Clone, Default)]
-struct Admitted {
-    receipt: Receipt,
+pub(super) struct Admitted {
+    pub(super) receipt: Receipt,
     /// The length of the request's template at the time.
     template: usize,
     /// How much of that was the [sender's](Route::sender).
@@ -161,7 +160,10 @@ impl<F: Framework> Shared<F> {
             call = call.request(&keys);
         }
         if let Some(cost) = &settings.cost {
-            call = call.count(cost(head).max(1));
+            call = call.cost(cost(head).max(1));
+        }
+        if let Some(tier) = settings.tier.as_ref().and_then(|name| name(head)) {
+            call = call.tier(tier);
         }
         if settings.priority.as_ref().is_some_and(|test| test(head)) {
             call = call.prioritized();
@@ -169,12 +171,7 @@ impl<F: Framework> Shared<F> {
         if let Some(admitted) = is_inner.then(|| self.admitted(head)).flatten() {
             call = call.after(&admitted.receipt);
         }
-        if !settings.rate_limit_headers {
-            return Ok(Decision::Checked(call.admit()));
-        }
-        let admission = call.clone().admit();
-        notes.quota = call.quota();
-        Ok(Decision::Checked(admission))
+        Ok(Decision::Checked(call.admit()))
     }
 
     /// What Layers further out have done. A client's request is its own, even if a proxy has made it of one it serves.

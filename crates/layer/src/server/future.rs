@@ -12,7 +12,7 @@ use http::{HeaderValue, Request, Response, request::Parts};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower::Service;
-use tower_sentinel_core::{Blocked, Entry, Waiting, adapter::set_rate_limit_headers};
+use tower_sentinel_core::{Blocked, Entry, Waiting, adapter::Receipt};
 
 use super::{
     Framework, Plain, Respond,
@@ -82,6 +82,7 @@ pub(super) struct Queued<S, B, F: Framework> {
 pub(super) struct Extras<F: Framework> {
     shared: Arc<Shared<F>>,
     notes: Notes,
+    receipt: Receipt,
     /// The content type in which to tell a gRPC caller of a timeout.
     grpc: Option<HeaderValue>,
 }
@@ -91,15 +92,22 @@ impl<F: Framework> Extras<F> {
     pub(super) fn new(shared: &Arc<Shared<F>>, head: &Parts, notes: Notes) -> Option<Box<Self>> {
         let settings = &shared.settings;
         let is_usual = settings.timeout.is_none() && settings.classifier.is_default();
-        (!is_usual || notes.is_unrouted || notes.quota.is_some())
-            .then(|| Box::new(Self { shared: shared.clone(), notes, grpc: grpc::content_type(&head.headers).cloned() }))
+        (!is_usual || notes.is_unrouted || settings.needs_receipt()).then(|| {
+            Box::new(Self {
+                shared: shared.clone(),
+                notes,
+                receipt: Receipt::default(),
+                grpc: grpc::content_type(&head.headers).cloned(),
+            })
+        })
     }
 
     /// Ends the call, or returns what a body that streams must keep.
-    fn finish<B: Body>(&self, running: &mut Running, response: &mut Response<B>) -> Option<Box<OpenCall>> {
+    fn finish<B: Body>(&mut self, running: &mut Running, response: &mut Response<B>) -> Option<Box<OpenCall>> {
         if self.notes.is_unrouted {
             self.shared.note_unrouted(response.status());
         }
+        self.shared.settings.refund_unless_counted(&mut self.receipt, response);
         self.report_quota(response);
         let classifier = &self.shared.settings.classifier;
         if self.notes.is_inner {
@@ -109,8 +117,8 @@ impl<F: Framework> Extras<F> {
     }
 
     fn report_quota<B>(&self, response: &mut Response<B>) {
-        if let Some(quota) = &self.notes.quota {
-            set_rate_limit_headers(quota, response.headers_mut());
+        if self.shared.settings.needs_receipt() {
+            self.shared.settings.describe_quotas(&self.receipt, response, self.notes.is_inner);
         }
     }
 }
@@ -171,11 +179,14 @@ where
     pub(super) fn start(
         shared: &Shared<F>,
         service: &mut S,
-        head: Parts,
+        mut head: Parts,
         mut body: ReqBody,
         entry: Entry,
-        extras: Option<Box<Extras<F>>>,
+        mut extras: Option<Box<Extras<F>>>,
     ) -> Self {
+        if let Some(extras) = extras.as_mut().filter(|_| shared.settings.needs_receipt()) {
+            extras.receipt = shared.settings.receipt(&mut head, &entry);
+        }
         let upload = shared.settings.uploads.watch((!shared.settings.is_outbound()).then_some(&head), &mut body);
         let mut running = Running::new(entry, shared.settings.timeout, upload);
         let future = running.in_scope(|| service.call(Request::from_parts(head, body)));

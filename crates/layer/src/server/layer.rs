@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, net::IpAddr, sync::Arc, time::Duration};
 
-use http::request::Parts;
+use http::{request::Parts, response};
 use http_body::Body;
 use tower::Layer;
 use tower_http::classify::ClassifyResponse;
@@ -16,7 +16,8 @@ use super::{
 use crate::{OriginSource, RequestBody, TrustedProxies, classify::Classifier, upload::Uploads};
 
 type Read<T> = Option<Arc<dyn Fn(&Parts) -> T + Send + Sync>>;
-type RouteId = dyn Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync;
+type Name = dyn Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync;
+type CountIf = dyn Fn(&response::Parts) -> bool + Send + Sync;
 
 /// Protects an HTTP or gRPC service. A refused request gets a response, so the service's error type is unchanged.
 ///
@@ -51,7 +52,9 @@ pub(super) struct Settings {
     pub(super) origin: OriginSource,
     pub(super) proxies: Option<TrustedProxies>,
     pub(super) peer: Read<Option<IpAddr>>,
-    pub(super) route_id: Option<Arc<RouteId>>,
+    pub(super) route_id: Option<Arc<Name>>,
+    pub(super) tier: Option<Arc<Name>>,
+    pub(super) count_if: Option<Arc<CountIf>>,
     pub(super) excluded: Vec<String>,
     pub(super) exclude_if: Read<bool>,
     pub(super) cost: Read<u32>,
@@ -59,6 +62,7 @@ pub(super) struct Settings {
     pub(super) classifier: Classifier,
     pub(super) timeout: Option<Duration>,
     pub(super) rate_limit_headers: bool,
+    pub(super) ietf_headers: bool,
     pub(super) uploads: Uploads,
 }
 
@@ -66,6 +70,12 @@ impl Settings {
     #[inline]
     pub(super) fn is_outbound(&self) -> bool {
         self.classifier.is_outbound
+    }
+
+    /// Whether a response needs what its request was charged.
+    #[inline]
+    pub(super) fn needs_receipt(&self) -> bool {
+        self.rate_limit_headers || self.ietf_headers || self.count_if.is_some()
     }
 }
 
@@ -109,6 +119,9 @@ impl<F: Framework> HttpLayer<F> {
             proxies: None,
             peer: None,
             route_id: None,
+            tier: None,
+            count_if: None,
+            ietf_headers: false,
             excluded: Vec::new(),
             exclude_if: None,
             cost: None,
@@ -155,7 +168,21 @@ impl<F: Framework> HttpLayer<F> {
         })
     }
 
-    /// Sets how much of each limit's quota a request uses. It is at least 1, which is the default.
+    /// Names the caller's tier, which picks each flow rule's threshold. With `None`, a rule's `count` holds.
+    pub fn tier(self, name: impl Fn(&Parts) -> Option<Cow<'_, str>> + Send + Sync + 'static) -> Self {
+        self.set(|settings| settings.tier = Some(Arc::new(name)))
+    }
+
+    /// Charges only the requests whose response passes `test`, such as failed logins. The others are settled at zero.
+    ///
+    /// A request is charged while it runs, and stays so if it gets no response.
+    pub fn count_if(self, test: impl Fn(&response::Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.set(|settings| settings.count_if = Some(Arc::new(test)))
+    }
+
+    /// Sets what a request uses of each rate limit that counts cost. It is at least 1, which is the default.
+    ///
+    /// Concurrency and system rules see one call, whatever it costs.
     pub fn cost(self, cost: impl Fn(&Parts) -> u32 + Send + Sync + 'static) -> Self {
         self.set(|settings| settings.cost = Some(Arc::new(cost)))
     }
@@ -181,9 +208,14 @@ impl<F: Framework> HttpLayer<F> {
     }
 
     /// Adds `RateLimit-Limit`, `RateLimit-Remaining` and `RateLimit-Reset` to responses, for the rate limit of which
-    /// the request has the least left. Reading it takes that limit's lock.
+    /// the request has the least left.
     pub fn rate_limit_headers(self) -> Self {
         self.set(|settings| settings.rate_limit_headers = true)
+    }
+
+    /// Adds `RateLimit-Policy` and `RateLimit` to responses, as the IETF's current draft has them.
+    pub fn ietf_rate_limit_headers(self) -> Self {
+        self.set(|settings| settings.ietf_headers = true)
     }
 
     /// Answers refused requests with `answer`, a plain or async function of the request's head and the refusal.

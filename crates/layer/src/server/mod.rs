@@ -9,6 +9,7 @@ mod naming;
 mod once;
 mod service;
 mod typos;
+pub(crate) mod usage;
 
 pub use self::{
     answer::{Answer, Reply},

@@ -50,6 +50,7 @@ impl Expansion<'_> {
         call.extend(options.key("inbound").map(|_| quote!(.inbound())));
         call.extend(options.count.iter().map(|count| quote!(.count(#krate::__private::units(#count)))));
         call.extend(options.origin.iter().map(|origin| quote!(.origin(#origin))));
+        call.extend(options.tier.iter().map(|tier| quote_spanned!(at(tier)=> .tier(&(#tier)))));
         call.extend(options.args.iter().map(|arg| quote_spanned!(at(arg)=> .arg(#krate::__private::arg(&(#arg))))));
         match (self.function.is_async(), options.key("blocking")) {
             (true, _) => quote!(#call.admit()),

@@ -1,14 +1,15 @@
 -- Answers one request for each of KEYS. ARGV[1] names the replica, and ARGV[2] holds the requests as doubles.
 -- Times are microseconds on this server's clock. Every number stays below 2^53, where doubles are exact.
 local call, unpack_doubles, floor, ceil, min, max = redis.call, struct.unpack, math.floor, math.ceil, math.min, math.max
-local WINDOW, TOKEN_BUCKET = 0, 1
-local TEN_YEARS = 3.2e14
+local TOKEN_BUCKET, CONCURRENCY, MONTH = 1, 2, 3
+local DAY, TEN_YEARS = 8.64e10, 3.2e14
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- The request in hand. `size` is the buckets, the burst, or the holder.
 local input, at = ARGV[2], 1
-local key, algorithm, size, held, limit, millis, least, need, spare, has_reconnected, heard, refunds, reports
+local key, algorithm, size, held, limit, millis, least, need, spare
+local has_reconnected, heard_ago, report_id, resets, heard, refunds, reports
 
 local NONE = {}
 local function read_pairs(count)
@@ -39,12 +40,28 @@ end
 -- Whether a count that is `lost` below what the replica heard is due to an eviction, a restart or a failover. A small
 -- difference is more likely the refunds of other replicas.
 local function is_lost(fields, lost)
-  return lost > 0 and (#fields == 0 or has_reconnected == 1 and lost > limit / 50)
+  if lost <= 0 or #fields > 0 and (has_reconnected == 0 or lost <= limit / 50) then return false end
+  for i = 1, #fields, 2 do
+    if fields[i] == 'reset' and tonumber(fields[i + 1]) > now - heard_ago - 1000000 then return false end
+  end
+  return true
 end
 
 local function expire_at(time) call('PEXPIRE', key, digits[ceil((time - now) / 1000) + 1]) end
-local function bucket_at(time) return floor(floor(time / 1000) * size / millis) end
-local function start_of(bucket) return ceil(bucket * millis / size) * 1000 end
+
+-- Months are numbered from January 1970. With years that start in March, each five of them have 153 days.
+local function start_of(bucket)
+  if algorithm ~= MONTH then return ceil(bucket * millis / size) * 1000 end
+  local year, month = 1969 + floor((bucket + 10) / 12), (bucket + 10) % 12
+  local leap_days = floor(year / 4) - floor(year / 100) + floor(year / 400)
+  return (365 * year + leap_days + floor((153 * month + 2) / 5) - 719468) * DAY
+end
+
+local function bucket_at(time)
+  if algorithm ~= MONTH then return floor(floor(time / 1000) * size / millis) end
+  local latest = floor((floor(time / DAY) + 3) * 4800 / 146097)
+  return start_of(latest) > time and latest - 1 or latest
+end
 
 local function window(fields)
   local current = bucket_at(now)
@@ -55,7 +72,7 @@ local function window(fields)
   end
   -- If the clock has stepped back by a little, the newest bucket goes on. If by more, the buckets move back with it.
   if newest == current + 1 then current = newest end
-  local oldest, used = current - size + 1, 0
+  local oldest, used, has_changed = current - size + 1, 0, false
   for bucket, count in pairs(stored) do
     bucket = bucket - (newest - current)
     if bucket >= oldest then counts[bucket], used = count, used + count end
@@ -77,12 +94,13 @@ local function window(fields)
   end
   for i = 1, #refunds, 2 do change(refunds[i], -refunds[i + 1]) end
   for i = 1, #reports, 2 do change(bucket_at(now - reports[i]), reports[i + 1]) end
+  if resets == 1 then counts, used, has_changed = {}, 0, call('HSET', key, 'reset', digits[now]) end
   local granted = grant(limit - used)
   change(current, granted)
 
   add(granted, current)
   add(start_of(current + 1) - now, 0)
-  local header, has_changed = length, false
+  local header = length
   for bucket, count in pairs(counts) do
     if count > 0 then add(bucket, count) end
     if count ~= (stored[bucket] or 0) then has_changed = call('HSET', key, digits[bucket], digits[count]) end
@@ -117,7 +135,13 @@ local function token_bucket(fields)
       used, refilled = max(min(used, capacity) - floor((time - refilled) * limit / interval), 0), time
     end
     -- Reports from several replicas come in any order, so one may be a little older than the period that it is in.
-    if reports[i] and time > refilled - interval / 10 then used = used + reports[i + 1] end
+    if reports[i] and time > refilled - min(interval / 10, reports[i + 1] > 0 and DAY or 1000000) then
+      used = max(used + reports[i + 1], 0)
+    end
+  end
+  if resets == 1 then
+    used, stored_used, refilled = 0, nil, now
+    call('HSET', key, 'reset', digits[now])
   end
   local granted = grant(capacity - used)
   used = used + granted
@@ -154,14 +178,31 @@ local function concurrency(fields)
   add(0, used + granted)
 end
 
+-- What a replica reports after an outage can be much, and its new connection may fail too. So that is counted once.
+local function decide_after_outage(decide, fields)
+  local mark = 'report:' .. ARGV[1] .. ':' .. digits[report_id]
+  for i = 1, #fields, 2 do
+    if fields[i] == mark then
+      reports = NONE
+    elseif string.sub(fields[i], 1, 7) == 'report:' and tonumber(fields[i + 1]) < now - 600000000 then
+      call('HDEL', key, fields[i])
+    end
+  end
+  decide(fields)
+  -- A key that has no count has no expiry either.
+  if #call('HGETALL', key) > 0 then call('HSET', key, mark, digits[now]) end
+end
+
 for i = 1, #KEYS do
   key = KEYS[i]
-  algorithm, size, held, limit, millis, least, need, spare, has_reconnected, heard, refunds, reports, at =
-    unpack_doubles('<dddddddddddd', input, at)
+  algorithm, size, held, limit, millis, least, need, spare,
+    has_reconnected, heard_ago, report_id, resets, heard, refunds, reports, at =
+    unpack_doubles('<ddddddddddddddd', input, at)
   heard = read_pairs(heard)
   refunds = read_pairs(refunds)
   reports = read_pairs(reports)
-  local decide = algorithm == WINDOW and window or algorithm == TOKEN_BUCKET and token_bucket or concurrency
-  decide(call('HGETALL', key))
+  local decide = algorithm == TOKEN_BUCKET and token_bucket or algorithm == CONCURRENCY and concurrency or window
+  local fields = call('HGETALL', key)
+  if has_reconnected == 1 and #reports > 0 then decide_after_outage(decide, fields) else decide(fields) end
 end
 return reply

@@ -10,6 +10,7 @@ mod leases;
 mod limits;
 mod outages;
 mod proxy;
+mod quotas;
 mod rules;
 mod server;
 mod setup;

@@ -15,10 +15,13 @@ pub(super) enum Shape {
     Flag,
     Number,
     Integer,
-    /// Each code's names, separated by `|`, the usual one first. A code that the field lacks has none.
+    /// Each code's names, separated by `|`, the usual one first. A code that the field lacks has none,
+    /// and one that has no number in Sentinel starts with `|`.
     Code(&'static [&'static str]),
     Object(&'static Table),
     List(&'static Table),
+    /// Numbers, by names that the user chooses.
+    Numbers,
 }
 
 /// What leaving a field out means.
@@ -122,7 +125,7 @@ const PACE: &str = "pace|pacing|rate-limiter|throttling|queue";
 const KEYED_BEHAVIOR: Field = code("controlBehavior", &[REJECT, "", PACE], 0, "A token bucket, or even spacing.");
 const INTERVAL_ABOUT: &str = "The seconds that count is per.";
 const BURST_ABOUT: &str = "The tokens that a bucket holds beyond count.";
-const MAX_WAIT_ABOUT: &str = "The longest wait of a paced call, in milliseconds.";
+const MAX_WAIT_ABOUT: &str = "The longest wait of a paced or queued call, in milliseconds.";
 
 #[rustfmt::skip]
 static FLOW: Table = Table { name: "flow", ignored: &[], fields: &[
@@ -130,12 +133,16 @@ static FLOW: Table = Table { name: "flow", ignored: &[], fields: &[
     optional("limitApp", Shape::Text, "default for all callers together, other for each origin, or one origin."),
     code("strategy", &["direct", "relate|related", "chain"], 0, "The traffic that the rule measures."),
     optional("refResource", Shape::Text, "The related resource, or the entrance of a chain."),
-    code("controlBehavior", &[REJECT, "warm-up", PACE, "warm-up-pace|warm-up-pacing|warm-up-rate-limiter"], 0,
-        "How calls are shaped."),
+    code("controlBehavior", &[REJECT, "warm-up", "pace|pacing|rate-limiter|throttling",
+        "warm-up-pace|warm-up-pacing|warm-up-rate-limiter", "|queue"], 0,
+        "How calls are shaped. A concurrency limit can queue; for a rate, that means pace."),
     integer("warmUpPeriodSec", 10, "The seconds from a third of count to all of it."),
     integer("maxQueueingTimeMs", 500, MAX_WAIT_ABOUT),
     integer("statIntervalMs", 1000, "The milliseconds that count is per."),
     optional("sampleCount", Shape::Integer, "The buckets in the window: 2 up to a second and 20 beyond, by default."),
+    optional("tiers", Shape::Numbers, "The threshold of each tier, in place of count."),
+    code("counts", &["cost", "calls"], 0, "What a call uses of the limit: its cost, or one."),
+    optional("period", Shape::Code(&["|day", "|month"]), "Makes count a limit for each day or month of the UTC calendar."),
 ]};
 
 #[rustfmt::skip]

@@ -1,6 +1,6 @@
 //! One object of a document, with its keys matched to a table's fields and its values read leniently.
 
-use std::{cell::RefCell, fmt::Display, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, fmt::Display, time::Duration};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -142,6 +142,22 @@ impl<'a> Object<'a> {
         self.get(name, "a number, 0 or more", |value| value.number().filter(|number| *number >= 0.0))
     }
 
+    pub(super) fn amounts(&self, name: &str) -> Read<BTreeMap<String, f64>> {
+        let members = self.get(name, r#"names with their thresholds, as in {"pro": 600}"#, |value| {
+            if let Value::Object(members) = value { Some(members) } else { None }
+        })?;
+        let mut amounts = BTreeMap::new();
+        for (key, value) in members {
+            let fault = |problem| RuleError::at_field(name, format!("has {} {problem}", crate::error::Quoted(key)));
+            let amount = value.number().filter(|number| *number >= 0.0);
+            let amount = amount.ok_or_else(|| fault(format!("as {value}, which must be a number, 0 or more")))?;
+            if amounts.insert(key.trim().to_owned(), amount).is_some() {
+                return Err(fault("twice".into()));
+            }
+        }
+        Ok(amounts)
+    }
+
     pub(super) fn integer<T: TryFrom<i128>>(&self, name: &str) -> Read<T> {
         let number = self.get(name, "a whole number", Value::integer)?;
         T::try_from(number).map_err(|_| {
@@ -162,16 +178,16 @@ impl<'a> Object<'a> {
     pub(super) fn code(&self, name: &str) -> Read<usize> {
         let Shape::Code(codes) = self.table.fields[self.index(name)].shape else { unreachable!("{name} is a code") };
         let expected = std::fmt::from_fn(|f| {
-            let known = usual_names(codes).map(|(code, name)| format!("{code} ({name})"));
+            let known = usual_names(codes)
+                .map(|(code, name)| code.map_or_else(|| name.into(), |code| format!("{code} ({name})")));
             f.write_str(&known.collect::<Vec<_>>().join(" or "))
         });
-        self.get(name, expected, |value| {
-            let code = match (value.integer(), value) {
-                (Some(code), _) => usize::try_from(code).ok(),
-                (_, Value::Text(text)) => codes.iter().position(|names| names.split('|').any(|n| same_name(n, text))),
-                _ => None,
-            };
-            code.filter(|&code| codes.get(code).is_some_and(|names| !names.is_empty()))
+        self.get(name, expected, |value| match (value.integer(), value) {
+            (Some(code), _) => usual_names(codes).filter_map(|(code, _)| code).find(|known| *known as i128 == code),
+            (_, Value::Text(text)) => {
+                codes.iter().position(|names| names.split('|').any(|n| !n.is_empty() && same_name(n, text)))
+            }
+            _ => None,
         })
     }
 
@@ -203,12 +219,13 @@ impl<'a> Object<'a> {
 }
 
 /// Each code of a field, with its usual name.
-pub(super) fn usual_names(codes: &'static [&'static str]) -> impl Iterator<Item = (usize, &'static str)> {
-    let usual = codes.iter().map(|names| names.split_once('|').map_or(*names, |(usual, _)| usual));
-    usual.enumerate().filter(|(_, name)| !name.is_empty())
+pub(super) fn usual_names(codes: &'static [&'static str]) -> impl Iterator<Item = (Option<usize>, &'static str)> {
+    let usual = |(code, names): (usize, &&'static str)| {
+        Some(((!names.starts_with('|')).then_some(code), names.split('|').find(|name| !name.is_empty())?))
+    };
+    codes.iter().enumerate().filter_map(usual)
 }
 
-/// The dashboard can write a field both beside `rule` and in it. Its JSON library then makes one a `$ref` to the other.
 fn is_reference(value: &Value) -> bool {
     value.elements().iter().any(|element| matches!(element.members(), [(key, _)] if key == "$ref"))
 }

@@ -8,9 +8,9 @@ use super::{
     value::Value,
 };
 use crate::{
-    Access, ApiGroup, AuthorityRule, ClusterConfig, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
-    KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, ResourceMode, Rule, RuleError, RuleKind, Strategy,
-    SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
+    Access, ApiGroup, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
+    KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, Period, ResourceMode, Rule, RuleError, RuleKind,
+    Strategy, SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -26,7 +26,9 @@ pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
 }
 
 fn flow(fields: &Object<'_>) -> Read<FlowRule> {
-    let behavior = fields.code("controlBehavior")?;
+    let (behavior, grade) = (fields.code("controlBehavior")?, grade(fields)?);
+    let queues = behavior == 4 && grade == Grade::Concurrency;
+    let period = fields.optional("period", Object::code)?.map(|code| [Period::Day, Period::Month][code]);
     fields.warn_without("refResource", "strategy");
     fields.warn_without("warmUpPeriodSec", "controlBehavior");
     fields.warn_without("maxQueueingTimeMs", "controlBehavior");
@@ -36,7 +38,7 @@ fn flow(fields: &Object<'_>) -> Read<FlowRule> {
         id: id(fields)?,
         shadow: fields.flag("shadow")?,
         count: fields.amount("count")?,
-        grade: grade(fields)?,
+        grade,
         limit_app: match fields.optional("limitApp", Object::text)? {
             None => LimitApp::Default,
             Some(origin) => LimitApp::named(&origin),
@@ -47,10 +49,14 @@ fn flow(fields: &Object<'_>) -> Read<FlowRule> {
             _ => Strategy::Chain(fields.optional("refResource", Object::text)?.unwrap_or_default()),
         },
         warm_up: matches!(behavior, 1 | 3).then(|| fields.seconds("warmUpPeriodSec")).transpose()?,
-        pace: matches!(behavior, 2 | 3).then(|| fields.millis("maxQueueingTimeMs")).transpose()?,
+        pace: (behavior >= 2 && !queues).then(|| fields.millis("maxQueueingTimeMs")).transpose()?,
         interval: fields.millis("statIntervalMs")?,
         sample_count: fields.optional("sampleCount", Object::integer)?,
         cluster: cluster(fields)?,
+        tiers: fields.optional("tiers", Object::amounts)?.unwrap_or_default(),
+        counts: [Counts::Cost, Counts::Calls][fields.code("counts")?],
+        period,
+        queue: queues.then(|| fields.millis("maxQueueingTimeMs")).transpose()?,
     })
 }
 

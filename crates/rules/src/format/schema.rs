@@ -48,10 +48,13 @@ fn property(field: &Field, definitions: &mut Map<String, Json>) -> Json {
         Shape::Text => json!({"type": ["string", "integer"]}),
         Shape::Flag => json!({"type": "boolean"}),
         Shape::Number => json!({"type": "number"}),
+        Shape::Numbers => json!({"type": "object", "additionalProperties": {"type": "number"}}),
         Shape::Integer => json!({"type": "integer"}),
         Shape::Code(codes) => {
-            about.extend(usual_names(codes).map(|(code, name)| format!(" {code}: {name}.")));
-            let values: Vec<_> = usual_names(codes).flat_map(|(code, name)| [json!(name), json!(code)]).collect();
+            about.extend(usual_names(codes).filter_map(|(code, name)| Some(format!(" {}: {name}.", code?))));
+            let values: Vec<_> = usual_names(codes)
+                .flat_map(|(code, name)| [json!(name)].into_iter().chain(code.map(Json::from)))
+                .collect();
             json!({"enum": values})
         }
         Shape::Object(table) => json!({"allOf": [reference(table, definitions)]}),

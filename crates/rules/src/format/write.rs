@@ -7,8 +7,8 @@ use super::{
     value::{Member, Value},
 };
 use crate::{
-    Access, ClusterConfig, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, ParamItem, PathMatch,
-    ResourceMode, Rule, RuleKind, Rules, Strategy, SystemRule, ThresholdType, Trip, ValueMatch,
+    Access, ClusterConfig, Counts, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, ParamItem, PathMatch,
+    Period, ResourceMode, Rule, RuleKind, Rules, Strategy, SystemRule, ThresholdType, Trip, ValueMatch,
 };
 
 /// A whole document, without the kinds that have no rule.
@@ -52,17 +52,24 @@ fn flow(out: Out, rule: &FlowRule) -> Out {
         Strategy::Relate(resource) => (1, Some(&**resource)),
         Strategy::Chain(entrance) => (2, Some(&**entrance)),
     };
+    let code = u64::from(rule.warm_up.is_some()) + 2 * u64::from(rule.pace.is_some());
+    let behavior: Value = if rule.queue.is_some() { "queue".into() } else { code.into() };
+    let tiers = rule.tiers.iter().map(|(tier, count)| (tier.into(), (*count).into()));
+    let is_implied = rule.period.is_some_and(|period| period.length() == rule.interval);
     let out = out
         .put("count", rule.count)
         .put("grade", u64::from(rule.grade == Grade::Qps))
         .put("limitApp", limit_app)
         .put("strategy", strategy)
         .some("refResource", reference)
-        .put("controlBehavior", u64::from(rule.warm_up.is_some()) + 2 * u64::from(rule.pace.is_some()))
+        .put("controlBehavior", behavior)
         .some("warmUpPeriodSec", rule.warm_up.map(seconds))
-        .some("maxQueueingTimeMs", rule.pace.map(millis))
-        .some("statIntervalMs", Some(millis(rule.interval)).filter(|&interval| interval != 1000.0))
-        .some("sampleCount", rule.sample_count.map(u64::from));
+        .some("maxQueueingTimeMs", rule.queue.or(rule.pace).map(millis))
+        .some("statIntervalMs", Some(millis(rule.interval)).filter(|&interval| interval != 1000.0 && !is_implied))
+        .some("sampleCount", rule.sample_count.map(u64::from))
+        .some("period", rule.period.map(Period::as_str))
+        .some("counts", (rule.counts == Counts::Calls).then_some("calls"))
+        .some("tiers", (!rule.tiers.is_empty()).then(|| Value::Object(tiers.collect())));
     cluster(out, rule.cluster.as_ref())
 }
 

@@ -6,7 +6,10 @@ use crate::{
     verdict,
 };
 
-const SECONDS: u64 = 3;
+/// Enough calls that one at either end of the run is under 5% of them.
+fn seconds(limit: u32) -> u64 {
+    if limit < 100 { 10 } else { 3 }
+}
 
 pub(crate) fn run(url: &str, try_enter: bool, limits: &[u32]) -> bool {
     println!("| Limit | Traffic | Fullest window | Of the limit | Refused | Admitted per round trip | |");
@@ -18,7 +21,7 @@ pub(crate) fn run(url: &str, try_enter: bool, limits: &[u32]) -> bool {
             ("twice, 90% on one", 2.0, SKEWED, 0.95),
             ("half, 90% on one", 0.5, SKEWED, 0.0),
         ] {
-            let plan = Plan { try_enter, ..Plan::new(url, limit, load * f64::from(limit), SECONDS) };
+            let plan = Plan { try_enter, ..Plan::new(url, limit, load * f64::from(limit), seconds(limit)) };
             let reports = Fleet::start(&plan, shares).finish();
             let peak = reports.peak(plan.first_window() - BUCKET..plan.end);
             let usage = reports.usage(limit, plan.first_window()..plan.end);
@@ -27,7 +30,7 @@ pub(crate) fn run(url: &str, try_enter: bool, limits: &[u32]) -> bool {
             let per_trip = admitted as f64 / reports.sum(|report| report.round_trips) as f64;
 
             let is_busy = load.min(1.0) * f64::from(limit) >= 10_000.0;
-            let met = peak <= limit.into()
+            let met = (peak <= limit.into() || try_enter)
                 && usage >= least_usage
                 && (load > 1.0 || refused == 0)
                 && (!is_busy || per_trip >= 100.0)

@@ -153,6 +153,9 @@ pub(crate) fn features() {
         scale::line(name, &admitted(router));
     }
 
+    let [plain, described] = [limited(), limited().rate_limit_headers()].map(|layer| admitted(bare().layer(layer)));
+    scale::difference("What the `RateLimit` headers add", &described, &plain);
+
     let routes = keys(5000).iter().map(|name| format!("/{name}/{{id}}")).collect::<Vec<_>>();
     let paths = routes.iter().map(|route| &*route.replace("{id}", "7").leak()).collect::<Vec<_>>().leak();
     let many = routes.iter().fold(Router::new(), |router, route| router.route(route, get(|| async { "hello" })));

@@ -35,6 +35,13 @@ pub(crate) fn line(name: &str, work: &Work) {
     println!("| {name} | {one:.0} | {two:.0} | {many:.0} |");
 }
 
+/// The two take turns, so that drift affects both.
+pub(crate) fn difference(name: &str, with: &Work, without: &Work) {
+    let [one, two, many] =
+        [1, 2, 16].map(|threads| compare(threads, [with, without])).map(|[with, without]| with - without);
+    println!("| {name} | {one:+.0} | {two:+.0} | {many:+.0} |");
+}
+
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -102,6 +109,16 @@ pub(crate) fn rules() {
         let work = Work::new(move |index| assert!(listed.call().origin(client(index)).try_enter().is_ok()));
         line(&format!("Deny list of {}", counted(count as usize, "network")), &work);
     }
+    let tiered = sentinel([plain().per_origin().tier("max", PLENTY).tier("pro", PLENTY).tier("team", PLENTY)])
+        .resource(RESOURCE);
+    let (untiered, [tenants, same]) = (sentinel([plain().per_origin()]).resource(RESOURCE), [keys(1000), keys(1000)]);
+    difference(
+        "What a tier adds",
+        &Work::new(move |i| {
+            assert!(tiered.call().origin(pick::<String>(&tenants, i)).tier(black_box("pro")).try_enter().is_ok())
+        }),
+        &Work::new(move |i| assert!(untiered.call().origin(pick::<String>(&same, i)).try_enter().is_ok())),
+    );
     let paced = sentinel([plain().pace(SECOND)]).resource(RESOURCE);
     line("Pacing", &Work::new(move |_| drop(black_box(paced.call().admit()))));
 }

@@ -3,7 +3,7 @@
 use super::{CallState, Input, Phase, Refused, Wait, input::Labeller, resources::Entered};
 use crate::{
     base::Nanos,
-    chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Stopwatch, Timing},
+    chain::{CallInfo, Check, CheckContext, Paid, Position, Reach, Step, Stopwatch, Timing},
     engine::{Cache, Observer},
     limit::Ask,
     slots::AnyCheck,
@@ -20,10 +20,10 @@ impl CallState {
     /// Every way of entering comes here.
     #[inline]
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
-        let Self { entrance, units, inbound, prioritized, .. } = *self;
+        let Self { entrance, units, is_cost, inbound, prioritized, .. } = *self;
         let Entered { local, reach, keys, .. } = &mut self.resources.own;
         if !(input.receipt.is_none() && self.resources.further.is_empty() && local.is_current() && local.is_enabled) {
-            self.arrive(input.receipt);
+            self.arrive(input.receipt.map(|bill| &bill.paid));
             return self.admit_from(0, self.now(), can_wait, input);
         }
         // The fast path: the usual call has one resource, whose steps all answer at once.
@@ -38,17 +38,23 @@ impl CallState {
             origin,
             args,
             request: None,
+            tier: &self.tier,
             units,
+            is_cost,
             inbound,
             prioritized,
         };
-        let ask = Ask { now, units, wait: 0, can_wait, prioritized };
+        let ask = Ask { can_wait, prioritized, is_cost, ..Ask::new(now, units) };
         let mut cx = CheckContext::new(ask, &mut self.reserved, None);
         for step in &*local.chain.steps {
             match if step.reach <= *reach { step.try_run(&call, &mut cx) } else { Some(Ok(())) } {
                 Some(Ok(())) => cx.position.step += 1,
                 Some(Err(refusal)) => {
                     self.refusal = (cx.position, refusal);
+                    if local.chain.needs.rates > 1 {
+                        self.hand_back();
+                        self.extend_refusal(input);
+                    }
                     return self.refuse(now, input);
                 }
                 None => {
@@ -65,22 +71,37 @@ impl CallState {
         if !self.local().is_enabled {
             return self.start(now, input);
         }
-        let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
+        let Self { ref resources, entrance, ref origin, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
         let (origin, args) = (origin.as_ref(), input.args.as_slice());
         let (resource, request) = (&resources.own.local.node.name, input.request);
-        let mut call =
-            CallInfo { resource, unlisted: None, entrance, origin, args, request, units, inbound, prioritized };
+        let mut call = CallInfo {
+            resource,
+            unlisted: None,
+            entrance,
+            origin,
+            args,
+            request,
+            tier,
+            units,
+            is_cost,
+            inbound,
+            prioritized,
+        };
         let (ask, mut next) =
-            (Ask { now, units, wait: 0, can_wait, prioritized }, Position { resource: 0, step: next });
+            (Ask { can_wait, prioritized, is_cost, ..Ask::new(now, units) }, Position { resource: 0, step: next });
         let mut pending = Vec::new();
         let mut cx = CheckContext::new(ask, &mut self.reserved, Some(&mut pending));
         while let Some((position, local, step)) = resources.next_step(&mut next, origin) {
             (call.resource, call.unlisted) = (&local.node.name, resources.get(position.resource).unlisted.as_deref());
-            (cx.position, cx.earlier) = (position, input.receipt.map(|receipt| (receipt, step.id)));
+            (cx.position, cx.earlier) = (position, input.receipt.map(|bill| (&bill.paid, step.id)));
             if step.shadow {
                 resources.run_shadow(&call, &mut cx, input);
             } else if let Err(refusal) = step.run(&call, &mut cx) {
                 self.refusal = (position, refusal);
+                if local.chain.needs.rates > 1 || !resources.further.is_empty() || input.receipt.is_some() {
+                    self.hand_back();
+                    self.extend_refusal(input);
+                }
                 return self.refuse(now, input);
             }
         }
@@ -92,24 +113,27 @@ impl CallState {
     }
 
     /// Moves the call to the newest chains, and settles which rules and statistics are about it.
-    fn arrive(&mut self, receipt: Option<&Receipt>) {
+    pub(crate) fn arrive(&mut self, receipt: Option<&Paid>) {
         let is_counted = self.inbound && receipt.is_some_and(|receipt| receipt.has(self.local().engine.id));
         self.inbound &= !is_counted;
-        self.resources.own.reach = if is_counted { Reach::Counted } else { Reach::own(self.inbound) };
+        self.resources.own.reach = Reach::own(self.inbound);
         self.timing = self.resources.own.arrive(self.entrance, self.origin.as_ref(), receipt);
         for entered in &mut self.resources.further {
             self.timing = self.timing.max(entered.arrive(self.entrance, self.origin.as_ref(), receipt));
         }
     }
 
-    /// Visits the steps that the call would go through, each with the position of its resource. Nothing is reserved.
-    pub(crate) fn preview(&mut self, input: &Input<'_>, mut visit: impl FnMut(usize, &Step<AnyCheck>, &CallInfo<'_>)) {
-        self.arrive(None);
+    /// Visits the steps that the call would go through, once it has arrived. Nothing is reserved.
+    pub(crate) fn visit_steps(
+        &self,
+        input: &Input<'_>,
+        mut visit: impl FnMut(Position, &Step<AnyCheck>, &CallInfo<'_>),
+    ) {
         let (call, mut next) =
             (CallInfo { args: input.args.as_slice(), request: input.request, ..self.info() }, Position::default());
         while let Some((position, local, step)) = self.resources.next_step(&mut next, call.origin) {
             let unlisted = self.resources.get(position.resource).unlisted.as_deref();
-            visit(position.resource as usize, step, &CallInfo { resource: &local.node.name, unlisted, ..call });
+            visit(position, step, &CallInfo { resource: &local.node.name, unlisted, ..call });
         }
     }
 
@@ -150,7 +174,10 @@ impl CallState {
         if position.resource > 0 {
             resources.count_refusal(position.resource, now, event, self.entrance, self.origin.as_ref(), label);
         }
-        step.log(now, refusal, || CallInfo { resource: &local.node.name, ..self.info() });
+        step.log(now, refusal, local.engine.env.logs_callers, || CallInfo {
+            resource: &local.node.name,
+            ..self.info()
+        });
         let refused = || Refused::new(local, position.step, *refusal);
         local.notify(|observer| observer.on_refusal(&self.info(), refused()));
         Decision::Refused

@@ -43,6 +43,7 @@ impl CallState {
     pub(super) fn finish(&mut self) {
         if self.phase == Phase::Arriving {
             self.hand_back();
+            (self.longest_refusal, self.reserved.refused) = (None, None);
         } else if !self.finish_untimed() {
             self.finish_running();
         }
@@ -88,7 +89,7 @@ impl CallState {
         if !self.reserved.is_watched {
             return;
         }
-        let Self { ref resources, entrance, ref origin, units, inbound, prioritized, .. } = *self;
+        let Self { ref resources, entrance, ref origin, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
         let (resource, origin) = (&resources.own.local.node.name, origin.as_ref());
         let call = CallInfo {
             resource,
@@ -97,7 +98,9 @@ impl CallState {
             origin,
             args: &[],
             request: None,
+            tier,
             units,
+            is_cost,
             inbound,
             prioritized,
         };

@@ -2,9 +2,10 @@
 
 use std::{mem, slice};
 
+use super::Bill;
 use crate::{
     base::Arg,
-    chain::{GatewayRequest, Receipt},
+    chain::GatewayRequest,
     engine::{Engine, LocalResource},
     stats::Label,
 };
@@ -14,7 +15,7 @@ pub(crate) struct Input<'a> {
     pub(crate) entrance: Entrance<'a>,
     pub(crate) args: Args<'a>,
     pub(crate) request: Option<&'a dyn GatewayRequest>,
-    pub(crate) receipt: Option<&'a Receipt>,
+    pub(crate) receipt: Option<&'a Bill>,
 }
 
 /// Most calls have one argument at most. Keeping that out of a list makes a keyed call a fifth quicker.

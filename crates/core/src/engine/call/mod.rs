@@ -1,6 +1,7 @@
 //! A call's way through the engine: [`admit`] checks and starts it, [`wait`] holds it meanwhile, and [`exit`] ends it.
 
 mod admit;
+mod charges;
 mod exit;
 mod input;
 mod refused;
@@ -13,9 +14,12 @@ use std::{
     sync::Arc,
 };
 
+use smol_str::SmolStr;
+
 use self::resources::{Entered, Resources};
 pub(crate) use self::{
     admit::Decision,
+    charges::{Bill, Charged, settle},
     input::{Args, Entrance, Input},
     refused::Refused,
     wait::Wait,
@@ -23,7 +27,7 @@ pub(crate) use self::{
 use super::{LocalResource, Name, Trust, cache::Cache};
 use crate::{
     base::{Arg, Key, Nanos, Origin, Outcome, Refusal},
-    chain::{CallInfo, Position, Reach, Receipt, Reserved, Timing},
+    chain::{CallInfo, Position, Reach, Reserved, Timing},
     slots::Attempt,
 };
 
@@ -33,7 +37,10 @@ pub(crate) struct CallState {
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<Origin>,
+    /// Empty if it names none.
+    pub(crate) tier: SmolStr,
     pub(crate) units: u32,
+    pub(crate) is_cost: bool,
     pub(crate) inbound: bool,
     pub(crate) prioritized: bool,
     /// Always empty: room for the next call's arguments.
@@ -41,6 +48,8 @@ pub(crate) struct CallState {
     reserved: Reserved,
     /// The step that has refused the call, and its answer.
     refusal: (Position, Refusal),
+    /// The limit that would refuse it for longest, if that is another.
+    longest_refusal: Option<Box<Charged>>,
     timing: Timing,
     phase: Phase,
     outcome: Outcome,
@@ -73,7 +82,10 @@ impl CallState {
             resources: Resources { own: Entered::new(local, Reach::Own), further: Vec::new() },
             entrance: Key::DEFAULT_ENTRANCE,
             origin: None,
+            tier: SmolStr::default(),
             units: 1,
+            is_cost: false,
+            longest_refusal: None,
             inbound: false,
             prioritized: false,
             args: Vec::new(),
@@ -149,9 +161,21 @@ impl CallState {
     /// The call as its own resource's slots and listeners see it, without what it borrows from the caller.
     #[inline]
     fn info(&self) -> CallInfo<'_> {
-        let Self { entrance, units, inbound, prioritized, .. } = *self;
+        let Self { entrance, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
         let (resource, origin) = (&self.local().node.name, self.origin.as_ref());
-        CallInfo { resource, unlisted: None, entrance, origin, args: &[], request: None, units, inbound, prioritized }
+        CallInfo {
+            resource,
+            unlisted: None,
+            entrance,
+            origin,
+            args: &[],
+            request: None,
+            tier,
+            units,
+            is_cost,
+            inbound,
+            prioritized,
+        }
     }
 
     #[inline]
@@ -167,7 +191,9 @@ impl CallState {
 
     /// Lists what the call has been charged.
     #[inline]
-    pub(crate) fn add_to(&self, receipt: &mut Receipt) {
+    pub(crate) fn add_to(&self, bill: &mut Bill) {
+        bill.charges.extend(self.charges());
+        let receipt = &mut bill.paid;
         if self.inbound {
             receipt.push(self.local().engine.id, Key::NO_VALUE, self.units);
         }
@@ -191,7 +217,8 @@ impl Pooled {
         copy.resources.further.clone_from(&self.resources.further);
         (copy.resources.own.unlisted, copy.origin, copy.units) =
             (self.resources.own.unlisted.clone(), self.origin.clone(), self.units);
-        (copy.inbound, copy.prioritized) = (self.inbound, self.prioritized);
+        (copy.inbound, copy.prioritized, copy.is_cost, copy.tier) =
+            (self.inbound, self.prioritized, self.is_cost, self.tier.clone());
         copy
     }
 }
@@ -228,5 +255,6 @@ fn recycle(mut state: Box<CallState>) {
     }
     (state.resources.own.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
     (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
+    (state.is_cost, state.tier) = (false, SmolStr::default());
     Cache::recycle(state);
 }

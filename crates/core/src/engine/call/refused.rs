@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Pooled;
+use super::{Charged, Pooled};
 use crate::{
     base::Refusal,
     chain::{Position, Step},
@@ -35,10 +35,18 @@ impl Refused {
     pub(crate) fn refusal(&self) -> Refusal {
         self.0.refusal.1
     }
+
+    /// What the limit that refuses the call for longest was asked, if a limit has refused it.
+    pub(crate) fn charged(&self) -> Option<Charged> {
+        let own = || Some(self.0.charged(self.0.refusal.0, self.0.reserved.refused?));
+        self.0.longest_refusal.as_deref().cloned().or_else(own)
+    }
 }
 
 impl Clone for Refused {
     fn clone(&self) -> Self {
-        Self::new(self.local(), self.0.refusal.0.step, self.refusal())
+        let mut copy = Self::new(self.local(), self.0.refusal.0.step, self.refusal());
+        (copy.0.reserved.refused, copy.0.longest_refusal) = (self.0.reserved.refused, self.0.longest_refusal.clone());
+        copy
     }
 }

@@ -5,7 +5,7 @@ use std::{iter, sync::Arc};
 use super::{Refused, input::Labeller};
 use crate::{
     base::{Key, Nanos, Origin, Refusal},
-    chain::{CallInfo, Check, CheckContext, Position, Reach, Receipt, Step, Timing},
+    chain::{CallInfo, Check, CheckContext, Paid, Position, Reach, Step, Timing},
     engine::{Cache, LocalResource, Name, Trust},
     slots::AnyCheck,
     stats::{Event, Label, NodeKeys},
@@ -29,7 +29,7 @@ impl Entered {
 
     /// Takes the newest chain, and chooses the nodes. Returns the timing that the chain needs.
     #[inline]
-    pub(super) fn arrive(&mut self, entrance: Key, origin: Option<&Origin>, receipt: Option<&Receipt>) -> Timing {
+    pub(super) fn arrive(&mut self, entrance: Key, origin: Option<&Origin>, receipt: Option<&Paid>) -> Timing {
         if !self.local.is_current() {
             let (engine, node) = (&self.local.engine, &self.local.node);
             // A `Call` may be kept for so long that its resource makes way.
@@ -132,7 +132,7 @@ impl Resources {
             (CallInfo { resource: &local.node.name, ..*call }, Event::WouldBlock(step.kind, call.units));
         self.count_refusal(position.resource, now, || event, call.entrance, call.origin, label);
         step.rule.iter().flat_map(|rule| &rule.would_block).for_each(|calls| calls.add(call.units.into()));
-        step.log(now, &refusal, || call);
+        step.log(now, &refusal, local.engine.env.logs_callers, || call);
         local.notify(|observer| observer.on_refusal(&call, Refused::new(local, position.step, refusal)));
     }
 

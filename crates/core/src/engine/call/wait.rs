@@ -10,7 +10,7 @@ use futures::FutureExt;
 use super::{CallState, input::Labeller};
 use crate::{
     base::{Nanos, Sleep},
-    chain::Pending,
+    chain::{Check, Pending},
     engine::LocalResource,
     stats::{Event, Label},
 };
@@ -21,6 +21,8 @@ pub(crate) struct Wait {
     deadline: Nanos,
     sleep: Option<Sleep>,
     pending: VecDeque<Pending>,
+    /// The call is refused, and waits only to hear whether another limit of the fleet would refuse it for longer.
+    is_refused: bool,
     /// Worked out on arrival, since the context is gone by the time the call starts.
     label: Option<Label>,
 }
@@ -36,7 +38,7 @@ impl Wait {
     ) -> Box<Self> {
         let deadline = now.saturating_add(delay);
         let sleep = (delay > 0).then(|| own.clock.sleep_until(deadline));
-        Box::new(Self { delay, deadline, sleep, pending: pending.into(), label: label.label(own) })
+        Box::new(Self { delay, deadline, sleep, pending: pending.into(), is_refused: false, label: label.label(own) })
     }
 
     /// Counts a call that is dropped before its wait is over.
@@ -59,7 +61,7 @@ impl Wait {
         }
         let label = &self.label;
         while let Some(next) = self.pending.front_mut() {
-            let (answer, position) = (ready!(next.answer.poll_unpin(cx)), next.position);
+            let (answer, position, charge) = (ready!(next.answer.poll_unpin(cx)), next.position, next.charge);
             self.pending.pop_front();
             match answer {
                 Ok(reservation) => {
@@ -68,15 +70,24 @@ impl Wait {
                 Err(refusal) if call.resources.step(position).shadow => {
                     call.resources.report_shadow(position, refusal, call.now(), &call.info(), label);
                 }
+                Err(refusal) if self.is_refused => {
+                    if refusal.retry_after > call.refusal.1.retry_after {
+                        call.refusal.1.retry_after = refusal.retry_after;
+                        call.longest_refusal = charge.map(|charge| Box::new(call.charged(position, charge)));
+                    }
+                }
                 Err(refusal) => {
-                    self.pending.clear();
-                    call.refusal = (position, refusal);
-                    call.refuse(call.now(), label);
-                    return Poll::Ready(false);
+                    let is_rate = |position| call.resources.step(position).check.counts().is_some();
+                    self.pending.retain(|other| is_rate(position) && is_rate(other.position));
+                    (self.is_refused, call.refusal, call.reserved.refused) = (true, (position, refusal), charge);
                 }
             }
         }
-        call.start(call.now(), label);
-        Poll::Ready(true)
+        if self.is_refused {
+            call.refuse(call.now(), label)
+        } else {
+            call.start(call.now(), label)
+        };
+        Poll::Ready(!self.is_refused)
     }
 }

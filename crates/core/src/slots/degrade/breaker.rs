@@ -52,7 +52,7 @@ pub(super) struct Inner {
 
 impl Check for Arc<Breaker> {
     fn check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Result<Applied, Refusal> {
-        let Some(Ask { now, wait, .. }) = cx.owed(Key::NO_VALUE) else { return Ok(Applied::Yes) };
+        let Some(Ask { now, wait, .. }) = cx.owed(cx.ask, Key::NO_VALUE) else { return Ok(Applied::Yes) };
         if let Some(running) = self.running.as_ref().filter(|running| running.is_due(now)) {
             self.count_overdue(running, now);
         }

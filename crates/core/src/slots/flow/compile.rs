@@ -10,11 +10,11 @@ use crate::{
     chain::{LoadedRule, RuleState, Step},
     cluster::ClusterLimit,
     limit::{
-        CompactRate, Concurrency, Inheriting, Keyed, KeyedCap, KeyedLimiter, Limiter, Pace, Rate, Role, Running,
-        Shared, WarmUp, Window,
+        CompactRate, Concurrency, Inheriting, Keyed, KeyedCap, KeyedControl, KeyedLimiter, Limiter, Pace, Rate, Role,
+        Running, Shared, WarmUp, Window,
     },
-    rules::{FlowRule, Grade, LimitApp, Rule, Strategy},
-    slots::{AnyCheck, Environment, Stage, meter::LimitCheck, meter::Meter},
+    rules::{Counts, FlowRule, Grade, LimitApp, Rule, Strategy},
+    slots::{AnyCheck, Environment, Stage, limit::LimitCheck, meter::Meter, queue::Queue},
     stats::Stats,
 };
 
@@ -32,8 +32,8 @@ pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<LoadedRule>>) -> (Vec<&
         let plain = !rule.shadow && rule.pace.is_none() && rule.warm_up.is_none() && rule.cluster.is_none();
         // A pattern's keys are kept with the rule, so one that was passed over would know nothing once it was needed.
         let plain = plain && !(rule.regex && is_per_origin(rule));
-        let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, rule.interval, rule.buckets());
-        plain.then_some((measure, rule.count))
+        let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, Span::of(rule), rule.counts);
+        (plain && rule.tiers.is_empty() && rule.queue.is_none()).then_some((measure, rule.count))
     }
     if rules.len() < 2 {
         return (rules, Covered::default());
@@ -101,9 +101,13 @@ impl<'a> Flows<'a> {
         }
         let meter = self.meter(resource, loaded, rule, cluster);
         let per_origin = is_per_origin(rule);
-        let usual = matches!(origins, Origins::All) && entrance.is_none() && covered.is_empty();
-        let scope = (!usual).then(|| Arc::new(Scope { origins, inverted: false, per_origin, entrance, covered }));
-        Stage::Flow.step(loaded, AnyCheck::Flow(LimitCheck { selector: Callers(scope), meter }))
+        let (tiers, counts) = (rule.tiers.keys().map(Into::into).collect(), rule.counts);
+        let is_quota = !rule.tiers.is_empty() || counts != Counts::Cost;
+        let usual = matches!(origins, Origins::All) && entrance.is_none() && covered.is_empty() && !is_quota;
+        let scope = (!usual)
+            .then(|| Arc::new(Scope { origins, inverted: false, per_origin, entrance, tiers, counts, covered }));
+        let queue = rule.queue.filter(|_| !rule.shadow).map(|max_wait| Queue::new(max_wait, &self.env.clock));
+        Stage::Flow.step(loaded, AnyCheck::Flow(LimitCheck { selector: Callers(scope), meter, queue }))
     }
 
     fn meter(
@@ -114,7 +118,7 @@ impl<'a> Flows<'a> {
         cluster: Option<Arc<ClusterLimit>>,
     ) -> Meter {
         let is_direct = rule.strategy == Strategy::Direct;
-        let has_keys = is_per_origin(rule) || resource.is_none();
+        let has_keys = is_per_origin(rule) || resource.is_none() || !rule.tiers.is_empty();
         match (&loaded.state, cluster) {
             (RuleState::Related(related), _) => Meter::Shared(related.clone(), Role::Peek),
             (_, Some(cluster)) => Meter::Cluster(keyed_limiter(rule, &self.env.keyed_cap), cluster),
@@ -122,7 +126,8 @@ impl<'a> Flows<'a> {
                 .unwrap_or_else(|| Meter::Keyed(keyed_limiter(rule, &self.env.keyed_cap))),
             _ => {
                 // A new rule on a whole resource starts from the calls that its statistics already show.
-                let is_whole = is_direct && rule.limit_app == LimitApp::Default && !rule.shadow;
+                let is_whole =
+                    is_direct && rule.limit_app == LimitApp::Default && !rule.shadow && rule.counts == Counts::Cost;
                 Meter::Shared(shared_limiter(rule, is_whole.then_some(self.stats)), Role::Take)
             }
         }
@@ -150,7 +155,8 @@ pub(in crate::slots) fn count_for_reader(loaded: &Arc<LoadedRule>) -> Option<Ste
 
 /// A chain rule reads its entrance's traffic from all origins. This step counts those that `step` does not apply to.
 pub(in crate::slots) fn count_other_origins(step: &Step<AnyCheck>) -> Option<Step<AnyCheck>> {
-    let AnyCheck::Flow(LimitCheck { selector: Callers(Some(scope)), meter: Meter::Shared(limiter, _) }) = &step.check
+    let AnyCheck::Flow(LimitCheck { selector: Callers(Some(scope)), meter: Meter::Shared(limiter, _), .. }) =
+        &step.check
     else {
         return None;
     };
@@ -161,45 +167,47 @@ pub(in crate::slots) fn count_other_origins(step: &Step<AnyCheck>) -> Option<Ste
 
 /// A step that never refuses, and that does not count as a rule meeting a call.
 fn counting_step(limiter: &Limiter, scope: Option<Arc<Scope>>) -> Step<AnyCheck> {
-    let check = LimitCheck { selector: Callers(scope), meter: Meter::Shared(limiter.clone(), Role::Count) };
+    let check = LimitCheck::new(Callers(scope), Meter::Shared(limiter.clone(), Role::Count));
     Step::new(AnyCheck::Flow(check), BlockKind::Flow, Stage::Flow.order(), None)
 }
 
-enum Algorithm {
-    Concurrency(Concurrency),
-    Pace(Pace),
-    Rate(Rate),
+fn warm_up(rule: &FlowRule, count: f64) -> Option<WarmUp> {
+    rule.warm_up.map(|period| WarmUp::new(count, period))
 }
 
-fn algorithm(rule: &FlowRule) -> Algorithm {
-    let warm_up = rule.warm_up.map(|period| WarmUp::new(rule.count, period));
-    match (rule.grade, rule.pace) {
-        (Grade::Concurrency, _) => Algorithm::Concurrency(Concurrency::new(rule.count as u64)),
-        (Grade::Qps, Some(max_wait)) => Algorithm::Pace(Pace::flow(rule.count, rule.interval, max_wait, warm_up)),
-        (Grade::Qps, None) => {
-            Algorithm::Rate(Rate { count: rule.count, span: Span::new(rule.interval, rule.buckets()), warm_up })
-        }
-    }
+fn rate(rule: &FlowRule, count: f64) -> Rate {
+    Rate { count, span: Span::of(rule), warm_up: warm_up(rule, count) }
 }
 
 pub(in crate::slots) fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats>>) -> Limiter {
-    match algorithm(rule) {
-        Algorithm::Concurrency(control) => {
+    let count = rule.count;
+    match (rule.grade, rule.pace) {
+        (Grade::Concurrency, _) => {
             let running = stats.cloned().map(|stats| Running::after(move || stats.in_flight()));
-            Limiter::Concurrency(Shared::new(Inheriting(control), running.unwrap_or_default()))
+            Limiter::Concurrency(Shared::new(Inheriting(Concurrency::new(count as u64)), running.unwrap_or_default()))
         }
-        Algorithm::Pace(control) => Limiter::Pace(Shared::new(control, Default::default())),
-        Algorithm::Rate(control) => {
-            let used = stats.filter(|_| control.span == Span::SECOND).map(|stats| stats.passed());
-            Limiter::Rate(Shared::new(control, Window::after(used.unwrap_or_default())))
+        (Grade::Qps, Some(max_wait)) => Limiter::Pace(Shared::new(
+            Pace::flow(count, rule.interval, max_wait, warm_up(rule, count)),
+            Default::default(),
+        )),
+        (Grade::Qps, None) => {
+            let used = stats.filter(|_| Span::of(rule) == Span::SECOND).map(|stats| stats.passed());
+            Limiter::Rate(Shared::new(rate(rule, count), Window::after(used.unwrap_or_default())))
         }
     }
 }
 
 pub(in crate::slots) fn keyed_limiter(rule: &FlowRule, cap: &Arc<KeyedCap>) -> KeyedLimiter {
-    match algorithm(rule) {
-        Algorithm::Concurrency(control) => KeyedLimiter::Concurrency(Keyed::new(control, [], cap)),
-        Algorithm::Pace(control) => KeyedLimiter::Pace(Keyed::new(control, [], cap)),
-        Algorithm::Rate(control) => KeyedLimiter::Rate(Keyed::new(CompactRate(control), [], cap)),
+    fn keyed<C: KeyedControl>(rule: &FlowRule, cap: &Arc<KeyedCap>, control: impl Fn(f64) -> C) -> Arc<Keyed<C>> {
+        let tiers = || rule.tiers.values().copied();
+        let strictest = tiers().chain([rule.count]).filter(|count| *count > 0.0).reduce(f64::min).unwrap_or(0.0);
+        Keyed::new(control(rule.count), [], tiers().map(&control).collect(), control(strictest), cap)
+    }
+    match (rule.grade, rule.pace) {
+        (Grade::Concurrency, _) => KeyedLimiter::Concurrency(keyed(rule, cap, |count| Concurrency::new(count as u64))),
+        (Grade::Qps, Some(max_wait)) => KeyedLimiter::Pace(keyed(rule, cap, |count| {
+            Pace::flow(count, rule.interval, max_wait, warm_up(rule, count))
+        })),
+        (Grade::Qps, None) => KeyedLimiter::Rate(keyed(rule, cap, |count| CompactRate(rate(rule, count)))),
     }
 }

@@ -4,13 +4,17 @@ mod compile;
 
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 pub(crate) use compile::reads_traffic_of;
 pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered, keyed_limiter, shared_limiter};
 
-use super::{AnyCheck, meter::Selector};
+use super::{AnyCheck, limit::Selector};
 use crate::{
     base::{Key, KeySet, Refusal},
     chain::{Applied, CallInfo, LoadedRule},
+    limit::Ask,
+    rules::Counts,
 };
 
 /// The calls that a rule is about. `None` is the usual rule, which is about every call.
@@ -25,6 +29,9 @@ struct Scope {
     /// Whether each origin has its own count.
     per_origin: bool,
     entrance: Option<Key>,
+    /// Their names, in the order of their thresholds in the meter.
+    tiers: Box<[SmolStr]>,
+    counts: Counts,
     /// The looser rules that this one makes redundant.
     covered: Vec<Arc<LoadedRule>>,
 }
@@ -66,6 +73,17 @@ impl Selector for Callers {
             (Some(scope), Some(origin)) if scope.per_origin => Some((origin.key, origin.label())),
             _ => Some((Key::NO_VALUE, "")),
         }
+    }
+
+    #[inline]
+    fn ask(&self, call: &CallInfo<'_>, ask: Ask) -> Ask {
+        let Some(scope) = &self.0 else { return ask };
+        let tier = scope.tiers.iter().position(|tier| tier == call.tier).map_or(0, |index| index as u8 + 1);
+        Ask { tier, units: if scope.counts == Counts::Calls { 1 } else { ask.units }, ..ask }
+    }
+
+    fn counts(&self) -> Counts {
+        self.0.as_ref().map_or(Counts::Cost, |scope| scope.counts)
     }
 
     fn sole_origin(&self) -> Option<Key> {

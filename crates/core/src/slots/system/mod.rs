@@ -10,7 +10,7 @@ use crate::{
     base::{Exit, Key, Nanos, Refusal, SECOND, Span, nanos},
     chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
     host::Sampler,
-    limit::{Concurrency, Inheriting, Limiter, Rate, Role, Shared},
+    limit::{Ask, Concurrency, Inheriting, Limiter, Rate, Role, Shared},
     rules::{Rule, SystemRule},
 };
 
@@ -40,13 +40,11 @@ pub(crate) fn system_steps(
             let set = rules.iter().filter(|(_, rule)| rule.shadow == shadow);
             let set = set.filter_map(|(loaded, rule)| Some((*loaded, field(rule)?)));
             if let Some((loaded, limit)) = set.min_by(|a, b| a.1.total_cmp(&b.1)) {
-                let check = check(limit);
-                let reach = if matches!(check, SystemCheck::Qps(_)) { Reach::Counted } else { Reach::Inbound };
-                let mut check = AnyCheck::System(check);
+                let mut check = AnyCheck::System(check(limit));
                 old.iter()
                     .filter(|step| step.shadow == shadow)
                     .for_each(|step| check.inherit(&step.check, false, env.clock.nanos()));
-                steps.push(Stage::System.step(loaded, check).with_reach(reach));
+                steps.push(Stage::System.step(loaded, check).with_reach(Reach::Inbound));
             }
         };
         add(|rule| rule.qps, &|count| {
@@ -77,10 +75,7 @@ impl Check for SystemCheck {
         match self {
             Self::Qps(meter) | Self::MaxThread(meter) => {
                 // Priority books quota of flow rules only.
-                let prioritized = std::mem::take(&mut cx.ask.prioritized);
-                let result = meter.take(call, cx, Key::NO_VALUE, "");
-                cx.ask.prioritized = prioritized;
-                result?;
+                meter.take(call, cx, Ask { prioritized: false, units: call.calls(), ..cx.ask }, Key::NO_VALUE, "")?;
             }
             Self::AvgRt(limit, traffic) if traffic.read(now).mean_rt > *limit => return overloaded,
             Self::Load(limit, traffic, sampler)
@@ -100,8 +95,12 @@ impl Check for SystemCheck {
     }
 
     #[inline]
-    fn try_check(&self, _: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
-        if let Self::Qps(meter) | Self::MaxThread(meter) = self { meter.try_take(cx, Key::NO_VALUE, "") } else { None }
+    fn try_check(&self, call: &CallInfo<'_>, cx: &mut CheckContext<'_>) -> Option<Result<(), Refusal>> {
+        if let Self::Qps(meter) | Self::MaxThread(meter) = self {
+            meter.try_take(cx, Ask { units: call.calls(), ..cx.ask }, Key::NO_VALUE, "")
+        } else {
+            None
+        }
     }
 
     fn undo(&self, reservation: Reservation, _: &mut Holds) {
@@ -114,7 +113,7 @@ impl Check for SystemCheck {
 
     fn complete(&self, _: Reservation, call: &CallInfo<'_>, now: Nanos, exit: &Exit) {
         if let Self::AvgRt(_, traffic) | Self::Load(_, traffic, _) = self {
-            traffic.complete(now, exit, call.units);
+            traffic.complete(now, exit, call.calls());
         }
     }
 

@@ -4,14 +4,9 @@ use smallvec::SmallVec;
 
 use crate::base::{Id, Key};
 
-/// What one request has been charged so far. With it, adapters can be stacked, and each rule still charges once.
-///
-/// An adapter adds to it with [`Entry::add_to`](crate::Entry::add_to), and sends it on with the request. One further in
-/// gives it to [`Call::after`](crate::Call::after). One receipt serves any number of `Sentinel`s.
-///
-/// Keep the first entry until the work is done, since it alone holds the request's place under a concurrency limit.
+/// What one request has been charged so far, by which each rule charges it once.
 #[derive(Clone, Debug, Default)]
-pub struct Receipt(SmallVec<[Item; 3]>);
+pub(crate) struct Paid(SmallVec<[Item; 3]>);
 
 /// A step has charged `key`, a resource has counted the origin `key`, or an engine has counted an inbound call.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +16,7 @@ struct Item {
     units: u32,
 }
 
-impl Receipt {
+impl Paid {
     #[inline]
     pub(crate) fn push(&mut self, by: Id, key: Key, units: u32) {
         self.0.push(Item { by, key, units });
