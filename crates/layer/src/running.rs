@@ -32,6 +32,11 @@ impl Running {
         Self { deadline: timeout.map(|timeout| Deadline::new(entry.clock(), timeout)), entry: Some(entry), upload }
     }
 
+    #[inline]
+    pub(crate) fn entry(&self) -> &Entry {
+        self.entry.as_ref().expect(FINISHED)
+    }
+
     /// Runs `code`, which makes or drops the service's future, in the call's context.
     #[inline]
     pub(crate) fn in_scope<R>(&mut self, code: impl FnOnce() -> R) -> R {

@@ -78,12 +78,11 @@ fn encode(request: &TokenRequest, out: &mut Vec<u8>) -> RedisResult<()> {
             return Err((ErrorKind::Client, "this release does not know the algorithm", format!("{other:?}")).into());
         }
     };
-    let lengths = [heard.len(), refunds.len(), reports.len()].map(|length| length as u64);
-    let flags =
-        [request.has_reconnected.into(), request.heard_ago.as_micros() as u64, request.report_id, request.reset.into()];
+    let lengths = [heard.counts.len(), refunds.len(), reports.len()].map(|length| length as u64);
+    let flags = [heard.refunded, request.report_id, request.reset.into()];
     let numbers =
         algorithm.into_iter().chain([*limit, interval.as_millis() as u64, *least, *need, *spare]).chain(flags);
-    let numbers = numbers.chain(lengths).chain(heard.iter().chain(refunds).copied().flat_map(<[u64; 2]>::from));
+    let numbers = numbers.chain(lengths).chain(heard.counts.iter().chain(refunds).copied().flat_map(<[u64; 2]>::from));
     let reports = reports.iter().flat_map(|(age, units)| [age.as_micros() as f64, *units as f64]);
     numbers.map(|number| number as f64).chain(reports).for_each(|number| out.extend(number.to_le_bytes()));
     Ok(())
@@ -91,10 +90,11 @@ fn encode(request: &TokenRequest, out: &mut Vec<u8>) -> RedisResult<()> {
 
 fn decode(mut reply: &[u64]) -> Vec<TokenGrant> {
     let mut grants = Vec::new();
-    while let [granted, period, valid_for, length, rest @ ..] = reply
+    while let [granted, period, valid_for, refunded, length, rest @ ..] = reply
         && let Some((counts, rest)) = rest.split_at_checked(2 * *length as usize)
     {
         let grant = grants.push_mut(TokenGrant::default());
+        grant.refunded = *refunded;
         (grant.granted, grant.period, grant.valid_for) = (*granted, *period, Duration::from_micros(*valid_for));
         (grant.counts, reply) = (counts.chunks(2).map(|pair| (pair[0], pair[1])).collect(), rest);
     }

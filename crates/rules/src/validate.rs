@@ -9,7 +9,6 @@ use super::{
     ApiGroup, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, RuleError, RuleKind, Rules, Strategy, SystemRule, Trip,
     distinct::keep_distinct,
-    error::Quoted,
     format::fields::{GATEWAY_LIMIT, LimitFields, PARAM_LIMIT},
     pattern::compile_all,
 };
@@ -187,8 +186,8 @@ fn keyed_limit(limit: &mut KeyedLimit, names: &LimitFields) -> Checked {
     }
     require(limit.count <= MAX_KEYED_COUNT, "count", TOO_MANY)?;
     require(limit.burst <= MAX_KEYED_COUNT, names.burst, TOO_MANY)?;
-    if let Some((key, _)) = limit.items.iter().find(|(_, count)| **count > MAX_KEYED_COUNT) {
-        return Err(RuleError::at_field("paramFlowItemList", format!("the count of {} {TOO_MANY}", Quoted(key))));
+    if let Some((_, count)) = limit.items.iter().find(|(_, count)| **count > MAX_KEYED_COUNT) {
+        return Err(RuleError::at_field("paramFlowItemList", format!("the count {count} {TOO_MANY}")));
     }
     period(names.interval, limit.interval, SECOND)?;
     limit.pace.map_or(Ok(()), |max_wait| span(names.max_wait, max_wait, MILLISECOND))?;

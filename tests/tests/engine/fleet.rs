@@ -113,3 +113,34 @@ async fn the_headers_cover_a_cluster_rule_with_no_further_round_trip() {
     assert_eq!(fleet.each_ref().map(|sentinel| sentinel.cluster_status().round_trips), before.map(|before| before + 3));
     assert_eq!(fleet[1].call("/").quota().map(|quota| quota.remaining), Some(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_rules_share_one_round_trip_and_a_refusal_outlasts_an_outer_limit() {
+    let rules = rules![per_second(1), per_second(9).per(secs(60))];
+    let fleet = Store::new(ms(100), Duration::ZERO).fleet::<2>(&rules).await;
+    let start = tokio::time::Instant::now();
+    assert!(fleet[0].call("r").enter().await.is_ok() && start.elapsed() < ms(150), "{:?}", start.elapsed());
+
+    let (outer, mut receipt) = (Rig::new(rules![FlowRule::qps("r", 1).per(secs(3600))]), Default::default());
+    outer.enter("r").add_to(&mut receipt);
+    assert_eq!(fleet[1].call("r").after(&receipt).enter().await.unwrap_err().retry_after(), Some(secs(3600)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_settled_after_a_flood_of_others() {
+    use tower_sentinel::adapter::Receipt;
+
+    let store = Store::new(ms(2), Duration::ZERO);
+    let [sentinel] = store.fleet(&rules![per_second(1000).per(secs(3600)).per_origin()]).await;
+    let (mut receipt, call) = (Receipt::default(), |origin: &str| sentinel.call("r").origin(origin).enter());
+    call("acme").await.unwrap().add_to(&mut receipt);
+    let (usage, mut entry) = (receipt.usage(), call("other").await.unwrap());
+    for round in 0..80 {
+        let origins = Vec::from_iter((0..1000).map(|number| format!("{round}-{number}")));
+        futures::future::join_all(origins.iter().map(|origin| call(origin))).await;
+    }
+    usage.settle(500);
+    entry.settle(200);
+    sleep(ms(10)).await;
+    assert_eq!(store.total(), 80_700);
+}

@@ -195,3 +195,30 @@ fn a_queue_loses_no_place_between_threads() {
     std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| (0..2000).for_each(|_| call()))));
     assert_eq!(sentinel.resource("r").stats().total.passed, 16_000);
 }
+
+#[test]
+fn calls_in_one_callers_queue_take_no_place_that_all_share() {
+    for shared in [FlowRule::concurrency("r", 3), FlowRule::concurrency("r", 3).queue(secs(1))] {
+        let rig = Rig::new(rules![shared, FlowRule::concurrency("r", 2).per_origin().queue(secs(1))]);
+        let call = |origin| rig.call("r").origin(origin);
+        let (mut running, mut waiting) =
+            (hold(2, || call("busy")), Vec::from_iter((0..8).map(|_| queued(call("busy")))));
+        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+        let _quiet = call("quiet").try_enter().unwrap();
+        running.pop();
+        running.push(waiting.remove(0).now_or_never().unwrap().unwrap());
+        assert!(call("third").try_enter().is_err());
+    }
+}
+
+#[test]
+fn a_first_tier_and_the_end_of_the_last_keep_what_has_been_used() {
+    for rule in [FlowRule::qps("r", 10), FlowRule::qps("r", 10).origin("acme").period(Period::Month)] {
+        let rig = Rig::new(rules![rule.clone()]);
+        assert_eq!(rig.passes_from("r", "acme", 4), 4);
+        rig.load(rules![rule.clone().tier("pro", 100)]);
+        assert_eq!(rig.passes_from("r", "acme", 3), 3);
+        rig.load(rules![rule]);
+        assert_eq!(rig.passes_from("r", "acme", 9), 3);
+    }
+}

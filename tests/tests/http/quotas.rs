@@ -181,3 +181,14 @@ async fn a_log_shows_addresses_and_no_other_text_of_callers_unless_it_is_asked_t
         );
     }
 }
+
+#[tokio::test]
+async fn count_if_refunds_its_own_route_and_no_wider_limit_of_an_outer_layer() {
+    let (sentinel, _) = sentinel(
+        r#"{"flow": [{"resource": "/login", "limitApp": "other", "count": 1}, {"resource": "all", "count": 5}],
+            "apiGroups": {"apiName": "all", "predicateItems": {"pattern": "/**", "matchStrategy": 1}}}"#,
+    );
+    let login = get("ok").layer(by_caller(&sentinel).count_if(|response| response.status == 401));
+    let app = Router::new().route("/login", login).layer(by_caller(&sentinel));
+    assert_eq!(passes(&app, 9, || from_acme("/login")).await, 5);
+}

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{Entry, Quota};
 use crate::{
-    base::Origin,
+    chain::{Check, Pin},
     engine::{Bill, Charged, settle},
 };
 
@@ -26,14 +26,17 @@ pub struct Receipt {
 ///
 /// The default is of no request, and does nothing.
 #[derive(Clone, Default)]
-pub struct Usage(Arc<Mutex<(Vec<Charged>, Option<Origin>)>>);
+pub struct Usage(Arc<Mutex<(Vec<Charged>, Vec<Pin>)>>);
 
 impl Receipt {
-    /// The handle that settles the request, with whatever is added later. `origin` is its caller.
-    pub fn usage(&mut self, origin: Option<&Origin>) -> Usage {
-        self.usage
-            .get_or_insert_with(|| Usage(Arc::new(Mutex::new((self.bill.charges.to_vec(), origin.cloned())))))
-            .clone()
+    /// The handle that settles the request, with whatever is added later.
+    pub fn usage(&mut self) -> Usage {
+        let new = || {
+            let usage = Usage::default();
+            usage.add(self.bill.charges.iter().cloned());
+            usage
+        };
+        self.usage.get_or_insert_with(new).clone()
     }
 
     /// What is left of each rate limit that has charged the request.
@@ -48,8 +51,17 @@ impl Receipt {
 impl Usage {
     /// See [`Entry::settle`].
     pub fn settle(&self, cost: u32) {
-        let (charges, origin) = &mut *self.0.lock();
-        settle(charges, cost, origin.as_ref());
+        settle(&mut self.0.lock().0, cost, None, |_| true);
+    }
+
+    /// Settles at zero what `entry` has been charged, and what adapters further out have charged on its own resource.
+    pub fn refund(&self, entry: &Entry) {
+        settle(&mut self.0.lock().0, 0, None, |charged| entry.0.is_charged(charged));
+    }
+
+    fn add(&self, more: impl Iterator<Item = Charged>) {
+        let (charges, pins) = &mut *self.0.lock();
+        charges.extend(more.inspect(|one| pins.extend(one.step().check.pin(&one.charge))));
     }
 }
 
@@ -60,7 +72,7 @@ impl Entry {
     pub fn add_to(&self, receipt: &mut Receipt) {
         self.0.add_to(&mut receipt.bill);
         if let Some(usage) = &receipt.usage {
-            usage.0.lock().0.extend(self.0.charges());
+            usage.add(self.0.charges());
         }
     }
 }

@@ -103,6 +103,11 @@ pub(crate) trait Check {
     /// Corrects the `charge` of a call from `origin` that has run.
     fn adjust(&self, charge: &Charge, by: i64, now: Nanos, origin: Option<&Origin>) {}
 
+    /// What keeps the state that is needed to adjust `charge`, however late and whatever other keys come.
+    fn pin(&self, charge: &Charge) -> Option<Pin> {
+        None
+    }
+
     /// Brings the count of a charge's key up to date, and first clears it if it `resets`. If that is done elsewhere,
     /// the future says whether it was.
     fn refresh(&self, charge: &Charge, text: Option<&str>, resets: bool) -> Option<BoxFuture<'static, bool>> {
@@ -114,6 +119,8 @@ pub(crate) trait Check {
         Vec::new()
     }
 }
+
+pub(crate) type Pin = Arc<dyn Send + Sync>;
 
 /// Whether a check that does not refuse a call was about it at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -58,6 +58,8 @@ pub(crate) struct CheckContext<'a> {
     /// What the request has already been charged, with the id of the current step.
     pub(crate) earlier: Option<(&'a Paid, Id)>,
     pub(crate) reserved: &'a mut Reserved,
+    /// Whether the call is to wait in a queue, and so must take no later place until that is over.
+    pub(crate) is_queued: bool,
     /// The fast path has none.
     pub(crate) pending: Option<&'a mut Vec<Pending>>,
 }
@@ -65,7 +67,7 @@ pub(crate) struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     #[inline]
     pub(crate) fn new(ask: Ask, reserved: &'a mut Reserved, pending: Option<&'a mut Vec<Pending>>) -> Self {
-        Self { ask, position: Position::default(), earlier: None, reserved, pending }
+        Self { ask, position: Position::default(), earlier: None, is_queued: false, reserved, pending }
     }
 
     /// What the call still has to ask of this check for `key`, unless a Layer further out has asked all of it.

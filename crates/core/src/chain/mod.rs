@@ -19,7 +19,7 @@ pub use self::{
     check::ArgUse,
 };
 pub(crate) use self::{
-    check::{Applied, Check, Needs, Stopwatch, Timing},
+    check::{Applied, Check, Needs, Pin, Stopwatch, Timing},
     context::{CheckContext, Holds, Pending, Position, Reserved},
     loaded::{LoadedRule, RuleState},
     reservation::{BreakerCall, Charge, Progress, Reservation, Ticket},

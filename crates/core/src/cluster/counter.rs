@@ -150,7 +150,9 @@ impl RemoteCounter {
                 state.rechecks = true;
                 self.schedule(state, Priority::Known);
             }
-            return Decision::Refused(state.room_at(&terms, now, units));
+            // An old reading may be from before a reset. A new one is on its way.
+            let latest = if age < FRESH_FOR { Nanos::MAX } else { now + RETRY_SOON };
+            return Decision::Refused(state.room_at(&terms, now, units).map(|time| time.min(latest)));
         }
         if wait == Wait::Never {
             return self.take_share(state, &terms, now, units, false);
@@ -198,7 +200,7 @@ impl RemoteCounter {
         }
         state.share.add(terms, now, units.cast_signed());
         state.running += u64::from(terms.is_concurrency());
-        self.schedule(state, if state.reading.sent > 0 { Priority::Known } else { Priority::Report });
+        self.report(state);
         Decision::Admitted(now)
     }
 
@@ -212,7 +214,7 @@ impl RemoteCounter {
             let leased = units.min(state.lease.usable(now));
             state.lease.balance -= leased;
             state.share.add(&terms, now, (units - leased).cast_signed());
-        } else if terms.is_concurrency() || (state.lease.since..state.lease.until).contains(&at) {
+        } else if terms.is_concurrency() || state.lease.since <= at && now < state.lease.until {
             (state.lease.balance, state.refunded) = (state.lease.balance + state.share.cancel(units, at), now);
         } else {
             state.share.add(&terms, at, by);
@@ -223,7 +225,7 @@ impl RemoteCounter {
             || state.share.has_news()
             || state.lease.balance > 2 * self.lease_size(&state, &terms, now)
         {
-            self.schedule(&mut state, Priority::Known);
+            self.report(&mut state);
         }
         answer(state, served);
     }
@@ -268,6 +270,10 @@ impl RemoteCounter {
             self.schedule(state, Priority::Known);
         }
         answered
+    }
+
+    fn report(self: &Arc<Self>, state: &mut State) {
+        self.schedule(state, if state.reading.sent > 0 { Priority::Known } else { Priority::Report });
     }
 
     pub(super) fn schedule(self: &Arc<Self>, state: &mut State, priority: Priority) {

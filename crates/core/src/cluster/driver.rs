@@ -149,7 +149,6 @@ impl<S: TokenService> Driver<S> {
     async fn serve(&self) -> Result<(), ServiceError> {
         self.overdue.store(0, Relaxed);
         let connection = &self.in_time(self.max_wait(), &[], self.service.connect()).await??;
-        self.link.connections.fetch_add(1, Relaxed);
         let failed = self.failed.lock().clone();
         if !failed.is_empty() {
             self.in_time(self.timeout(), &[], self.service.acquire(connection, &failed)).await??;
@@ -250,7 +249,7 @@ impl<S: TokenService> Driver<S> {
         let grants = self.round_trip(&batch.0, self.service.acquire(connection, &requests)).await;
         let Ok(grants) = grants else {
             let emptied = |request| TokenRequest {
-                heard: vec![],
+                heard: Default::default(),
                 refunds: vec![],
                 reports: vec![],
                 reset: false,

@@ -54,9 +54,7 @@ impl RemoteCounter {
             algorithm: terms.algorithm,
             limit: terms.limit,
             interval: Duration::from_nanos(terms.interval),
-            heard: reading.counts.clone(),
-            heard_ago: Duration::from_nanos(now.saturating_sub(reading.sent)),
-            has_reconnected: reading.connection.max(1) != link.connection(),
+            heard: reading.grant.clone(),
             refunds: std::mem::take(&mut lease.refunds),
             reports: share.report(now),
             report_id: share.report_id,
@@ -81,8 +79,8 @@ impl RemoteCounter {
             state.lease.cut_to(0);
             state.lease.since = sent;
         }
-        state.reading = Reading::new(grant, sent, now, self.config.link.connection());
-        (state.lease.period, state.lease.until) = (state.reading.period, state.reading.period_end);
+        state.reading = Reading::new(grant, sent, now);
+        (state.lease.period, state.lease.until) = (state.reading.grant.period, state.reading.period_end);
         (state.lease.balance, state.lease.refunding) = (state.lease.balance + granted, 0);
         state.held = state.stated + granted;
         state.share.confirm();

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     base::{Balance, Clock, Id, Key, Nanos, Origin, Refusal},
-    chain::{Charge, Reservation},
+    chain::{Charge, Pin, Reservation},
     limit::Ask,
     rules::Rule,
 };
@@ -202,6 +202,10 @@ impl ClusterLimit {
                 .map(|origin| self.open(charge.key, origin.label(), charge.at))
         };
         self.find(charge.key, Arc::clone).or_else(reopened).iter().for_each(|counter| counter.adjust(by, charge.at));
+    }
+
+    pub(crate) fn pin(&self, key: Key) -> Option<Pin> {
+        self.find(key, |counter| counter.clone() as Pin)
     }
 
     pub(crate) fn balance(&self, charge: &Charge) -> Balance {

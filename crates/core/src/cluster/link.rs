@@ -45,7 +45,6 @@ pub(crate) struct Link {
     down: AtomicBool,
     closing: AtomicBool,
     pub(super) ever_up: AtomicBool,
-    pub(super) connections: AtomicU32,
     pub(super) replicas: AtomicU32,
     pub(super) round_trip: AtomicU64,
     pub(super) queue: Mutex<Queue>,
@@ -78,11 +77,6 @@ impl Link {
 
     pub(super) fn replicas(&self) -> u32 {
         self.replicas.load(Relaxed).max(1)
-    }
-
-    /// The number of the current connection.
-    pub(super) fn connection(&self) -> u32 {
-        self.connections.load(Relaxed)
     }
 
     /// About the longest that a request has lately taken.

@@ -13,20 +13,16 @@ pub(super) struct Reading {
     /// Zero if the service has never answered.
     pub(super) sent: Nanos,
     pub(super) round_trip: Nanos,
-    pub(super) period: u64,
+    /// Its counts are oldest first.
+    pub(super) grant: TokenGrant,
     pub(super) period_end: Nanos,
-    /// Oldest first.
-    pub(super) counts: Vec<(u64, u64)>,
-    /// The number of the connection that it came over.
-    pub(super) connection: u32,
 }
 
 impl Reading {
-    pub(super) fn new(grant: TokenGrant, sent: Nanos, now: Nanos, connection: u32) -> Self {
-        let TokenGrant { period, valid_for, mut counts, .. } = grant;
-        counts.sort_unstable();
-        let period_end = sent.saturating_add(nanos(valid_for).max(1));
-        Self { sent, round_trip: now.saturating_sub(sent), period, period_end, counts, connection }
+    pub(super) fn new(mut grant: TokenGrant, sent: Nanos, now: Nanos) -> Self {
+        grant.counts.sort_unstable();
+        let period_end = sent.saturating_add(nanos(grant.valid_for).max(1));
+        Self { sent, round_trip: now.saturating_sub(sent), grant, period_end }
     }
 
     pub(super) fn age(&self, now: Nanos) -> Nanos {
@@ -35,7 +31,7 @@ impl Reading {
 
     /// What is still used at `now` of what had been used then.
     pub(super) fn used(&self, terms: &Terms, now: Nanos) -> u64 {
-        let all = || self.counts.iter().map(|(_, count)| count).sum::<u64>();
+        let all = || self.grant.counts.iter().map(|(_, count)| count).sum::<u64>();
         match terms.algorithm {
             Algorithm::Window { buckets } => {
                 self.expiries(terms, buckets).filter(|(expiry, _)| now < *expiry).map(|(_, count)| count).sum()
@@ -71,7 +67,7 @@ impl Reading {
     /// When each count leaves the window.
     fn expiries(&self, terms: &Terms, buckets: u32) -> impl Iterator<Item = (Nanos, u64)> {
         let length = terms.interval / Nanos::from(buckets);
-        let to_go = move |period: u64| (period + u64::from(buckets) - 1).saturating_sub(self.period);
-        self.counts.iter().map(move |(period, count)| (self.period_end + to_go(*period) * length, *count))
+        let to_go = move |period: u64| (period + u64::from(buckets) - 1).saturating_sub(self.grant.period);
+        self.grant.counts.iter().map(move |(period, count)| (self.period_end + to_go(*period) * length, *count))
     }
 }

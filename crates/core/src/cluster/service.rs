@@ -78,13 +78,8 @@ pub struct TokenRequest {
     pub limit: u64,
     /// The time that `limit` is per.
     pub interval: Duration,
-    /// The [counts](TokenGrant::counts) that this replica last heard. A store that has lost them may put them back,
-    /// unless the counter has been reset since.
-    pub heard: Vec<(u64, u64)>,
-    /// How long ago that was asked for.
-    pub heard_ago: Duration,
-    /// Whether that was over an earlier connection, and so perhaps before a failover.
-    pub has_reconnected: bool,
+    /// The grant that this replica last heard. A store that has lost its counts may put them back from this.
+    pub heard: TokenGrant,
     /// Periods, each with what to take off its count, because that was not used.
     pub refunds: Vec<(u64, u64)>,
     /// What calls have used without a grant, or if negative have not used after all, each with how long ago. It changes
@@ -114,4 +109,7 @@ pub struct TokenGrant {
     pub valid_for: Duration,
     /// The periods that now count, each with its count, in any order.
     pub counts: Vec<(u64, u64)>,
+    /// All that refunds and resets have ever taken off them. It only comes back in [`TokenRequest::heard`], where it tells
+    /// those from a loss of data, and may be left at zero.
+    pub refunded: u64,
 }

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use super::{meter::Meter, queue::Queue};
 use crate::{
     base::{Balance, Exit, Key, Nanos, Origin, Refusal},
-    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Timing},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Pin, Reservation, Timing},
     limit::{Ask, Limiter},
     rules::Counts,
 };
@@ -177,6 +177,10 @@ impl<S: Selector> Check for LimitCheck<S> {
 
     fn adjust(&self, charge: &Charge, by: i64, now: Nanos, origin: Option<&Origin>) {
         self.meter.adjust(charge, by, now, origin);
+    }
+
+    fn pin(&self, charge: &Charge) -> Option<Pin> {
+        self.meter.pin(charge)
     }
 
     fn refresh(&self, charge: &Charge, text: Option<&str>, resets: bool) -> Option<BoxFuture<'static, bool>> {

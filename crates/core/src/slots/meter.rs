@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use crate::{
     base::{Balance, Key, Nanos, Origin, Refusal, shortened},
-    chain::{CallInfo, Charge, CheckContext, LoadedRule, Reservation, RuleState},
+    chain::{CallInfo, Charge, CheckContext, LoadedRule, Pin, Reservation, RuleState},
     cluster::ClusterLimit,
     limit::{Ask, Denial, Grant, KeyedLimiter, Limiter, Role},
 };
@@ -30,6 +30,15 @@ pub(super) enum Answer {
     /// With the call's whole wait.
     Now(Result<(Reservation, Nanos), Refusal>),
     Later(BoxFuture<'static, Result<Option<Reservation>, Refusal>>),
+}
+
+impl Answer {
+    pub(super) async fn wait(self) -> Result<Option<Reservation>, Refusal> {
+        match self {
+            Self::Now(answer) => answer.map(|(reservation, _)| Some(reservation)),
+            Self::Later(answer) => answer.await,
+        }
+    }
 }
 
 impl Meter {
@@ -79,6 +88,11 @@ impl Meter {
     ) -> Result<(), Refusal> {
         let key = self.key(call, value);
         let Some(ask) = cx.owed(ask, key) else { return Ok(()) };
+        if cx.is_queued && self.is_concurrency() {
+            let (this, text) = (self.clone(), SmolStr::new(text));
+            cx.defer(Some(Charge::new(key, &ask)), async move { this.answer(ask, key, value, &text).wait().await });
+            return Ok(());
+        }
         match self.answer(ask, key, value, text) {
             Answer::Now(answer) => accept(cx, &ask, key, answer)?,
             Answer::Later(answer) => cx.defer(Some(Charge::new(key, &ask)), answer),
@@ -172,6 +186,10 @@ impl Meter {
         })
     }
 
+    pub(super) fn pin(&self, charge: &Charge) -> Option<Pin> {
+        self.fleet()?.pin(charge.key)
+    }
+
     /// See [`Check::refresh`](crate::chain::Check::refresh).
     pub(super) fn refresh(&self, charge: &Charge, text: &str, resets: bool) -> Option<BoxFuture<'static, bool>> {
         match self {
@@ -193,6 +211,15 @@ impl Meter {
             (Self::Cluster(new_local, new), Self::Cluster(old_local, old)) => {
                 new_local.inherit(old_local, now);
                 ClusterLimit::inherit(new, old);
+            }
+            // A limit on all callers, or on one, has gained its first tier or lost its last.
+            (new @ Self::Keyed(_), Self::Shared(..)) | (new @ Self::Shared(..), Self::Keyed(_))
+                if !old.is_concurrency() =>
+            {
+                let charge = Charge::new(Key::NO_VALUE, &Ask::new(now, 0));
+                let [has, had] =
+                    [&*new, old].map(|meter| meter.balance(&charge, now).map_or(0, |balance| balance.used));
+                new.adjust(&charge, had.saturating_sub(has).min(u32::MAX.into()).cast_signed(), now, None);
             }
             _ => {}
         }

@@ -33,7 +33,7 @@ pub use self::{
 };
 use crate::{
     base::{Balance, Exit, Key, Nanos, Origin, Refusal},
-    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Reservation, Stopwatch},
+    chain::{Applied, CallInfo, Charge, Check, CheckContext, Holds, LoadedRule, Needs, Pin, Reservation, Stopwatch},
     rules::Counts,
 };
 
@@ -67,6 +67,7 @@ macro_rules! checks {
                 fn charges(call: &CallInfo<'_>, now: Nanos, visit: &mut dyn FnMut(Charge, Option<&str>)) -> ();
                 fn balance(charge: &Charge, now: Nanos) -> Option<Balance>;
                 fn adjust(charge: &Charge, by: i64, now: Nanos, origin: Option<&Origin>) -> ();
+                fn pin(charge: &Charge) -> Option<Pin>;
                 fn refresh(charge: &Charge, text: Option<&str>, resets: bool) -> Option<BoxFuture<'static, bool>>;
                 fn most_refused(now: Nanos) -> Vec<(String, u64)>;
             }

@@ -64,6 +64,7 @@ impl Queue {
         Arc::new(Self { max_wait: self.max_wait, clock: self.clock.clone(), lines: old.lines.clone() })
     }
 
+    /// The call's turn is fixed now. If it is in an earlier queue, it asks only once it is through that.
     pub(super) fn take(
         self: &Arc<Self>,
         meter: &Meter,
@@ -73,38 +74,35 @@ impl Queue {
         text: &str,
     ) -> Result<(), Refusal> {
         let Some(ask) = cx.owed(ask, key) else { return Ok(()) };
-        let has_line = self.lines.by_key.lock().contains_key(&key);
-        let first =
-            match if has_line { Answer::Now(Err(Refusal::default())) } else { meter.answer(ask, key, key, text) } {
-                Answer::Now(answer) if answer.is_ok() || !ask.can_wait => return accept(cx, &ask, key, answer),
-                Answer::Now(_) => None,
-                Answer::Later(answer) => Some(answer),
-            };
+        let first = match (!cx.is_queued).then(|| self.first_answer(meter, ask, key, text)) {
+            Some(Answer::Now(answer)) if answer.is_ok() || !ask.can_wait => return accept(cx, &ask, key, answer),
+            first => first,
+        };
         // Calls that ask the token service do so side by side, and one that is then refused keeps its turn.
         let number = self.lines.arrivals.fetch_add(1, Relaxed);
-        let ticket = first.is_none().then(|| self.lines.join(key, number));
+        let ticket = matches!(first, Some(Answer::Now(_))).then(|| self.lines.join(key, number));
         let (this, meter, text) = (self.clone(), meter.clone(), SmolStr::new(text));
+        cx.is_queued = true;
         cx.defer(Some(Charge::new(key, &ask)), async move {
-            if let Some(first) = first
-                && let Ok(place) = first.await
+            let (since, first) = match first {
+                Some(first) => (ask.now, first),
+                None => (this.clock.nanos(), this.first_answer(&meter, ask, key, &text)),
+            };
+            let mut answer = first.wait().await;
+            let ticket = answer.is_err().then(|| ticket.unwrap_or_else(|| this.lines.join(key, number)));
+            while let (Err(_), Some(ticket)) = (answer, &ticket)
+                && this.turn(ticket, since.saturating_add(this.max_wait)).await
             {
-                return Ok(place);
+                answer = meter.answer(Ask { now: this.clock.nanos(), ..ask }, key, key, &text).wait().await;
             }
-            let ticket = ticket.unwrap_or_else(|| this.lines.join(key, number));
-            while this.turn(&ticket, ask.now.saturating_add(this.max_wait)).await {
-                match meter.answer(Ask { now: this.clock.nanos(), ..ask }, key, key, &text) {
-                    Answer::Now(Ok((place, _))) => return Ok(Some(place)),
-                    Answer::Now(Err(_)) => {}
-                    Answer::Later(answer) => {
-                        if let Ok(place) = answer.await {
-                            return Ok(place);
-                        }
-                    }
-                }
-            }
-            Err(Refusal::default())
+            answer
         });
         Ok(())
+    }
+
+    fn first_answer(&self, meter: &Meter, ask: Ask, key: Key, text: &str) -> Answer {
+        let has_line = self.lines.by_key.lock().contains_key(&key);
+        if has_line { Answer::Now(Err(Refusal::default())) } else { meter.answer(ask, key, key, text) }
     }
 
     /// Waits until there may be a place for `ticket`, and says whether that was before `deadline`.

@@ -107,7 +107,7 @@ impl<F: Framework> Extras<F> {
         if self.notes.is_unrouted {
             self.shared.note_unrouted(response.status());
         }
-        self.shared.settings.refund_unless_counted(&mut self.receipt, response);
+        self.shared.settings.refund_unless_counted(&mut self.receipt, running.entry(), response);
         self.report_quota(response);
         let classifier = &self.shared.settings.classifier;
         if self.notes.is_inner {

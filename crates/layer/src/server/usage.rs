@@ -12,8 +12,7 @@ use super::{admit::Admitted, layer::Settings};
 
 /// The handle that settles a request which a Layer has admitted. For any other, it does nothing.
 pub fn usage(head: &mut Parts) -> Usage {
-    let origin = head.extensions.get().cloned();
-    head.extensions.get_mut::<Admitted>().map(|admitted| admitted.receipt.usage(origin.as_ref())).unwrap_or_default()
+    head.extensions.get_mut::<Admitted>().map(|admitted| admitted.receipt.usage()).unwrap_or_default()
 }
 
 /// The extension by which a Layer tells those further out that the response has the headers of all their limits.
@@ -36,18 +35,18 @@ impl Settings {
             }
         };
         if self.count_if.is_some() {
-            receipt.usage(entry.origin());
+            receipt.usage();
         }
         receipt.clone()
     }
 
-    pub(super) fn refund_unless_counted<B>(&self, receipt: &mut Receipt, response: &mut Response<B>) {
+    pub(super) fn refund_unless_counted<B>(&self, receipt: &mut Receipt, entry: &Entry, response: &mut Response<B>) {
         let Some(counts) = &self.count_if else { return };
         let (mut head, ()) = Response::new(()).into_parts();
         (head.status, head.version) = (response.status(), response.version());
         (head.headers, head.extensions) = (mem::take(response.headers_mut()), mem::take(response.extensions_mut()));
         if !counts(&head) {
-            receipt.usage(None).settle(0);
+            receipt.usage().refund(entry);
         }
         (*response.headers_mut(), *response.extensions_mut()) = (head.headers, head.extensions);
     }

@@ -9,7 +9,7 @@ local now = time[1] * 1000000 + time[2]
 -- The request in hand. `size` is the buckets, the burst, or the holder.
 local input, at = ARGV[2], 1
 local key, algorithm, size, held, limit, millis, least, need, spare
-local has_reconnected, heard_ago, report_id, resets, heard, refunds, reports
+local heard_refunded, report_id, resets, heard, refunds, reports
 
 local NONE = {}
 local function read_pairs(count)
@@ -19,10 +19,14 @@ local function read_pairs(count)
   return list
 end
 
--- For each request: what is granted, the period, the time left in it, and the number of the counts that follow.
+-- For each request: its grant, and the number of the counts that follow.
 local reply, length = {}, 0
-local function add(first, second)
-  reply[length + 1], reply[length + 2], length = first, second, length + 2
+local function add_grant(granted, period, valid_for, refunded, counts)
+  reply[length + 1], reply[length + 2], reply[length + 3] = granted, period, valid_for
+  reply[length + 4], reply[length + 5], length = refunded, counts, length + 5
+end
+local function add_count(period, count)
+  reply[length + 1], reply[length + 2], length = period, count, length + 2
 end
 
 -- Formatting is slow, and a batch repeats its numbers.
@@ -37,14 +41,11 @@ local function grant(room)
   return needed + min(spare, ceil((room - needed) / 4))
 end
 
--- Whether a count that is `lost` below what the replica heard is due to an eviction, a restart or a failover. A small
--- difference is more likely the refunds of other replicas.
-local function is_lost(fields, lost)
-  if lost <= 0 or #fields > 0 and (has_reconnected == 0 or lost <= limit / 50) then return false end
-  for i = 1, #fields, 2 do
-    if fields[i] == 'reset' and tonumber(fields[i + 1]) > now - heard_ago - 1000000 then return false end
-  end
-  return true
+-- What an eviction, a restart or a failover has lost of a count that is `short` of what the replica heard. Refunds
+-- explain some of that. Leases that nobody has heard of blur the rest, so a little is let go.
+local function lost_of(short, refunded, fields)
+  local lost = short - max(refunded - heard_refunded, 0)
+  return (#fields == 0 or lost > limit / 50) and lost or 0
 end
 
 local function expire_at(time) call('PEXPIRE', key, digits[ceil((time - now) / 1000) + 1]) end
@@ -65,14 +66,15 @@ end
 
 local function window(fields)
   local current = bucket_at(now)
-  local stored, counts, newest = #fields > 0 and {} or NONE, {}, current
+  local stored, counts, newest, refunded = #fields > 0 and {} or NONE, {}, current, 0
   for i = 1, #fields, 2 do
     local bucket = tonumber(fields[i])
     if bucket then stored[bucket], newest = tonumber(fields[i + 1]), max(newest, bucket) end
+    if fields[i] == 'refunded' then refunded = tonumber(fields[i + 1]) end
   end
   -- If the clock has stepped back by a little, the newest bucket goes on. If by more, the buckets move back with it.
   if newest == current + 1 then current = newest end
-  local oldest, used, has_changed = current - size + 1, 0, false
+  local oldest, used, taken_off = current - size + 1, 0, 0
   for bucket, count in pairs(stored) do
     bucket = bucket - (newest - current)
     if bucket >= oldest then counts[bucket], used = count, used + count end
@@ -80,79 +82,75 @@ local function window(fields)
   local function change(bucket, amount)
     if bucket < oldest or bucket > current then return end
     amount = max(amount, -(counts[bucket] or 0))
-    counts[bucket], used = (counts[bucket] or 0) + amount, used + amount
+    counts[bucket], used, taken_off = (counts[bucket] or 0) + amount, used + amount, taken_off - min(amount, 0)
   end
 
-  local lost = -used
+  local short = -used
   for i = 1, #heard, 2 do
-    if heard[i] >= oldest and heard[i] <= current then lost = lost + heard[i + 1] end
+    if heard[i] >= oldest and heard[i] <= current then short = short + heard[i + 1] end
   end
-  for i = is_lost(fields, lost) and #heard - 1 or 0, 1, -2 do
-    local before = used
-    change(heard[i], max(min(lost, heard[i + 1] - (counts[heard[i]] or 0)), 0))
-    lost = lost - (used - before)
+  local whole = used + lost_of(short, refunded, fields)
+  for i = #heard - 1, 1, -2 do
+    change(heard[i], max(min(whole - used, heard[i + 1] - (counts[heard[i]] or 0)), 0))
   end
   for i = 1, #refunds, 2 do change(refunds[i], -refunds[i + 1]) end
   for i = 1, #reports, 2 do change(bucket_at(now - reports[i]), reports[i + 1]) end
-  if resets == 1 then counts, used, has_changed = {}, 0, call('HSET', key, 'reset', digits[now]) end
+  for bucket, count in pairs(resets == 1 and counts or NONE) do change(bucket, -count) end
   local granted = grant(limit - used)
   change(current, granted)
 
-  add(granted, current)
-  add(start_of(current + 1) - now, 0)
-  local header = length
+  add_grant(granted, current, start_of(current + 1) - now, refunded + taken_off, 0)
+  local header, has_changed = length, taken_off > 0
   for bucket, count in pairs(counts) do
-    if count > 0 then add(bucket, count) end
+    if count > 0 then add_count(bucket, count) end
     if count ~= (stored[bucket] or 0) then has_changed = call('HSET', key, digits[bucket], digits[count]) end
   end
   reply[header] = (length - header) / 2
   for bucket in pairs(stored) do
     if not counts[bucket] then call('HDEL', key, digits[bucket]) end
   end
+  if taken_off > 0 then call('HSET', key, 'refunded', digits[refunded + taken_off]) end
   if has_changed then expire_at(start_of(current + size)) end
 end
 
 local function token_bucket(fields)
   local interval, capacity = millis * 1000, limit > 0 and limit + size or 0
-  local stored_used, stored_refilled = 0, nil
-  for i = 1, #fields, 2 do
-    if fields[i] == 'used' then stored_used = tonumber(fields[i + 1]) end
-    if fields[i] == 'refilled' then stored_refilled = tonumber(fields[i + 1]) end
-  end
+  local stored = #fields > 0 and {} or NONE
+  for i = 1, #fields, 2 do stored[fields[i]] = tonumber(fields[i + 1]) end
   -- The clock may have stepped back.
-  local used, refilled = stored_used, min(stored_refilled or now, now)
-  if heard[1] and heard[1] <= now and refilled < heard[1] + interval and is_lost(fields, heard[2] - used) then
-    used, refilled = heard[2], heard[1]
+  local used, refilled, refunded = stored.used or 0, min(stored.refilled or now, now), stored.refunded or 0
+  local function change(amount)
+    amount = max(amount, -used)
+    used, refunded = used + amount, refunded - min(amount, 0)
   end
+
+  local lost = heard[1] and lost_of(heard[2] - used, refunded, fields) or 0
+  if lost > 0 and heard[1] <= now and refilled < heard[1] + interval then used, refilled = used + lost, heard[1] end
   for i = 1, #refunds, 2 do
-    if refunds[i] == refilled then used = max(used - refunds[i + 1], 0) end
+    if refunds[i] == refilled then change(-refunds[i + 1]) end
   end
   for i = 1, #reports + 1, 2 do
-    local time = now - (reports[i] or 0)
+    local time, amount = now - (reports[i] or 0), reports[i + 1] or 0
     if used == 0 then
       refilled = time
     elseif time - refilled > interval then
       used, refilled = max(min(used, capacity) - floor((time - refilled) * limit / interval), 0), time
     end
-    -- Reports from several replicas come in any order, so one may be a little older than the period that it is in.
-    if reports[i] and time > refilled - min(interval / 10, reports[i + 1] > 0 and DAY or 1000000) then
-      used = max(used + reports[i + 1], 0)
-    end
+    -- Replicas report in any order, so use may be older than the period that the first report has begun.
+    if time > (amount > 0 and min(refilled, now - interval) or refilled) - min(interval / 10, 1000000) then change(amount) end
   end
-  if resets == 1 then
-    used, stored_used, refilled = 0, nil, now
-    call('HSET', key, 'reset', digits[now])
-  end
+  if resets == 1 then change(-used) end
   local granted = grant(capacity - used)
   used = used + granted
 
-  if used ~= stored_used or used > 0 and refilled ~= stored_refilled then
+  local has_refunds = refunded > (stored.refunded or 0)
+  if has_refunds then call('HSET', key, 'refunded', digits[refunded]) end
+  if has_refunds or used ~= (stored.used or 0) or used > 0 and refilled ~= stored.refilled then
     call('HSET', key, 'used', digits[used], 'refilled', digits[refilled])
     expire_at(refilled + min(max(ceil(min(used, capacity) * interval / max(limit, 1)), interval + 1000), TEN_YEARS))
   end
-  add(granted, refilled)
-  add(refilled + interval - now, 1)
-  add(refilled, used)
+  add_grant(granted, refilled, refilled + interval - now, refunded, 1)
+  add_count(refilled, used)
 end
 
 local function concurrency(fields)
@@ -160,7 +158,7 @@ local function concurrency(fields)
   local function store(field, slots) call('HSET', key, field, digits[slots] .. ' ' .. digits[now + lifetime]) end
   for i = 1, #fields, 2 do
     local slots, lapses = string.match(fields[i + 1], '^(%d+) (%d+)$')
-    if fields[i] == holder or tonumber(lapses) <= now then
+    if fields[i] == holder or not lapses or tonumber(lapses) <= now then
       call('HDEL', key, fields[i])
     else
       used = used + slots
@@ -173,36 +171,37 @@ local function concurrency(fields)
     store(holder, held + granted)
     expire_at(now + lifetime)
   end
-  add(granted, 0)
-  add(lifetime, 1)
-  add(0, used + granted)
+  add_grant(granted, 0, lifetime, 0, 1)
+  add_count(0, used + granted)
 end
 
--- What a replica reports after an outage can be much, and its new connection may fail too. So that is counted once.
-local function decide_after_outage(decide, fields)
-  local mark = 'report:' .. ARGV[1] .. ':' .. digits[report_id]
+-- A report whose answer is lost is made again. One that is large enough to matter leaves a mark, so it counts once.
+local function decide_once(decide, fields)
+  local mark = 'report:' .. ARGV[1]
   for i = 1, #fields, 2 do
-    if fields[i] == mark then
+    local id, time = string.match(fields[i + 1], '^(%d+) (%d+)$')
+    if fields[i] == mark and id == digits[report_id] then
       reports = NONE
-    elseif string.sub(fields[i], 1, 7) == 'report:' and tonumber(fields[i + 1]) < now - 600000000 then
+    elseif id and tonumber(time) < now - 600000000 then
       call('HDEL', key, fields[i])
     end
   end
   decide(fields)
   -- A key that has no count has no expiry either.
-  if #call('HGETALL', key) > 0 then call('HSET', key, mark, digits[now]) end
+  if #call('HGETALL', key) > 0 then call('HSET', key, mark, digits[report_id] .. ' ' .. digits[now]) end
 end
 
 for i = 1, #KEYS do
   key = KEYS[i]
   algorithm, size, held, limit, millis, least, need, spare,
-    has_reconnected, heard_ago, report_id, resets, heard, refunds, reports, at =
-    unpack_doubles('<ddddddddddddddd', input, at)
+    heard_refunded, report_id, resets, heard, refunds, reports, at =
+    unpack_doubles('<dddddddddddddd', input, at)
   heard = read_pairs(heard)
   refunds = read_pairs(refunds)
   reports = read_pairs(reports)
   local decide = algorithm == TOKEN_BUCKET and token_bucket or algorithm == CONCURRENCY and concurrency or window
-  local fields = call('HGETALL', key)
-  if has_reconnected == 1 and #reports > 0 then decide_after_outage(decide, fields) else decide(fields) end
+  local fields, reported = call('HGETALL', key), 0
+  for j = 2, #reports, 2 do reported = reported + max(reports[j], 0) end
+  if reported > max(limit / 100, 1) then decide_once(decide, fields) else decide(fields) end
 end
 return reply

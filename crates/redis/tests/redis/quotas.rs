@@ -206,3 +206,22 @@ fn without_redis_a_quota_is_an_error_and_a_reset_is_not_undone_by_reconnecting()
     store.server = None;
     assert!(block_on(store.call(0).quotas()).is_err() && block_on(store.call(0).reset()).is_err());
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn lost_counts_are_put_back_by_whichever_replica_knows_most_and_refunds_are_not() {
+    let store = Store::new(true, [quota(90)]);
+    let server = store.server.as_ref().unwrap();
+    let mut entry = store.call(0).count(50).enter_blocking().unwrap();
+    assert_eq!(store.used(1), [50]);
+    entry.settle(10);
+    assert_eq!(store.used(0), [10]);
+    server.command::<()>("CLIENT KILL TYPE normal");
+    eventually("both have noticed", || store.fleet.iter().all(|sentinel| sentinel.cluster_status().outages > 0));
+    await_connected(&store.fleet);
+    assert_eq!(store.used(1), [10]);
+
+    drop(store.call(0).count(70).enter_blocking().unwrap());
+    server.command::<()>("FLUSHALL");
+    assert_eq!([store.used(1), store.used(0), store.used(1)], [[10], [80], [80]]);
+}

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
     KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, Period, ResourceMode, Rule, RuleError, RuleKind,
-    Strategy, SystemRule, ThresholdType, Trip, ValueMatch, error::Quoted, lint::doubtful_path,
+    Strategy, SystemRule, ThresholdType, Trip, ValueMatch, lint::doubtful_path,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -193,9 +193,9 @@ fn keyed_limit(fields: &Object<'_>, names: &LimitFields) -> Read<KeyedLimit> {
     }
     let mut items = BTreeMap::new();
     let listed = fields.optional("paramFlowItemList", |fields, name| fields.list(name, item))?;
-    for (key, count) in listed.into_iter().flatten() {
+    for (index, (key, count)) in listed.into_iter().flatten().enumerate() {
         if items.get(&key).is_some_and(|earlier| *earlier != count) {
-            fields.warn("paramFlowItemList", format!("lists {} twice; the later count holds", Quoted(&key)));
+            fields.warn("paramFlowItemList", format!("lists a value twice; the later count, at index {index}, holds"));
         }
         items.insert(key, count);
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{CallState, Input};
 use crate::{
     base::{Balance, Nanos, Origin},
-    chain::{Charge, Check, Paid, Position, Reservation, Step},
+    chain::{Charge, Check, Paid, Position, Reach, Reservation, Step},
     engine::LocalResource,
     rules::Counts,
     slots::AnyCheck,
@@ -43,13 +43,18 @@ impl Charged {
 }
 
 /// Makes the charges of each limit that counts cost add up to `cost`. More counts now, and less comes off the latest.
-pub(crate) fn settle(charges: &mut Vec<Charged>, cost: u32, origin: Option<&Origin>) {
+pub(crate) fn settle(
+    charges: &mut Vec<Charged>,
+    cost: u32,
+    origin: Option<&Origin>,
+    is_wanted: impl Fn(&Charged) -> bool,
+) {
     charges.sort_by_key(|one| (one.step().id.get(), one.charge.key.get(), one.charge.at));
     let mut added = Vec::new();
     for of_limit in charges.chunk_by_mut(Charged::is_with) {
         let (local, step, now) = (of_limit[0].local.clone(), of_limit[0].position.step, of_limit[0].now());
         let check = &local.chain.steps[step as usize].check;
-        if check.counts() != Some(Counts::Cost) {
+        if check.counts() != Some(Counts::Cost) || !is_wanted(&of_limit[0]) {
             continue;
         }
         let mut owed = i64::from(cost) - of_limit.iter().map(|one| i64::from(one.charge.units)).sum::<i64>();
@@ -89,9 +94,15 @@ impl CallState {
         })
     }
 
+    /// Whether `charged` is the call's own, or is on a resource that it enters by its name and not as a group.
+    pub(crate) fn is_charged(&self, charged: &Charged) -> bool {
+        self.charges().any(|own| own.is_with(charged))
+            || self.resources.iter().any(|entered| entered.reach > Reach::Named && entered.local.id == charged.local.id)
+    }
+
     pub(crate) fn settle(&mut self, cost: u32) {
         let mut charges = Vec::from_iter(self.charges());
-        settle(&mut charges, cost, self.origin.as_ref());
+        settle(&mut charges, cost, self.origin.as_ref(), |_| true);
         self.reserved.list.retain(|(_, reservation)| !reservation.is_quota());
         self.reserved.list.extend(charges.iter().map(|one| (one.position, Reservation::Quota(one.charge))));
     }
@@ -110,27 +121,29 @@ impl CallState {
     #[cold]
     pub(super) fn extend_refusal(&mut self, input: &Input<'_>) {
         let (position, refused) = (self.refusal.0, self.reserved.refused.map(|charge| charge.key));
-        let (mut wait, mut longest) = (self.refusal.1.retry_after, None);
-        if wait == 0 || self.resources.step(position).check.counts().is_none() {
+        let mut others = SmallVec::<[Charged; 4]>::new();
+        self.visit_charges(input, |other, _| {
+            others.extend(((other.position, Some(other.charge.key)) != (position, refused)).then_some(other))
+        });
+        self.outlast(others.iter().chain(input.receipt.iter().flat_map(|bill| &bill.charges)));
+    }
+
+    /// The same, for these `others`.
+    pub(super) fn outlast<'a>(&mut self, others: impl IntoIterator<Item = &'a Charged>) {
+        let is_rate = |step: &Step<AnyCheck>| step.check.counts().is_some() && !step.shadow;
+        if self.refusal.1.retry_after == 0 || !is_rate(self.resources.step(self.refusal.0)) {
             return;
         }
-        let mut compare = |other: &Charged| {
-            if other.step().check.counts().is_some()
-                && !other.step().shadow
-                && let Some(balance) = other.balance()
-                && balance.wait > wait
-            {
-                (wait, longest) = (balance.wait, Some(other.clone()));
-            }
-        };
-        self.visit_charges(input, |other, _| {
-            if (other.position, Some(other.charge.key)) != (position, refused) {
-                compare(&other);
-            }
-        });
-        input.receipt.iter().flat_map(|receipt| &receipt.charges).for_each(compare);
-        (self.refusal.1.retry_after, self.longest_refusal) =
-            (if wait == Nanos::MAX { 0 } else { wait }, longest.map(Box::new));
+        let waits = others
+            .into_iter()
+            .filter(|other| is_rate(other.step()))
+            .filter_map(|other| Some((other.balance()?.wait, other)));
+        if let Some((wait, other)) =
+            waits.max_by_key(|(wait, _)| *wait).filter(|(wait, _)| *wait > self.refusal.1.retry_after)
+        {
+            (self.refusal.1.retry_after, self.longest_refusal) =
+                (if wait == Nanos::MAX { 0 } else { wait }, Some(Box::new(other.clone())));
+        }
     }
 }
 

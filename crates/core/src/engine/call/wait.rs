@@ -1,13 +1,10 @@
 //! What a call that has passed its checks so far must still wait for.
 
-use std::{
-    collections::VecDeque,
-    task::{Context, Poll, ready},
-};
+use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 
-use super::{CallState, input::Labeller};
+use super::{CallState, Charged, Input, input::Labeller};
 use crate::{
     base::{Nanos, Sleep},
     chain::{Check, Pending},
@@ -20,9 +17,11 @@ pub(crate) struct Wait {
     pub(crate) delay: Nanos,
     deadline: Nanos,
     sleep: Option<Sleep>,
-    pending: VecDeque<Pending>,
+    pending: Vec<Pending>,
     /// The call is refused, and waits only to hear whether another limit of the fleet would refuse it for longer.
     is_refused: bool,
+    /// What Layers further out have charged.
+    earlier: Vec<Charged>,
     /// Worked out on arrival, since the context is gone by the time the call starts.
     label: Option<Label>,
 }
@@ -34,11 +33,19 @@ impl Wait {
         now: Nanos,
         delay: Nanos,
         pending: Vec<Pending>,
-        label: &dyn Labeller,
+        input: &Input<'_>,
     ) -> Box<Self> {
         let deadline = now.saturating_add(delay);
         let sleep = (delay > 0).then(|| own.clock.sleep_until(deadline));
-        Box::new(Self { delay, deadline, sleep, pending: pending.into(), is_refused: false, label: label.label(own) })
+        Box::new(Self {
+            delay,
+            deadline,
+            sleep,
+            pending,
+            is_refused: false,
+            earlier: input.receipt.map_or_else(Vec::new, |bill| bill.charges.to_vec()),
+            label: input.label(own),
+        })
     }
 
     /// Counts a call that is dropped before its wait is over.
@@ -60,9 +67,19 @@ impl Wait {
             self.sleep = None;
         }
         let label = &self.label;
-        while let Some(next) = self.pending.front_mut() {
-            let (answer, position, charge) = (ready!(next.answer.poll_unpin(cx)), next.position, next.charge);
-            self.pending.pop_front();
+        while !self.pending.is_empty() {
+            // The fleet's limits on a rate are asked together, and anything else in its turn.
+            let rates = self
+                .pending
+                .iter()
+                .take_while(|next| call.resources.step(next.position).check.counts().is_some())
+                .count();
+            let mut asked =
+                self.pending.iter_mut().take(rates.max(1)).map(|next| next.answer.poll_unpin(cx)).enumerate();
+            let Some((index, Poll::Ready(answer))) = asked.find(|(_, answer)| answer.is_ready()) else {
+                return Poll::Pending;
+            };
+            let Pending { position, charge, .. } = self.pending.remove(index);
             match answer {
                 Ok(reservation) => {
                     reservation.into_iter().for_each(|reservation| call.reserved.push(position, reservation))
@@ -84,6 +101,7 @@ impl Wait {
             }
         }
         if self.is_refused {
+            call.outlast(&self.earlier);
             call.refuse(call.now(), label)
         } else {
             call.start(call.now(), label)
