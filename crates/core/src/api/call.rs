@@ -97,7 +97,7 @@ impl<'a> Call<'a> {
     /// A call that inherits its origin inherits the tier too.
     #[inline]
     pub fn tier(mut self, tier: impl AsRef<str>) -> Self {
-        self.state.tier = tier.as_ref().into();
+        tier.as_ref().clone_into(&mut self.state.tier);
         self
     }
 

@@ -82,7 +82,7 @@ impl Context {
             entrance: entry.entrance,
             parent,
             origin: entry.origin.clone(),
-            tier: entry.tier.clone(),
+            tier: entry.tier.as_str().into(),
         })))
     }
 
@@ -153,15 +153,15 @@ impl Context {
     /// Gives `call` the entrance of the running code, and its origin unless the call `has_own_origin`.
     pub(super) fn pass_on(call: &mut CallState, has_own_origin: bool) {
         Current::with(|current| {
-            let of_entry = current.entry.as_deref().map(|entry| (entry.entrance, &entry.origin, &entry.tier));
+            let of_entry = current.entry.as_deref().map(|entry| (entry.entrance, &entry.origin, &*entry.tier));
             let of_context =
-                || current.context.as_deref().map(|context| (context.entrance, &context.origin, &context.tier));
+                || current.context.as_deref().map(|context| (context.entrance, &context.origin, &*context.tier));
             if let Some((entrance, origin, tier)) = of_entry.or_else(of_context) {
                 call.entrance = entrance;
                 if !has_own_origin {
                     call.origin.clone_from(origin);
                     if !tier.is_empty() && call.tier.is_empty() {
-                        call.tier = tier.clone();
+                        call.tier.push_str(tier);
                     }
                 }
             }

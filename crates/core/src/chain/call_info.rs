@@ -20,7 +20,7 @@ pub struct CallInfo<'a> {
     pub(crate) origin: Option<&'a Origin>,
     pub(crate) args: &'a [Arg<'a>],
     pub(crate) request: Option<&'a dyn GatewayRequest>,
-    pub(crate) tier: &'a SmolStr,
+    pub(crate) tier: &'a str,
     pub(crate) units: u32,
     /// See [`Ask::is_cost`](crate::limit::Ask::is_cost).
     pub(crate) is_cost: bool,

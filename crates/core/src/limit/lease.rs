@@ -71,6 +71,11 @@ impl Leases {
         open.map(|stripe| split(stripe.swap(0, Ordering::AcqRel)).1).sum()
     }
 
+    /// The sum of the balances, which stay open.
+    pub(crate) fn unused(&self) -> u64 {
+        self.0.iter().map(|stripe| split(stripe.load(Ordering::Acquire)).1).sum()
+    }
+
     pub(crate) fn width(&self) -> u64 {
         self.0.width() as u64
     }

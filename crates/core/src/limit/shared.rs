@@ -91,6 +91,18 @@ impl<C: Control> Shared<C> {
         visit(&inner.control, &mut inner.state)
     }
 
+    /// Each response may ask, so the leases stay out unless they would make the call wait.
+    fn balance(&self, ask: &Ask) -> Balance {
+        let inner = &mut *self.inner.lock();
+        let with_leases = inner.control.balance(&inner.state, ask);
+        if with_leases.wait > 0 || inner.lent_until.is_some_and(|until| ask.now >= until) {
+            self.recall(inner);
+            return inner.control.balance(&inner.state, ask);
+        }
+        let used = with_leases.used.saturating_sub(self.front.leases.unused());
+        Balance { used, reset: if used == 0 { 0 } else { with_leases.reset }, ..with_leases }
+    }
+
     fn lend(&self, inner: &mut Inner<C>) {
         if let Some(loan) = inner.control.lend(&mut inner.state, 2 * self.front.leases.width(), MAX_LOAN) {
             let left = self.front.leases.open(loan.until, loan.amount);
@@ -200,7 +212,7 @@ impl Limiter {
     }
 
     pub(crate) fn balance(&self, ask: &Ask) -> Balance {
-        dispatch!(self, limit => limit.exactly(|control, state| control.balance(state, ask)))
+        dispatch!(self, limit => limit.balance(ask))
     }
 
     /// Forgets what has been used.

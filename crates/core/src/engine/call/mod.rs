@@ -14,8 +14,6 @@ use std::{
     sync::Arc,
 };
 
-use smol_str::SmolStr;
-
 use self::resources::{Entered, Resources};
 pub(crate) use self::{
     admit::Decision,
@@ -37,8 +35,8 @@ pub(crate) struct CallState {
     pub(crate) entrance: Key,
     /// This may be the anonymous caller.
     pub(crate) origin: Option<Origin>,
-    /// Empty if it names none.
-    pub(crate) tier: SmolStr,
+    /// Empty if it names none. Its room is kept for the next call.
+    pub(crate) tier: String,
     pub(crate) units: u32,
     pub(crate) is_cost: bool,
     pub(crate) inbound: bool,
@@ -82,7 +80,7 @@ impl CallState {
             resources: Resources { own: Entered::new(local, Reach::Own), further: Vec::new() },
             entrance: Key::DEFAULT_ENTRANCE,
             origin: None,
-            tier: SmolStr::default(),
+            tier: String::new(),
             units: 1,
             is_cost: false,
             longest_refusal: None,
@@ -255,6 +253,7 @@ fn recycle(mut state: Box<CallState>) {
     }
     (state.resources.own.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
     (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
-    (state.is_cost, state.tier) = (false, SmolStr::default());
+    state.is_cost = false;
+    state.tier.clear();
     Cache::recycle(state);
 }

@@ -4,8 +4,6 @@ mod compile;
 
 use std::sync::Arc;
 
-use smol_str::SmolStr;
-
 pub(crate) use compile::reads_traffic_of;
 pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered, keyed_limiter, shared_limiter};
 
@@ -30,7 +28,7 @@ struct Scope {
     per_origin: bool,
     entrance: Option<Key>,
     /// Their names, in the order of their thresholds in the meter.
-    tiers: Box<[SmolStr]>,
+    tiers: Box<[String]>,
     counts: Counts,
     /// The looser rules that this one makes redundant.
     covered: Vec<Arc<LoadedRule>>,
