@@ -73,6 +73,7 @@ proptest! {
     fn tiers_settling_and_resets_follow_the_model(steps in vec(step(), 1..200)) {
         let (mut limits, mut now, mut used) = ([20, 60, 150], 0, [Used::new(), Used::new()]);
         let (rig, mut open) = (Rig::new(tiered(limits)), Vec::<(Entry, usize, u64, u32)>::new());
+        let mut reset_at = [0, 0];
         let call = |origin: u8, tier: usize| rig.call("r").origin(origin.to_string()).tier(TIERS[tier]);
         for step in steps {
             match step {
@@ -83,19 +84,22 @@ proptest! {
                     if let Ok(entry) = entry {
                         let bucket = used[origin as usize].entry(now / BUCKET).or_default();
                         *bucket = [bucket[0] + u64::from(estimate), bucket[1] + 1];
-                        open.push((entry, origin.into(), now / BUCKET, estimate));
+                        open.push((entry, origin.into(), now, estimate));
                     }
                 }
                 Step::Settle(which, cost) if !open.is_empty() => {
-                    let (mut entry, origin, bucket, estimate) = open.swap_remove(which.index(open.len()));
+                    let (mut entry, origin, at, estimate) = open.swap_remove(which.index(open.len()));
                     entry.settle(cost);
-                    let counted = &mut used[origin].entry(if cost > estimate { now / BUCKET } else { bucket }).or_default()[0];
-                    *counted = (*counted + u64::from(cost)).saturating_sub(estimate.into());
+                    let counted = &mut used[origin].entry(if cost > estimate { now / BUCKET } else { at / BUCKET }).or_default()[0];
+                    if cost > estimate || at >= reset_at[origin] {
+                        *counted = (*counted + u64::from(cost)).saturating_sub(estimate.into());
+                    }
                 }
                 Step::Settle(..) => {}
                 Step::Reset(origin) => {
                     call(origin, 0).reset().now_or_never().unwrap().unwrap();
                     used[origin as usize].clear();
+                    reset_at[origin as usize] = now;
                 }
                 Step::Advance(by) => {
                     now += by;

@@ -86,9 +86,11 @@ impl<'a> Call<'a> {
     }
 
     /// Like [`count`](Self::count) for limits on a rate, while concurrency and system rules see one call.
+    ///
+    /// Zero counts as one until it is [settled](crate::Entry::settle), so that a spent limit refuses it.
     #[inline]
     pub fn cost(mut self, cost: u32) -> Self {
-        (self.state.units, self.state.is_cost) = (cost, true);
+        (self.state.units, self.state.is_cost) = (cost.max(1), true);
         self
     }
 

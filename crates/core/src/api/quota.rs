@@ -126,6 +126,7 @@ impl Call<'_> {
         self.visit_charges(|charged, text| {
             let check = &charged.step().check;
             if text.is_some() && check.counts().is_some() {
+                charged.local.engine.resets.note(&charged);
                 answers.extend(check.refresh(&charged.charge, text, true));
             }
         });

@@ -214,9 +214,10 @@ impl RemoteCounter {
             let leased = units.min(state.lease.usable(now));
             state.lease.balance -= leased;
             state.share.add(&terms, now, (units - leased).cast_signed());
-        } else if terms.is_concurrency() || state.lease.since <= at && now < state.lease.until {
+        } else if terms.is_concurrency() || state.lease.since <= at && now < state.lease.until.min(at + FRESH_FOR) {
             (state.lease.balance, state.refunded) = (state.lease.balance + state.share.cancel(units, at), now);
         } else {
+            // Only the service knows whether an older charge has been reset since.
             state.share.add(&terms, at, by);
             state.refunded = now;
         }

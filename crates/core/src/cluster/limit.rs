@@ -49,45 +49,40 @@ impl Config {
     }
 }
 
-/// Makes the limits of one resource's rules.
-#[derive(Default)]
-pub(crate) struct ClusterLimits {
-    /// Rules that differ only in their thresholds would count each call twice on one counter, so they are numbered.
-    twins: HashMap<String, usize>,
-}
-
-impl ClusterLimits {
-    /// The limit of `rule`, if it is in cluster mode.
-    pub(crate) fn compile(
-        &mut self,
+impl ClusterLimit {
+    /// The limit of each of a resource's `rules` that is in cluster mode.
+    pub(crate) fn compile_all<'a>(
         link: &Arc<Link>,
         clock: &Clock,
         max_keys: usize,
-        rule: &Rule,
-    ) -> Option<Arc<ClusterLimit>> {
-        let thresholds = Thresholds::of(rule)?;
-        let name = thresholds.name(rule);
-        let twins = self.twins.entry(name.clone()).or_default();
-        *twins += 1;
-        let (name, is_concurrency) =
-            (format!("{name}#{twins}"), thresholds.terms(Key::NO_VALUE, 0, 1).is_concurrency());
-        let (link, clock, thresholds) = (link.clone(), clock.clone(), ArcSwap::from_pointee(thresholds));
-        let config = Arc::new(Config { id: Id::next(), link, clock, name, thresholds });
-        let (whole, values, alone, is_shadow) = (OnceLock::new(), OnceLock::new(), Once::new(), rule.is_shadow());
-        Some(Arc::new(ClusterLimit {
-            config,
-            resource: rule.resource()?.into(),
-            is_shadow,
-            is_concurrency,
-            whole,
-            values,
-            max_keys,
-            alone,
-        }))
+        rules: impl ExactSizeIterator<Item = &'a Rule>,
+    ) -> Vec<Option<Arc<Self>>> {
+        let (mut limits, mut twins) = (vec![None; rules.len()], HashMap::<String, usize>::new());
+        let rules = rules.enumerate().filter_map(|(index, rule)| Some((index, rule, Thresholds::of(rule)?)));
+        let mut rules = Vec::from_iter(rules);
+        // Rules that differ only in their thresholds would count each call twice on one counter, so they are numbered.
+        // The strictest is first, and so has the oldest count whichever others come and go.
+        rules.sort_by(|(.., one), (.., other)| one.count.total_cmp(&other.count));
+        for (index, rule, thresholds) in rules {
+            let name = thresholds.name(rule);
+            let number = twins.entry(name.clone()).and_modify(|number| *number += 1).or_insert(1);
+            let (name, is_concurrency) =
+                (format!("{name}#{number}"), thresholds.terms(Key::NO_VALUE, 0, 1).is_concurrency());
+            let (link, clock, thresholds) = (link.clone(), clock.clone(), ArcSwap::from_pointee(thresholds));
+            limits[index] = Some(Arc::new(Self {
+                config: Arc::new(Config { id: Id::next(), link, clock, name, thresholds }),
+                resource: rule.resource().unwrap_or_default().into(),
+                is_shadow: rule.is_shadow(),
+                is_concurrency,
+                whole: OnceLock::new(),
+                values: OnceLock::new(),
+                max_keys,
+                alone: Once::new(),
+            }));
+        }
+        limits
     }
-}
 
-impl ClusterLimit {
     pub(crate) fn inherit(new: &mut Arc<Self>, old: &Arc<Self>) {
         if new.config.name == old.config.name {
             let thresholds = new.config.thresholds.load_full();

@@ -18,7 +18,7 @@ mod status;
 mod thresholds;
 
 pub use driver::{AlreadyShared, ClusterOptions};
-pub(crate) use limit::{ClusterLimit, ClusterLimits};
+pub(crate) use limit::ClusterLimit;
 pub(crate) use link::Link;
 pub use service::{Algorithm, ServiceError, TokenGrant, TokenRequest, TokenService};
 pub use status::{ClusterState, ClusterStatus};

@@ -19,7 +19,7 @@ pub(super) struct Thresholds {
     config: ClusterConfig,
     algorithm: Algorithm,
     interval: Duration,
-    count: f64,
+    pub(super) count: f64,
     items: KeyMap<u64>,
     tiers: Vec<f64>,
 }

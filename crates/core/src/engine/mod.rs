@@ -7,6 +7,7 @@ mod index;
 mod local;
 mod node;
 mod registry;
+mod resets;
 mod review;
 mod threads;
 mod upkeep;
@@ -31,7 +32,7 @@ pub(crate) use self::{
     node::{Name, Node},
     registry::{Registry, Trust},
 };
-use self::{threads::Threads, upkeep::Upkeep};
+use self::{resets::Resets, threads::Threads, upkeep::Upkeep};
 use crate::{
     base::{AtomicU64, Exit, Hook, Id, Mutex, Nanos},
     chain::{CallInfo, Check},
@@ -61,6 +62,7 @@ pub(crate) struct Engine {
     observer: Option<Arc<Hook<dyn Observer>>>,
     pub(crate) reload_failures: AtomicU64,
     loading: Mutex<Warned>,
+    pub(crate) resets: Resets,
     threads: Threads,
     upkeep: Upkeep,
     /// The pools of endpoints, by the name of their resource. The application owns them.
@@ -88,6 +90,7 @@ impl Engine {
             observer,
             reload_failures: AtomicU64::new(0),
             loading: Mutex::new(Warned::default()),
+            resets: Resets::default(),
             threads: Threads::default(),
             upkeep: Upkeep::default(),
             pools: parking_lot::Mutex::default(),

@@ -8,7 +8,7 @@ use super::{AnyCheck, CircuitBreaker, Layout, Pause, Stage, adaptive, authority,
 use crate::{
     base::{Clock, Nanos, OriginList, nanos},
     chain::{Chain, Check, LoadedRule, RuleState, Step},
-    cluster::{ClusterLimits, Link},
+    cluster::{ClusterLimit, Link},
     host::Sampler,
     limit::KeyedCap,
     rules::{FlowRule, Rule, Strategy, predecessors},
@@ -89,12 +89,13 @@ impl Compiled {
         let (rules, covered) = flow::drop_covered(rules);
         let old_checks = old.iter().filter_map(|step| Some((&step.rule.as_ref()?.rule, &step.check)));
         let inherited = predecessors(old_checks, rules.iter().map(|loaded| &loaded.rule));
-        let (flows, mut clusters) = (flow::Flows::new(env, stats, &rules, &covered), ClusterLimits::default());
+        let flows = flow::Flows::new(env, stats, &rules, &covered);
+        let each_rule = rules.iter().map(|loaded| &loaded.rule);
+        let clusters = ClusterLimit::compile_all(&env.cluster, &env.clock, env.keyed_cap.max_keys, each_rule);
 
         let own_name = pause.map(|_| name.as_str());
         let mut steps: Vec<_> = system.iter().map(|step| adaptive::for_resource(env, step, old)).collect();
-        for (loaded, inherited) in rules.iter().zip(inherited) {
-            let cluster = clusters.compile(&env.cluster, &env.clock, env.keyed_cap.max_keys, &loaded.rule);
+        for ((loaded, inherited), cluster) in rules.iter().zip(inherited).zip(clusters) {
             let mut step = match &loaded.rule {
                 Rule::Authority(rule) => authority::step(loaded, rule),
                 Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),

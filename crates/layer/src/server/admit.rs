@@ -160,7 +160,7 @@ impl<F: Framework> Shared<F> {
             call = call.request(&keys);
         }
         if let Some(cost) = &settings.cost {
-            call = call.cost(cost(head).max(1));
+            call = call.cost(cost(head));
         }
         if let Some(tier) = settings.tier.as_ref().and_then(|name| name(head)) {
             call = call.tier(tier);

@@ -66,11 +66,12 @@ end
 
 local function window(fields)
   local current = bucket_at(now)
-  local stored, counts, newest, refunded = #fields > 0 and {} or NONE, {}, current, 0
+  local stored, counts, newest, refunded, reset_at = #fields > 0 and {} or NONE, {}, current, 0, 0
   for i = 1, #fields, 2 do
     local bucket = tonumber(fields[i])
     if bucket then stored[bucket], newest = tonumber(fields[i + 1]), max(newest, bucket) end
     if fields[i] == 'refunded' then refunded = tonumber(fields[i + 1]) end
+    if fields[i] == 'reset' then reset_at = tonumber(fields[i + 1]) end
   end
   -- If the clock has stepped back by a little, the newest bucket goes on. If by more, the buckets move back with it.
   if newest == current + 1 then current = newest end
@@ -94,7 +95,11 @@ local function window(fields)
     change(heard[i], max(min(whole - used, heard[i + 1] - (counts[heard[i]] or 0)), 0))
   end
   for i = 1, #refunds, 2 do change(refunds[i], -refunds[i + 1]) end
-  for i = 1, #reports, 2 do change(bucket_at(now - reports[i]), reports[i + 1]) end
+  for i = 1, #reports, 2 do
+    local time, amount = now - reports[i], reports[i + 1]
+    -- A reset has already given back what was charged before it.
+    if amount > 0 or time >= reset_at or reset_at > now then change(bucket_at(time), amount) end
+  end
   for bucket, count in pairs(resets == 1 and counts or NONE) do change(bucket, -count) end
   local granted = grant(limit - used)
   change(current, granted)
@@ -110,6 +115,7 @@ local function window(fields)
     if not counts[bucket] then call('HDEL', key, digits[bucket]) end
   end
   if taken_off > 0 then call('HSET', key, 'refunded', digits[refunded + taken_off]) end
+  if taken_off > 0 and resets == 1 then call('HSET', key, 'reset', digits[now]) end
   if has_changed then expire_at(start_of(current + size)) end
 end
 

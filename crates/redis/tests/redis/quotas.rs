@@ -30,6 +30,12 @@ impl Store {
         Self { fleet: [sentinel.clone(), sentinel], clock, server: None }
     }
 
+    fn load<const N: usize>(&self, rules: [FlowRule; N]) {
+        let rules = rules.map(|rule| if self.server.is_some() { rule.cluster(ClusterConfig::total()) } else { rule });
+        let rules: Rules = rules.into_iter().map(Rule::from).collect();
+        self.fleet.iter().for_each(|sentinel| sentinel.load_rules(rules.clone()).unwrap());
+    }
+
     fn call(&self, replica: usize) -> Call<'static> {
         self.fleet[replica].call("api").origin("acme")
     }
@@ -140,6 +146,28 @@ on_both_stores! {
         let reset = std::time::Instant::now();
         eventually("the other replica admits it", || store.call(1).enter_blocking().is_ok());
         assert!(reset.elapsed() < Duration::from_secs(2) && !other());
+    }
+
+    fn a_refund_from_before_a_reset_frees_nothing_that_was_used_since(is_shared) {
+        let store = Store::new(is_shared, [quota(90)]);
+        let mut entry = store.call(0).cost(50).enter_blocking().unwrap();
+        // Replicas and Redis keep real time.
+        store.clock.advance(Duration::from_secs(2));
+        store.server.iter().for_each(|_| std::thread::sleep(Duration::from_millis(1100)));
+        block_on(store.call(1).reset()).unwrap();
+        drop(store.call(1).cost(30).enter_blocking().unwrap());
+        entry.settle(0);
+        store.assert_used(&[30]);
+    }
+
+    fn a_count_stays_with_the_strictest_rule_as_others_come_and_go(is_shared) {
+        let store = Store::new(is_shared, [quota(10).tier("pro", 20)]);
+        assert_eq!(store.passes("", 8), 8);
+        store.load([quota(50), quota(10).tier("pro", 20)]);
+        assert_eq!(store.passes("", 1), 1);
+        store.load([quota(10).tier("pro", 20)]);
+        assert_eq!(store.passes("", 5), 1);
+        assert!(store.call(0).cost(0).enter_blocking().is_err());
     }
 
     fn a_period_starts_afresh_by_the_calendar(is_shared) {

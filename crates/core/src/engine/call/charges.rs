@@ -69,11 +69,13 @@ pub(crate) fn settle(
                 }),
             }
         }
-        for Charged { charge, .. } in of_limit.iter_mut().rev() {
-            let refund = (-owed).min(charge.units.into());
+        for one in of_limit.iter_mut().rev() {
+            let refund = (-owed).min(one.charge.units.into());
             if refund > 0 {
-                check.adjust(charge, -refund, now, origin);
-                (charge.units, owed) = (charge.units - refund as u32, owed + refund);
+                if !local.engine.resets.has_cleared(one) {
+                    check.adjust(&one.charge, -refund, now, origin);
+                }
+                (one.charge.units, owed) = (one.charge.units - refund as u32, owed + refund);
             }
         }
     }
