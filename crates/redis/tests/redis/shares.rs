@@ -21,7 +21,8 @@ fn a_replica_that_is_alone_admits_exactly_its_limit_in_a_burst_of_tries() {
             total += tries(&sentinel, 10_000);
             counted(&server) >= count.into() && total >= count as usize
         });
-        assert_eq!((total + tries(&sentinel, 100), counted(&server)), (count as usize, count.into()));
+        eventually("what is left of the lease has gone back", || counted(&server) == u64::from(count));
+        assert_eq!(total + tries(&sentinel, 100), count as usize);
     }
 }
 
