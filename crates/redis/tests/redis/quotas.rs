@@ -151,8 +151,8 @@ on_both_stores! {
     fn a_refund_from_before_a_reset_frees_nothing_that_was_used_since(is_shared) {
         let store = Store::new(is_shared, [quota(90)]);
         let mut entry = store.call(0).cost(50).enter_blocking().unwrap();
-        // Replicas and Redis keep real time.
         store.clock.advance(Duration::from_secs(2));
+        #[expect(clippy::disallowed_methods, reason = "the charge must age, and replicas keep real time")]
         store.server.iter().for_each(|_| std::thread::sleep(Duration::from_millis(1100)));
         block_on(store.call(1).reset()).unwrap();
         drop(store.call(1).cost(30).enter_blocking().unwrap());
