@@ -214,10 +214,9 @@ impl RemoteCounter {
             let leased = units.min(state.lease.usable(now));
             state.lease.balance -= leased;
             state.share.add(&terms, now, (units - leased).cast_signed());
-        } else if terms.is_concurrency() || state.lease.since <= at && now < state.lease.until.min(at + FRESH_FOR) {
+        } else if terms.is_concurrency() || state.is_in_leases_period(at, now) {
             (state.lease.balance, state.refunded) = (state.lease.balance + state.share.cancel(units, at), now);
         } else {
-            // Only the service knows whether an older charge has been reset since.
             state.share.add(&terms, at, by);
             state.refunded = now;
         }
@@ -314,6 +313,12 @@ pub(super) fn answer(state: MutexGuard<'_, State>, served: Vec<(Waiter, Claim)>)
 }
 
 impl State {
+    /// Whether what was charged `at` surely counts in the lease's period. A report under way may begin another, and
+    /// only the service knows whether an old charge has been reset.
+    fn is_in_leases_period(&self, at: Nanos, now: Nanos) -> bool {
+        self.lease.since <= at && now < self.lease.until.min(at + FRESH_FOR) && !self.share.is_reporting()
+    }
+
     /// What the fleet is known to be using, and what this replica has used beyond that.
     fn used(&self, terms: &Terms, now: Nanos) -> (u64, u64) {
         let (idle, own) = if terms.is_concurrency() {

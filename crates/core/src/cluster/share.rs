@@ -43,7 +43,11 @@ impl Share {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        !self.unreported.is_empty() || !self.reported.is_empty()
+        !self.unreported.is_empty() || self.is_reporting()
+    }
+
+    pub(super) fn is_reporting(&self) -> bool {
+        !self.reported.is_empty()
     }
 
     pub(super) fn report(&mut self, now: Nanos) -> Vec<(Duration, i64)> {
