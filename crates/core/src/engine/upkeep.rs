@@ -57,8 +57,9 @@ impl Engine {
             Place::Overflow(_) => false,
         };
         let mut has_evicted = false;
-        // A prime spreads addresses, which are all multiples of their alignment.
-        for node in self.registry.nodes_where(|address| is_due(address as u64 % 65_521)) {
+        // A prime spreads addresses, which are all multiples of their alignment. Each run of a model must be alike.
+        let number = |address: usize| if cfg!(all(test, loom)) { 1 } else { address as u64 % 65_521 };
+        for node in self.registry.nodes_where(|address| is_due(number(address))) {
             let compiled = node.last_compiled();
             if is_crowded(&node)
                 && !index.mentions(&node.name)
