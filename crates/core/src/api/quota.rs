@@ -67,7 +67,7 @@ impl Quota {
     pub fn tightest(quotas: impl IntoIterator<Item = Self>) -> Option<Self> {
         let rank =
             |quota: &Self| (quota.remaining / u64::from(quota.charged.charge.units.max(1)), Reverse(quota.reset));
-        quotas.into_iter().filter(|quota| quota.counts().is_some()).min_by_key(rank)
+        quotas.into_iter().filter(|quota| quota.charged.step().is_rate()).min_by_key(rank)
     }
 }
 
@@ -124,10 +124,9 @@ impl Call<'_> {
     pub async fn reset(mut self) -> Result<(), QuotaError> {
         let mut answers = Vec::new();
         self.visit_charges(|charged, text| {
-            let check = &charged.step().check;
-            if text.is_some() && check.counts().is_some() {
+            if text.is_some() && charged.step().is_rate() {
                 charged.local.engine.resets.note(&charged);
-                answers.extend(check.refresh(&charged.charge, text, true));
+                answers.extend(charged.step().check.refresh(&charged.charge, text, true));
             }
         });
         all_answered(answers).await

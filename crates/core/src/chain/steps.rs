@@ -52,6 +52,12 @@ pub(crate) struct Step<C> {
 }
 
 impl<C: Check> Step<C> {
+    /// Whether it is a limit on a rate.
+    #[inline]
+    pub(crate) fn is_rate(&self) -> bool {
+        self.check.counts().is_some()
+    }
+
     pub(crate) fn new(check: C, kind: BlockKind, order: i32, rule: Option<&Arc<LoadedRule>>) -> Self {
         let is = |test: fn(&Rule) -> bool| rule.is_some_and(|loaded| test(&loaded.rule));
         let (shadow, reach) = (is(Rule::is_shadow), if is(Rule::is_regex) { Reach::Matched } else { Reach::Named });

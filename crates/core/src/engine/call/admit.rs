@@ -31,19 +31,7 @@ impl CallState {
         (*reach, *keys, self.timing) =
             (Reach::own(inbound), NodeKeys::new(entrance, inbound, origin), local.chain.needs.timing);
         let now = self.timing.read(&local.clock);
-        let call = CallInfo {
-            resource: &local.node.name,
-            unlisted: None,
-            entrance,
-            origin,
-            args,
-            request: None,
-            tier: &self.tier,
-            units,
-            is_cost,
-            inbound,
-            prioritized,
-        };
+        let call = CallInfo { args, ..call_info!(self, &local.node.name) };
         let ask = Ask { can_wait, prioritized, is_cost, ..Ask::new(now, units) };
         let mut cx = CheckContext::new(ask, &mut self.reserved, None);
         for step in &*local.chain.steps {
@@ -71,22 +59,9 @@ impl CallState {
         if !self.local().is_enabled {
             return self.start(now, input);
         }
-        let Self { ref resources, entrance, ref origin, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
-        let (origin, args) = (origin.as_ref(), input.args.as_slice());
-        let (resource, request) = (&resources.own.local.node.name, input.request);
-        let mut call = CallInfo {
-            resource,
-            unlisted: None,
-            entrance,
-            origin,
-            args,
-            request,
-            tier,
-            units,
-            is_cost,
-            inbound,
-            prioritized,
-        };
+        let Self { ref resources, units, is_cost, prioritized, .. } = *self;
+        let (origin, args) = (self.origin.as_ref(), input.args.as_slice());
+        let mut call = CallInfo { args, request: input.request, ..call_info!(self, &resources.own.local.node.name) };
         let (ask, mut next) =
             (Ask { can_wait, prioritized, is_cost, ..Ask::new(now, units) }, Position { resource: 0, step: next });
         let mut pending = Vec::new();

@@ -132,13 +132,13 @@ impl CallState {
 
     /// The same, for these `others`.
     pub(super) fn outlast<'a>(&mut self, others: impl IntoIterator<Item = &'a Charged>) {
-        let is_rate = |step: &Step<AnyCheck>| step.check.counts().is_some() && !step.shadow;
-        if self.refusal.1.retry_after == 0 || !is_rate(self.resources.step(self.refusal.0)) {
+        let can_refuse = |step: &Step<AnyCheck>| step.is_rate() && !step.shadow;
+        if self.refusal.1.retry_after == 0 || !can_refuse(self.resources.step(self.refusal.0)) {
             return;
         }
         let waits = others
             .into_iter()
-            .filter(|other| is_rate(other.step()))
+            .filter(|other| can_refuse(other.step()))
             .filter_map(|other| Some((other.balance()?.wait, other)));
         if let Some((wait, other)) =
             waits.max_by_key(|(wait, _)| *wait).filter(|(wait, _)| *wait > self.refusal.1.retry_after)

@@ -89,21 +89,8 @@ impl CallState {
         if !self.reserved.is_watched {
             return;
         }
-        let Self { ref resources, entrance, ref origin, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
-        let (resource, origin) = (&resources.own.local.node.name, origin.as_ref());
-        let call = CallInfo {
-            resource,
-            unlisted: None,
-            entrance,
-            origin,
-            args: &[],
-            request: None,
-            tier,
-            units,
-            is_cost,
-            inbound,
-            prioritized,
-        };
+        let resources = &self.resources;
+        let call = call_info!(self, &resources.own.local.node.name);
         for (position, reservation) in
             self.reserved.list.iter_mut().rev().filter(|(_, reservation)| !reservation.is_quota())
         {

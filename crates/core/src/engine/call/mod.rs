@@ -1,5 +1,25 @@
 //! A call's way through the engine: [`admit`] checks and starts it, [`wait`] holds it meanwhile, and [`exit`] ends it.
 
+/// A call's [`CallInfo`] on a resource, without what it borrows from the caller. A method would borrow the whole state,
+/// while checks change its reservations.
+macro_rules! call_info {
+    ($state:ident, $resource:expr) => {
+        CallInfo {
+            resource: $resource,
+            unlisted: None,
+            entrance: $state.entrance,
+            origin: $state.origin.as_ref(),
+            args: &[],
+            request: None,
+            tier: &$state.tier,
+            units: $state.units,
+            is_cost: $state.is_cost,
+            inbound: $state.inbound,
+            prioritized: $state.prioritized,
+        }
+    };
+}
+
 mod admit;
 mod charges;
 mod exit;
@@ -156,24 +176,10 @@ impl CallState {
         }
     }
 
-    /// The call as its own resource's slots and listeners see it, without what it borrows from the caller.
+    /// The call as its own resource's slots and listeners see it.
     #[inline]
     fn info(&self) -> CallInfo<'_> {
-        let Self { entrance, ref tier, units, is_cost, inbound, prioritized, .. } = *self;
-        let (resource, origin) = (&self.local().node.name, self.origin.as_ref());
-        CallInfo {
-            resource,
-            unlisted: None,
-            entrance,
-            origin,
-            args: &[],
-            request: None,
-            tier,
-            units,
-            is_cost,
-            inbound,
-            prioritized,
-        }
+        call_info!(self, &self.local().node.name)
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{CallState, Charged, Input, input::Labeller};
 use crate::{
     base::{Nanos, Sleep},
-    chain::{Check, Pending},
+    chain::Pending,
     engine::LocalResource,
     stats::{Event, Label},
 };
@@ -69,11 +69,7 @@ impl Wait {
         let label = &self.label;
         while !self.pending.is_empty() {
             // The fleet's limits on a rate are asked together, and anything else in its turn.
-            let rates = self
-                .pending
-                .iter()
-                .take_while(|next| call.resources.step(next.position).check.counts().is_some())
-                .count();
+            let rates = self.pending.iter().take_while(|next| call.resources.step(next.position).is_rate()).count();
             let mut asked =
                 self.pending.iter_mut().take(rates.max(1)).map(|next| next.answer.poll_unpin(cx)).enumerate();
             let Some((index, Poll::Ready(answer))) = asked.find(|(_, answer)| answer.is_ready()) else {
@@ -94,7 +90,7 @@ impl Wait {
                     }
                 }
                 Err(refusal) => {
-                    let is_rate = |position| call.resources.step(position).check.counts().is_some();
+                    let is_rate = |position| call.resources.step(position).is_rate();
                     self.pending.retain(|other| is_rate(position) && is_rate(other.position));
                     (self.is_refused, call.refusal, call.reserved.refused) = (true, (position, refusal), charge);
                 }
