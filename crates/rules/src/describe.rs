@@ -41,6 +41,9 @@ impl Rule {
 }
 
 fn flow(f: &mut Formatter<'_>, rule: &FlowRule) -> fmt::Result {
+    if rule.adaptive {
+        return f.write_str("as many at once as it can serve");
+    }
     let count =
         fmt::from_fn(|f| write!(f, "{}{}", rule.count, if rule.counts == Counts::Calls { " calls" } else { "" }));
     match rule.period {
@@ -59,6 +62,10 @@ fn flow(f: &mut Formatter<'_>, rule: &FlowRule) -> fmt::Result {
     }
     for (tier, count) in rule.tiers.iter().take(SHOWN) {
         write!(f, ", {count} in tier {}", Quoted(tier))?;
+    }
+    if let Some(memory) = rule.memory {
+        let [low, high] = [memory.low, memory.high].map(|mark| (mark * 1000.0).round() / 10.0);
+        write!(f, ", falling to {} as memory fills from {low}% to {high}%", memory.count)?;
     }
     if let Some(max_wait) = rule.queue {
         write!(f, ", queued for up to {max_wait:?}")?;

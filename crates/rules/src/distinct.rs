@@ -58,14 +58,17 @@ fn flow(rule: &FlowRule) -> impl Hash {
         counts,
         period,
         queue,
+        adaptive,
+        memory,
     } = rule;
+    let memory = memory.map(|memory| [memory.low, memory.high, memory.count].map(bits));
     let tiers = Vec::from_iter(tiers.iter().map(|(tier, count)| (tier, bits(*count))));
     let window = (interval, sample_count, period);
     (
         resource,
         regex,
         shadow,
-        (bits(*count), tiers, counts),
+        (bits(*count), tiers, counts, adaptive, memory),
         grade,
         limit_app,
         strategy,

@@ -1,6 +1,6 @@
 //! Flow rules: limits on the rate or the concurrency of a resource.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use super::ClusterConfig;
 
@@ -53,6 +53,24 @@ pub struct FlowRule {
     pub period: Option<Period>,
     /// Lets a call that finds a concurrency limit full wait this long at most for a slot.
     pub queue: Option<Duration>,
+    /// Makes it a limit on concurrency that finds its own threshold, in place of `count`.
+    pub adaptive: bool,
+    /// Lowers the threshold as memory fills.
+    pub memory: Option<MemoryLimit>,
+}
+
+/// How a flow rule's threshold falls as memory fills. The marks are shares of the container's limit.
+///
+/// Up to `low` the threshold is the rule's, and from `high` on it is this `count`. In between it falls evenly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct MemoryLimit {
+    /// The low water mark, from 0 to 1.
+    pub low: f64,
+    /// The high water mark.
+    pub high: f64,
+    /// The threshold at the high water mark.
+    pub count: f64,
 }
 
 /// What a call uses of a flow rule's limit.
@@ -150,6 +168,8 @@ impl FlowRule {
             counts: Counts::Cost,
             period: None,
             queue: None,
+            adaptive: false,
+            memory: None,
         }
     }
 
@@ -158,7 +178,19 @@ impl FlowRule {
         Self { grade: Grade::Concurrency, ..Self::qps(resource, count) }
     }
 
+    /// Finds the number of calls that the resource can run at once, and refuses those that it cannot get to.
+    pub fn adaptive(resource: impl Into<String>) -> Self {
+        Self { adaptive: true, ..Self::concurrency(resource, 0) }
+    }
+
     common_builders!(regex);
+
+    /// Lowers the threshold evenly to `count`, as the share of the container's memory in use rises through `marks`.
+    #[must_use]
+    pub fn memory(mut self, marks: Range<f64>, count: impl Into<f64>) -> Self {
+        self.memory = Some(MemoryLimit { low: marks.start, high: marks.end, count: count.into() });
+        self
+    }
 
     /// Makes `count` a limit per `interval` instead of per second.
     #[must_use]

@@ -54,7 +54,7 @@ pub use authority::{Access, AuthorityRule};
 pub use cluster::{ClusterConfig, ThresholdType};
 pub use degrade::{DegradeRule, Trip};
 pub use error::RuleError;
-pub use flow::{Counts, FlowRule, Grade, LimitApp, Period, Strategy};
+pub use flow::{Counts, FlowRule, Grade, LimitApp, MemoryLimit, Period, Strategy};
 pub use gateway::{ApiGroup, GatewayFlowRule, KeySource, ParamItem, PathMatch, ResourceMode, ValueMatch};
 pub use param_flow::{KeyedLimit, ParamFlowRule};
 pub use pattern::{Pattern, PatternSet};

@@ -72,7 +72,7 @@ fn measure(rule: &Rule, with_interval: bool) -> u64 {
                 flow.grade,
                 &flow.limit_app,
                 &flow.strategy,
-                flow.pace.is_some(),
+                (flow.pace.is_some(), flow.adaptive),
                 flow.counts,
                 with_interval.then(|| (flow.interval, flow.buckets(), flow.period)),
             ),

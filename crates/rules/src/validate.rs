@@ -56,6 +56,8 @@ fn flow(rule: &mut FlowRule) -> Checked {
     if let Strategy::Relate(name) | Strategy::Chain(name) = &rule.strategy {
         require(!name.trim().is_empty(), "refResource", "is required by the relate and chain strategies")?;
     }
+    adaptive(rule)?;
+    memory(rule)?;
     quota(rule)?;
     if rule.grade == Grade::Concurrency {
         (rule.warm_up, rule.pace, rule.interval, rule.sample_count) = (None, None, SECOND, None);
@@ -72,7 +74,8 @@ fn flow(rule: &mut FlowRule) -> Checked {
     if let Some(max_wait) = rule.pace {
         period("maxQueueingTimeMs", max_wait, MILLISECOND)?;
         let fits = |count: &f64| *count == 0.0 || rule.interval.as_secs_f64() / count <= MAX_DURATION.as_secs_f64();
-        let spacing_fits = rule.tiers.values().chain([&rule.count]).all(fits);
+        let spacing_fits =
+            rule.tiers.values().chain([&rule.count]).chain(rule.memory.as_ref().map(|m| &m.count)).all(fits);
         require(spacing_fits, "count", "is so small that paced calls would be more than 366 days apart")?;
     }
     if let Some(config) = &rule.cluster {
@@ -81,6 +84,37 @@ fn flow(rule: &mut FlowRule) -> Checked {
         require(rule.strategy == Strategy::Direct, "strategy", "must be 0 (direct) in cluster mode")?;
     }
     Ok(())
+}
+
+fn adaptive(rule: &mut FlowRule) -> Checked {
+    if !rule.adaptive {
+        return Ok(());
+    }
+    (rule.count, rule.grade) = (0.0, Grade::Concurrency);
+    let others = [
+        ("limitApp", rule.limit_app != LimitApp::Default),
+        ("strategy", rule.strategy != Strategy::Direct),
+        ("controlBehavior", rule.warm_up.is_some() || rule.pace.is_some() || rule.queue.is_some()),
+        ("clusterMode", rule.cluster.is_some()),
+        ("tiers", !rule.tiers.is_empty()),
+        ("period", rule.period.is_some()),
+        ("memory", rule.memory.is_some()),
+    ];
+    let message = "must be left out with adaptive, which limits all the resource's calls in this process together";
+    others.into_iter().try_for_each(|(field, is_set)| require(!is_set, field, message))
+}
+
+fn memory(rule: &FlowRule) -> Checked {
+    let Some(memory) = rule.memory else { return Ok(()) };
+    share("memory.low", memory.low)?;
+    share("memory.high", memory.high)?;
+    amount("memory.count", memory.count)?;
+    require(memory.low < memory.high, "memory.high", "must be more than low")?;
+    require(memory.count < rule.count, "memory.count", "must be less than the rule's count")?;
+    require(rule.strategy == Strategy::Direct, "strategy", "must be 0 (direct) with memory")?;
+    require(rule.tiers.is_empty(), "tiers", "must be left out with memory; use a rule for each")?;
+    require(rule.warm_up.is_none(), "controlBehavior", "cannot be warm-up with memory")?;
+    require(rule.cluster.is_none(), "clusterMode", "cannot be used with memory, which each replica has its own of")
 }
 
 fn quota(rule: &mut FlowRule) -> Checked {

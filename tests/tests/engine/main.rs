@@ -10,6 +10,7 @@ mod evidence;
 mod fleet;
 mod flow;
 mod hooks;
+mod memory;
 mod model;
 mod names;
 mod nested;

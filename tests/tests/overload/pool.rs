@@ -8,7 +8,7 @@ use tokio::{
     sync::Semaphore,
     task::{JoinHandle, yield_now},
 };
-use tower_sentinel::{AdaptiveLimit, BlockKind, ManualClock, Sentinel, axum::SentinelLayer};
+use tower_sentinel::{AdaptiveLimit, BlockKind, Blocked, ManualClock, Rules, Sentinel, axum::SentinelLayer};
 
 use crate::{ADAPTIVE, SHADOW, load, send, sentinel_with};
 
@@ -158,4 +158,48 @@ fn outbound_calls_are_not_watched() {
     let (sentinel, _) = sentinel_with(ADAPTIVE);
     let _entry = sentinel.call("upstream").try_enter().unwrap();
     assert_eq!(sentinel.resource("upstream").adaptive_limit().unwrap().running, 0);
+}
+
+#[tokio::test]
+async fn a_flow_rule_finds_the_limit_of_an_outbound_resource() {
+    let json = r#"{"flow": [{"resource": "query", "adaptive": true}]}"#;
+    let (shop, pool) = (Shop::new(json), Arc::new(Semaphore::new(4)));
+    let mut calls = Vec::new();
+    for _ in 0..3000 {
+        let (sentinel, pool) = (shop.sentinel.clone(), pool.clone());
+        calls.push(tokio::spawn(async move {
+            let _entry = sentinel.call("query").enter().await?;
+            let _connection = pool.acquire().await;
+            sentinel.clock().sleep(Duration::from_millis(20)).await;
+            Ok::<_, Blocked>(())
+        }));
+        shop.tick().await;
+    }
+    let before = shop.state("query");
+    assert!((4..=8).contains(&before.limit.unwrap()), "{before:?}");
+    let refusal = calls.into_iter().filter_map(|call| call.now_or_never()?.unwrap().err()).next().unwrap();
+    assert_eq!(refusal.kind(), BlockKind::Flow);
+    assert_eq!(shop.sentinel.scheduling_delay(), None);
+
+    load(&shop.sentinel, &json.replace("]}", r#", {"resource": "query", "count": 100, "grade": 0}]}"#));
+    assert_eq!(shop.state("query"), before);
+}
+
+#[tokio::test]
+async fn a_call_that_another_rule_paces_holds_no_slot_meanwhile() {
+    let paced = r#"{"resource": "/other", "count": 1, "controlBehavior": "pace", "maxQueueingTimeMs": 60000}"#;
+    let shop = Shop::new(&format!(r#"{{"system": [{{"adaptive": true}}], "flow": [{paced}]}}"#));
+    let requests: Vec<_> = (0..10).map(|_| send(&shop.app, "/other")).collect();
+    shop.tick().await;
+    assert_eq!(shop.state("/other").running, 0);
+    for _ in 0..10_000 {
+        shop.tick().await;
+    }
+    assert_eq!(answered(requests, StatusCode::OK), 10);
+}
+
+#[test]
+fn an_adaptive_flow_rule_takes_no_other_shaping() {
+    let json = r#"{"flow": [{"resource": "query", "adaptive": true, "limitApp": "other"}]}"#;
+    assert!(Rules::from_json(json).unwrap_err().to_string().contains("must be left out with adaptive"));
 }

@@ -19,6 +19,8 @@ pub(super) struct Evidence<'a> {
 /// `rules`, less what would make up decisions from what the recording lacks.
 pub(super) fn playable(mut rules: Rules, log: Option<&Contents>) -> Rules {
     rules.gateway_flow.retain(|rule| key(rule).is_none_or(|key| log.is_some_and(|log| log.expects(key))));
+    rules.flow.retain(|rule| !rule.adaptive);
+    rules.flow.iter_mut().for_each(|rule| rule.memory = None);
     rules.system.iter_mut().for_each(|rule| rule.adaptive = false);
     rules.system.retain(sets_a_limit);
     rules
@@ -39,6 +41,8 @@ impl Evidence<'_> {
             (needs_clients(rule) && in_log(&|log| log.has_lines_without_client)).then_some("some lines name no client"),
             matches!(rule, Rule::System(rule) if rule.load.is_some() || rule.cpu.is_some() || rule.adaptive)
                 .then_some("load, CPU usage and adaptive shedding depend on the live machine"),
+            matches!(rule, Rule::Flow(rule) if rule.adaptive || rule.memory.is_some())
+                .then_some("adaptive limits and memory usage depend on the live machine"),
             matches!(rule, Rule::GatewayFlow(rule) if key(rule).is_some_and(|key| !in_log(&|log| log.has_key(key))))
                 .then_some("its key is not in the recording"),
             (is_general && self.has_unmatched_requests)
@@ -51,7 +55,7 @@ impl Evidence<'_> {
 
 fn needs_response_times(rule: &Rule) -> bool {
     match rule {
-        Rule::Flow(rule) => rule.grade == Grade::Concurrency,
+        Rule::Flow(rule) => rule.grade == Grade::Concurrency && !rule.adaptive,
         Rule::ParamFlow(rule) => rule.limit.grade == Grade::Concurrency,
         Rule::GatewayFlow(rule) => rule.limit.grade == Grade::Concurrency,
         Rule::Degrade(rule) => matches!(rule.trip, Trip::SlowRatio { .. }),

@@ -81,7 +81,11 @@ impl Limits {
         let mut limits = Self::default();
         for rule in rules.into_iter().filter(|rule| !rule.is_shadow()) {
             match rule {
-                Rule::Flow(rule @ FlowRule { limit_app: LimitApp::Default, strategy: Strategy::Direct, .. }) => {
+                Rule::Flow(
+                    rule @ FlowRule {
+                        limit_app: LimitApp::Default, strategy: Strategy::Direct, adaptive: false, ..
+                    },
+                ) => {
                     limits.add(rule.grade, rule.count, rule.interval);
                 }
                 Rule::GatewayFlow(rule) if rule.key.is_none() => {

@@ -1,8 +1,11 @@
-//! Takes calls through the scheduler and a resource's limiter. The locks, the futures and the clock are here.
+//! Takes calls through the scheduler and a resource's limiter. The locks and the futures are here.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use futures::channel::oneshot;
@@ -11,140 +14,184 @@ use smallvec::SmallVec;
 
 use super::{
     AdaptiveLimit,
-    limiter::{ConcurrencyLimiter, Waiter},
-    probe::ProbeWindow,
-    scheduler::{Scheduler, requeue},
+    fairness::Flow,
+    limiter::{Claim, ConcurrencyLimiter, Waiter},
+    neighbours::Neighbours,
+    scheduler::{Scheduler, Triage, requeue},
 };
 use crate::{
-    base::{Clock, Exit, MILLISECOND, Nanos, Refusal, SECOND},
+    base::{Clock, Exit, Key, MILLISECOND, Nanos, Refusal, SECOND},
     chain::{CheckContext, Reservation, Ticket},
     limit::Ask,
 };
 
-/// Of the calls that are too quick to be worth refusing, one is watched in each such interval.
+/// Refusing a call costs about as much as running one that is quicker than this.
+const TRIVIAL: Nanos = MILLISECOND / 100;
+/// After this many such calls in a row, only one in each interval takes the lock, until one of those is slower.
+const TRIVIAL_RUN: u32 = 64;
 const SAMPLE_INTERVAL: Nanos = MILLISECOND;
+/// Arrivals and ends settle a wait. A waiting call also looks this often, since time alone can open the window.
+const POLL: Duration = Duration::from_millis(25);
 
 type Sender = oneshot::Sender<Permit>;
 
 /// The protection of one resource.
 pub(crate) struct Guard {
     clock: Clock,
-    scheduler: Arc<Scheduler>,
+    /// Only the system rule sheds calls for a busy CPU.
+    scheduler: Option<Arc<Scheduler>>,
     pub(crate) shadow: bool,
-    /// A copy of the limiter's, so that such calls take no lock.
-    trivial: AtomicBool,
+    /// Calls are trivial, and pass unwatched, until this time.
     next_sample: AtomicU64,
-    limiter: Mutex<ConcurrencyLimiter<Sender>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    limiter: ConcurrencyLimiter<Sender>,
+    /// The resource's use of the runtime's workers.
+    cpu: Flow,
+    trivial_calls: u32,
 }
 
 impl Guard {
-    pub(crate) fn new(clock: Clock, scheduler: Arc<Scheduler>, probe_window: ProbeWindow, shadow: bool) -> Self {
-        let limiter = Mutex::new(ConcurrencyLimiter::new(clock.nanos(), probe_window, shadow));
-        Self { clock, scheduler, shadow, trivial: false.into(), next_sample: 0.into(), limiter }
+    pub(crate) fn new(
+        clock: Clock,
+        scheduler: Option<Arc<Scheduler>>,
+        neighbours: Arc<Neighbours>,
+        shadow: bool,
+    ) -> Self {
+        let limiter = ConcurrencyLimiter::new(clock.clone(), neighbours, shadow);
+        let state = Mutex::new(State { limiter, cpu: Flow::default(), trivial_calls: 0 });
+        Self { clock, scheduler, shadow, next_sample: 0.into(), state }
     }
 
-    pub(crate) fn check(self: &Arc<Self>, cx: &mut CheckContext<'_>) -> Result<(), Refusal> {
+    pub(crate) fn check(self: &Arc<Self>, origin: Option<Key>, cx: &mut CheckContext<'_>) -> Result<(), Refusal> {
         let Ask { now, prioritized, can_wait, .. } = cx.ask;
-        if self.trivial.load(Relaxed) {
-            if now < self.next_sample.load(Relaxed) {
-                return Ok(());
-            }
-            self.next_sample.store(now + SAMPLE_INTERVAL, Relaxed);
+        if now < self.next_sample.load(Relaxed) {
+            return Ok(());
         }
-        let mut limiter = self.limiter.lock();
-        // A limit that binds bounds the resource's work by itself, and needs a supply of waiting calls to keep it going.
-        let measures = can_wait && !self.scheduler.is_calm(now) && !limiter.is_binding(now);
-        if !measures {
-            if limiter.would_shed(now, prioritized) {
-                return Err(overloaded());
-            }
-            let ticket = match limiter.enter(now) {
-                None if !can_wait => limiter.push_in(now, prioritized),
-                ticket => ticket,
-            };
-            if ticket.is_some() || !can_wait {
-                // Waiters that have left keep the limiter full, and there may be no other call to clear them away.
-                self.settle(limiter, now);
-                cx.reserve(Reservation::Permit(ticket.ok_or_else(overloaded)?));
-                return Ok(());
-            }
+        let mut state = self.state.lock();
+        let is_timed = can_wait && state.trivial_calls < TRIVIAL_RUN;
+        let scheduler = self.scheduler.as_ref().filter(|scheduler| is_timed && !scheduler.is_calm(now));
+        let busy_scheduler = scheduler.filter(|scheduler| scheduler.is_busy(now));
+        let claim = state.limiter.weigh(now, Claim::new(origin, prioritized), busy_scheduler.is_some());
+        let triage = busy_scheduler.map_or(Triage::Timed, |scheduler| scheduler.triage(claim, &mut state.cpu));
+        if busy_scheduler.is_some() && triage == Triage::Timed {
+            state.limiter.note_cpu_bound(now);
         }
-        drop(limiter);
+        // A limit that binds bounds the resource's work by itself, and needs a supply of waiting calls to keep it
+        // going.
+        let yields_to = scheduler.filter(|_| triage == Triage::Timed && !state.limiter.is_binding(now)).cloned();
+        let busy = scheduler.map(|_| 0.0);
+        // A call that must first wait for another rule takes its slot afterwards.
+        if yields_to.is_none()
+            && !cx.must_wait()
+            && let Some(answer) = self.try_enter(&mut state, claim, triage, can_wait)
+        {
+            // Waiters that have left keep the limiter full, and there may be no other call to clear them away.
+            self.settle(state, now);
+            cx.reserve(Reservation::Permit(Ticket { busy, ..answer? }));
+            return Ok(());
+        }
+        drop(state);
         let guard = self.clone();
         cx.defer(None, async move {
-            if measures {
-                guard.pass_scheduler(prioritized).await?;
+            let turn = yields_to.as_ref().map(|scheduler| scheduler.join(&guard.clock, guard.shadow));
+            if turn.is_some() {
+                requeue().await;
             }
-            Ok(guard.pass_limiter(prioritized).await?.ticket.take().map(Reservation::Permit))
+            let claim = {
+                let State { limiter, cpu, .. } = &mut *guard.state.lock();
+                let now = guard.clock.nanos();
+                let claim =
+                    limiter.weigh(now, claim, yields_to.as_ref().is_some_and(|scheduler| scheduler.is_busy(now)));
+                (!turn.is_some_and(|turn| turn.sheds(claim, cpu))).then_some(claim).ok_or_else(overloaded)?
+            };
+            let ticket = guard.pass_limiter(claim).await?.ticket.take();
+            Ok(ticket.map(|ticket| Reservation::Permit(Ticket { busy, ..ticket })))
         });
         Ok(())
     }
 
-    async fn pass_scheduler(&self, prioritized: bool) -> Result<(), Refusal> {
-        let before = self.clock.nanos();
-        // A real rule would have cleared a standing queue by now, so the wait in one says nothing of what it would shed.
-        let estimates = self.shadow && self.scheduler.join_as_shadow(before);
-        let abandonment = Abandonment(self);
-        requeue().await;
-        std::mem::forget(abandonment);
-        let now = self.clock.nanos();
-        let sheds = self.scheduler.sheds(now, now.saturating_sub(before), prioritized);
-        let sheds = if estimates { self.scheduler.is_excess() && !prioritized } else { sheds };
-        if sheds && !self.trivial.load(Relaxed) { Err(overloaded()) } else { Ok(()) }
+    /// The call's answer, unless it is to wait for one.
+    fn try_enter(
+        &self,
+        state: &mut State,
+        claim: Claim,
+        triage: Triage,
+        can_wait: bool,
+    ) -> Option<Result<Ticket, Refusal>> {
+        if let Triage::HeldUp(delay) = triage
+            && let Some(ticket) = state.limiter.enter_held_up(claim, delay)
+        {
+            return Some(Ok(ticket));
+        }
+        let ticket = match if self.shadow { state.limiter.foresee(claim) } else { state.limiter.enter(claim) } {
+            None if self.shadow => None,
+            None if can_wait => return None,
+            None => state.limiter.push_in(claim),
+            ticket => ticket,
+        };
+        Some(ticket.ok_or_else(overloaded))
     }
 
-    async fn pass_limiter(self: Arc<Self>, prioritized: bool) -> Result<Permit, Refusal> {
-        let now = self.clock.nanos();
-        let (turn, timeouts) = {
-            let mut limiter = self.limiter.lock();
-            if limiter.would_shed(now, prioritized) {
-                return Err(overloaded());
+    async fn pass_limiter(self: &Arc<Self>, claim: Claim) -> Result<Permit, Refusal> {
+        let mut turn = {
+            let mut state = self.state.lock();
+            if let Some(answer) = self.try_enter(&mut state, claim, Triage::Timed, true) {
+                return answer.map(|ticket| self.permit(ticket));
             }
-            if let Some(ticket) = limiter.enter(now) {
-                return Ok(self.permit(ticket));
-            }
-            let ((sender, turn), timeouts) = (oneshot::channel(), limiter.timeouts());
-            limiter.wait(now, prioritized, sender);
-            self.settle(limiter, now);
-            (turn, timeouts)
+            let (sender, turn) = oneshot::channel();
+            state.limiter.wait(claim, sender);
+            self.settle(state, self.clock.nanos());
+            turn
         };
-        // Other calls' arrivals and ends settle a wait. The timeout is for when there are none.
-        let max_wait = std::time::Duration::from_nanos(timeouts.max_wait());
-        self.clock.timeout(max_wait, turn).await.ok().and_then(Result::ok).ok_or_else(overloaded)
+        loop {
+            match self.clock.timeout(POLL, &mut turn).await {
+                Ok(answer) => return answer.map_err(|_| overloaded()),
+                Err(_) => self.settle(self.state.lock(), self.clock.nanos()),
+            }
+        }
     }
 
     /// Hands free slots to waiting calls, and sheds those that have waited too long.
-    fn settle(self: &Arc<Self>, mut limiter: MutexGuard<'_, ConcurrencyLimiter<Sender>>, now: Nanos) {
-        if limiter.waiting() == 0 {
+    fn settle(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Nanos) {
+        if state.limiter.waiting() == 0 {
             return;
         }
-        let settled: SmallVec<[_; 4]> = std::iter::from_fn(|| limiter.next(now)).collect();
+        let mut settled: SmallVec<[_; 4]> = std::iter::from_fn(|| state.limiter.next(now)).collect();
         // A permit that finds its call gone takes the lock to give its slot back.
-        drop(limiter);
+        drop(state);
         // The calls that get a slot are woken last, since tokio runs the task that it last woke first.
-        for (sender, ticket) in settled.into_iter().rev() {
-            if let Some(ticket) = ticket {
-                let _ = sender.send(self.permit(ticket));
-            }
+        settled.retain(|(_, ticket)| ticket.is_some());
+        for (sender, ticket) in settled {
+            let _ = sender.send(Permit { guard: self.clone(), ticket });
         }
     }
 
     /// Frees the slot of a call whose response has begun, so that a long stream keeps no other call out.
     pub(crate) fn leave(self: &Arc<Self>, ticket: Ticket, now: Nanos, exit: &Exit) {
-        let mut limiter = self.limiter.lock();
-        let latency = if ticket.paused { now.saturating_sub(ticket.since) } else { exit.rt };
-        limiter.leave(now, ticket, latency, exit.outcome);
-        if limiter.is_trivial() != self.trivial.load(Relaxed) {
-            self.trivial.store(limiter.is_trivial(), Relaxed);
+        let mut state = self.state.lock();
+        state.limiter.leave(now, ticket, exit.outcome);
+        // A call whose polls were not timed may have computed for all of its time.
+        let busy = ticket.busy.map(|busy| if busy > 0.0 { busy.into() } else { exit.rt as f64 });
+        busy.into_iter().for_each(|busy| state.cpu.note_cost(busy));
+        state.trivial_calls = if exit.rt < TRIVIAL { state.trivial_calls.saturating_add(1) } else { 0 };
+        if state.trivial_calls >= TRIVIAL_RUN {
+            self.next_sample.store(now + SAMPLE_INTERVAL, Relaxed);
         }
-        self.settle(limiter, now);
+        self.settle(state, now);
     }
 
     /// Frees the slot of a call that did not run.
     pub(crate) fn withdraw(self: &Arc<Self>, ticket: Ticket) {
-        let mut limiter = self.limiter.lock();
-        limiter.withdraw(ticket);
-        self.settle(limiter, self.clock.nanos());
+        let mut state = self.state.lock();
+        state.limiter.withdraw(ticket);
+        self.settle(state, self.clock.nanos());
+    }
+
+    pub(crate) fn tidy(&self, now: Nanos) {
+        self.state.lock().limiter.tidy(now);
     }
 
     fn permit(self: &Arc<Self>, ticket: Ticket) -> Permit {
@@ -152,11 +199,8 @@ impl Guard {
     }
 
     pub(crate) fn read(self: &Arc<Self>) -> AdaptiveLimit {
-        let (mut limiter, now) = (self.limiter.lock(), self.clock.nanos());
-        limiter.lift_if_spent(now);
-        let reading = AdaptiveLimit { limit: limiter.limit(), running: limiter.running(), waiting: limiter.waiting() };
-        self.settle(limiter, now);
-        reading
+        self.settle(self.state.lock(), self.clock.nanos());
+        self.state.lock().limiter.read(self.clock.nanos())
     }
 }
 
@@ -167,15 +211,6 @@ fn overloaded() -> Refusal {
 impl Waiter for Sender {
     fn has_left(&self) -> bool {
         self.is_canceled()
-    }
-}
-
-/// Tells the scheduler if a call is dropped in the run queue.
-struct Abandonment<'a>(&'a Guard);
-
-impl Drop for Abandonment<'_> {
-    fn drop(&mut self) {
-        self.0.scheduler.note_abandoned(self.0.clock.nanos());
     }
 }
 

@@ -1,258 +1,217 @@
-//! The concurrency limit of a resource that has shown a queue.
-//!
-//! Throughput rises with concurrency up to a knee, and beyond it only latency does. The limit is held a little above the
-//! knee, and now and then a [`Probe`] runs a few calls from below it to find it afresh. Since no older figure goes into
-//! that, a limit does not creep, and a mistake lasts only until the next probe.
+//! One resource's concurrency limit, in slow start or in congestion avoidance, and the moves between the two.
+
+use std::sync::Arc;
 
 use super::{
-    backlog::QueueTimeouts,
-    detector::{Congestion, LONG_POLL},
-    probe::{Measurement, Probe, ProbeWindow},
-    window::{Sample, Window},
+    avoidance::Avoidance,
+    cohort::{Cohort, LONG_POLL, Measurement, Sample},
+    detector::Verdict,
+    neighbours::Neighbours,
+    queue_delay::QueueTimeouts,
+    shadow::Forecast,
+    slow_start::{INITIAL_WINDOW, SlowStart},
 };
-use crate::base::{Nanos, SECOND};
+use crate::{
+    base::{Clock, MILLISECOND, Nanos, Outcome, SECOND},
+    chain::Ticket,
+};
 
-/// The limit as a multiple of the knee, and so the mean latency as a multiple of the base.
-const HEADROOM: f64 = 1.6;
-/// A probe's limit as a multiple of the knee.
-const PROBE_LIMIT: f64 = 0.75;
-/// Figures that are within this factor of each other are taken to be the same.
-const TOLERANCE: f64 = 1.25;
-/// A step of the knee by more than this many standard errors is checked by another probe at once.
-const CHANCE: f64 = 1.5;
-/// The least time between probes that agree, as a multiple of their length.
-const PROBE_SPACING: u64 = 32;
-/// A dependency is taken to be down if more than this share of the calls fail.
-const DOWN: f64 = 0.9;
-/// The limit is lifted once no call has met it for this long.
-const LINGER: Nanos = 2 * SECOND;
+/// A limit that no call has met for this long, or under which none has ended, no longer describes the resource.
+/// Slow calls get four times their latency.
+const STALE: Nanos = 2 * SECOND;
+
+/// A call that fails sooner than this has not timed out in a queue.
+const SHORTEST_TIMEOUT: f64 = (25 * MILLISECOND) as f64;
+
+/// The calls of a resource just now.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Load {
+    pub(super) running: u32,
+    pub(super) waiting: u32,
+    /// Whether their queue stands, or is well on its way to that.
+    pub(super) is_pressing: bool,
+    /// Whether something that it may share is known to be short: the CPU, or another resource's dependency.
+    pub(super) is_strained: bool,
+}
+
+impl Load {
+    pub(super) fn demand(self) -> u32 {
+        self.running.saturating_add(self.waiting)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Limit {
-    knee: f64,
-    /// The last calls that were seen to meet no queue.
-    base: Window,
-    /// The last probe found a higher base. Other resources' calls may have caused that, so it takes two.
-    doubted: bool,
-    /// The calls under the full limit, since it or their latency last changed.
-    steady_state: Window,
-    /// The latest such calls, which are too few to judge yet.
-    window: Window,
-    /// The latency when it was last measured under the full limit.
-    latency: f64,
-    inner_queue: InnerQueue,
-    probe: Option<Probe>,
-    next_probe: Nanos,
-    probe_window: ProbeWindow,
-    began: Nanos,
+    state: State,
+    cohort: Cohort,
+    neighbours: Arc<Neighbours>,
+    /// Only a shadow rule has one. It stays in slow start, since it cannot probe.
+    pub(super) forecast: Option<Forecast>,
     last_met: Nanos,
-    /// When things last moved, and the number of calls that were running then.
-    progress: (Nanos, u32),
+    /// When a call last ended, or began with none running.
+    last_progress: Nanos,
 }
 
-/// Whether there is a queue inside the resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum InnerQueue {
-    Unknown,
-    Present,
-    Absent,
-}
-
-/// The limit for a resource with this `knee`.
-pub(super) fn above(knee: f64) -> u32 {
-    ((HEADROOM * knee) as u32).saturating_add(1).max(2)
+#[derive(Debug)]
+enum State {
+    SlowStart(SlowStart),
+    Avoidance(Box<Avoidance>),
 }
 
 impl Limit {
-    pub(super) fn new(now: Nanos, running: u32, congestion: Congestion, probe_window: ProbeWindow) -> Self {
-        let Congestion { window, usual, knee, certain, .. } = congestion;
-        let size = Window::needed(window.latency(), usual.spread());
-        Self {
-            knee,
-            base: usual,
-            doubted: false,
-            steady_state: Window::new(now),
-            window: Window::new(now),
-            latency: window.latency(),
-            inner_queue: if certain { InnerQueue::Present } else { InnerQueue::Unknown },
-            // A shallow probe is enough to tell, and delays calls little if there is no queue.
-            probe: (!certain).then(|| Probe::new(now, 0.6 * window.concurrency(), size, window)),
-            next_probe: now,
-            probe_window,
-            began: now,
-            last_met: now,
-            progress: (now, running),
-        }
+    pub(super) fn new(now: Nanos, neighbours: Arc<Neighbours>, shadow: bool) -> Self {
+        let start = SlowStart::new(now, INITIAL_WINDOW, None);
+        let (cohort, forecast) = (Cohort::default().next(now, start.plan()), shadow.then(Forecast::default));
+        Self { state: State::SlowStart(start), cohort, neighbours, forecast, last_met: now, last_progress: now }
     }
 
     /// The limit in force.
     pub(super) fn get(&self, now: Nanos) -> u32 {
-        match &self.probe {
-            Some(probe) => probe.limit(),
-            None if self.probe_window.lasts(now, self.latency) => ((PROBE_LIMIT * self.knee) as u32).max(1),
-            None => self.steady(),
+        match &self.state {
+            State::SlowStart(start) => start.window(),
+            State::Avoidance(avoidance) => avoidance.limit(now, &self.neighbours),
         }
     }
 
-    /// The limit between probes.
-    pub(super) fn steady(&self) -> u32 {
-        above(self.knee)
+    /// The limit between probes, if the resource has shown that it can take no more. Only then are calls shed.
+    pub(super) fn of_congestion(&self) -> Option<u32> {
+        match &self.state {
+            State::SlowStart(start) => start.is_recovering.then(|| start.window()),
+            State::Avoidance(avoidance) => Some(avoidance.steady_limit()),
+        }
     }
 
-    pub(super) fn timeouts(&self) -> QueueTimeouts {
-        let latency = match &self.probe {
-            // If there is no queue, calls take this long, and must be able to wait out the probe.
-            Some(probe) if self.inner_queue == InnerQueue::Unknown => probe.latency_before(),
-            _ => self.base.latency() as Nanos,
-        };
-        QueueTimeouts::of(latency)
+    pub(super) fn timeouts(&self, now: Nanos) -> QueueTimeouts {
+        QueueTimeouts::of(match &self.state {
+            State::SlowStart(start) if start.is_recovering => 0.0,
+            State::SlowStart(start) => start.latency().max(self.cohort.so_far(now).latency().min(LONG_POLL)),
+            State::Avoidance(avoidance) => avoidance.latency(),
+        } as Nanos)
     }
 
-    pub(super) fn base(&self) -> Window {
-        self.base
-    }
-
-    /// An estimate of the wait inside the resource, with this many calls `running`.
-    pub(super) fn wait_inside(&self, running: u32) -> Nanos {
-        ((f64::from(running) / self.knee - 1.0) * self.base.latency()) as Nanos
-    }
-
-    /// A call found no free slot.
-    pub(super) fn meet(&mut self, now: Nanos) {
+    /// Whether one more call may begin. If so, it must.
+    pub(super) fn admits(&mut self, now: Nanos, load: Load, clock: &Clock) -> bool {
+        let running = load.running;
+        if running < self.get(now) {
+            return true;
+        }
         self.last_met = now;
+        if self.is_stale(now, self.last_progress) {
+            // Its slots are held by calls that may never end.
+            self.last_progress = now;
+            self.begin(now, State::SlowStart(SlowStart::new(now, f64::from(running) + INITIAL_WINDOW, None)));
+        }
+        let State::SlowStart(start) = &mut self.state else { return false };
+        if start.is_outdated(load, &self.cohort.so_far(now)) {
+            self.cohort = self.cohort.next(now, start.plan());
+        }
+        start.stretch(now, load, &self.cohort.so_far(now), clock)
     }
 
-    pub(super) fn probe(&mut self) -> Option<&mut Probe> {
-        self.probe.as_mut()
-    }
-
-    /// A call has ended. Probes cost a little throughput, so there are none unless the queue outside is `pressing`.
-    pub(super) fn record(&mut self, now: Nanos, mut call: Sample, probed: bool, pressing: bool) {
-        let (since, base) = (now.saturating_sub(call.latency), self.base.latency() as Nanos);
-        if since >= self.began {
-            self.progress = (now, call.concurrency);
-        }
-        if call.failed {
-            // A call that was cut short says nothing of how quick calls can be.
-            call.latency = call.latency.max(base);
-        }
-        if let Some(probe) = &mut self.probe {
-            if probed {
-                probe.record(since, call);
-            }
-            if let Some(found) = probe.result(now, self.base.spread()) {
-                (self.probe, self.window) = (None, Window::new(now));
-                self.learn(now, &found);
-            }
-        } else if since >= self.began && !self.probe_window.lasts(now.saturating_sub(base), self.latency) {
-            self.window.add(call);
-            self.watch(now, pressing);
-        }
-        // A dependency that is down is probed without a pause, which must not hold the other resources back.
-        if let (Some(probe), InnerQueue::Present) = (&self.probe, self.inner_queue)
-            && self.steady_state.failed() <= DOWN
+    /// Goes back to slow start, if the overload is over.
+    pub(super) fn lift_if_unmet(&mut self, now: Nanos) {
+        if let State::Avoidance(avoidance) = &self.state
+            && self.is_stale(now, self.last_met)
         {
-            // A queue that adds less than the tolerance does not mislead the probe.
-            self.probe_window.extend(now + probe.latency_before(), (TOLERANCE - 1.0) * self.latency);
+            let start = SlowStart::new(now, avoidance.steady_limit().into(), Some(avoidance.baseline));
+            self.begin(now, State::SlowStart(start));
         }
     }
 
-    /// Whether the limit should go: it is not needed, or its slots are held by calls that do not end.
-    pub(super) fn is_spent(&mut self, now: Nanos, running: u32) -> bool {
-        if running < self.progress.1 - self.progress.1 / 4 {
-            self.progress = (now, running);
-        }
-        let timeouts = self.timeouts();
-        self.inner_queue == InnerQueue::Absent
-            || now > self.last_met + LINGER.max(4 * timeouts.latency)
-            || now > self.progress.0 + timeouts.max_wait()
+    fn is_stale(&self, now: Nanos, since: Nanos) -> bool {
+        now > since + STALE && now > since + 4 * self.baseline() as Nanos
     }
 
-    /// Judges the calls under the full limit, once there are enough. They can raise it, but only a probe can lower it,
-    /// because from here a longer queue looks just like a slower dependency.
-    fn watch(&mut self, now: Nanos, pressing: bool) {
-        let (window, base) = (self.window, self.base.latency());
-        let (latency, spread) = (window.latency(), window.spread().max(self.base.spread()));
-        if window.count < Window::needed(latency, spread).max(self.steady().saturating_mul(2)) {
-            return;
+    /// The latency with no queue, or zero if that is not known.
+    pub(super) fn baseline(&self) -> f64 {
+        match &self.state {
+            State::SlowStart(start) => start.latency(),
+            State::Avoidance(avoidance) => avoidance.baseline.latency(),
         }
-        (self.window, self.latency) = (Window::new(now), latency);
-        if latency > LONG_POLL {
-            self.inner_queue = InnerQueue::Absent;
-            return;
-        }
-        let error = window.error(spread);
-        let differs =
-            |from: f64| latency - 3.0 * error > TOLERANCE * from || TOLERANCE * (latency + 3.0 * error) < from;
-        if self.steady_state.count > 0 && differs(self.steady_state.latency()) {
-            self.unsettle(now);
-        }
-        // The first calls to end after a change are the quick ones, so a probe waits for two windows that agree.
-        let steady = self.steady_state.count > 0;
-        // Throughput shows the capacity only while there are calls enough.
-        let in_use = window.concurrency() * TOLERANCE > self.steady().into();
-        self.steady_state.absorb(&window, 4 * Window::PLENTY);
+    }
 
-        if latency + error.hypot(self.base.error(0.0)) < TOLERANCE * base && window.failed() < 0.5 {
-            if differs(base) {
-                self.base = window;
+    pub(super) fn start(&mut self, ticket: &mut Ticket) {
+        if ticket.concurrency == 1 {
+            self.last_progress = ticket.since;
+        }
+        self.cohort.join(ticket);
+    }
+
+    pub(super) fn withdraw(&mut self, ticket: Ticket) {
+        self.cohort.leave(ticket, None);
+    }
+
+    /// A call has ended, which is still part of the `load`.
+    pub(super) fn record(&mut self, now: Nanos, ticket: Ticket, outcome: Outcome, load: Load) {
+        let latency = now.saturating_sub(ticket.since) as f64;
+        let timed_out = match outcome {
+            Outcome::Success => false,
+            Outcome::Failure => latency > SHORTEST_TIMEOUT.max(2.0 * self.baseline()),
+            // Under congestion, a call may have used up its caller's patience in waiting for its slot.
+            Outcome::Cancelled if self.of_congestion().is_some() => latency > SHORTEST_TIMEOUT.max(self.baseline()),
+            Outcome::Cancelled => latency > SHORTEST_TIMEOUT,
+        };
+        self.last_progress = now;
+        if outcome == Outcome::Cancelled && !timed_out {
+            return self.withdraw(ticket);
+        }
+        let call = Sample { latency, concurrency: ticket.concurrency, timed_out };
+        self.cohort.leave(ticket, Some(call));
+        match &mut self.state {
+            State::SlowStart(start) => start.record(now, call, load, &self.cohort),
+            State::Avoidance(avoidance) => {
+                avoidance.probing_from().into_iter().for_each(|latency| self.neighbours.note_probe(now, latency));
             }
-            // After an outage, that goes straight back to as many calls as last ran without a queue.
-            let knee = (window.throughput() * base.min(latency)).max(self.base.concurrency());
-            if self.last_met >= window.began && knee > self.knee {
-                (self.knee, self.steady_state) = (knee, Window::new(now));
+        }
+        if let Some(calls) = self.cohort.result(now) {
+            match self.judge(now, calls, load) {
+                Some(state) => self.begin(now, state),
+                None => self.measure(now),
             }
-        } else if pressing && steady && in_use && now >= self.next_probe {
-            self.probe = Some(self.plan_probe(now));
         }
     }
 
-    fn plan_probe(&self, now: Nanos) -> Probe {
-        let Self { steady_state: steady, base, .. } = self;
-        let size = Window::needed(steady.latency() / HEADROOM, steady.spread());
-        let size = size.max(Window::needed(base.latency(), base.spread()));
-        // If the base still holds, the knee may be far lower than was thought.
-        let guess = (steady.throughput() * base.latency()).max(self.knee / 4.0);
-        // If it does not, a deep probe would hold the resource back for long before it had calls enough to say so.
-        let turns = (SECOND as f64 / steady.latency()).clamp(2.0, Probe::MOST_TURNS.into());
-        let highest = PROBE_LIMIT * self.knee.min(steady.concurrency());
-        let probe = Probe::new(now, (PROBE_LIMIT * guess).max(f64::from(size) / turns).min(highest), size, *steady);
-        if self.doubted { probe.sustained() } else { probe }
+    /// The state that `calls` call for, if it is another.
+    fn judge(&mut self, now: Nanos, calls: Measurement, load: Load) -> Option<State> {
+        let load = Load { is_strained: load.is_strained || self.neighbours.have_queued(now, calls.latency()), ..load };
+        let verdict = match &mut self.state {
+            State::SlowStart(start) => start.judge(now, &calls, load),
+            State::Avoidance(_) if calls.latency() >= LONG_POLL => {
+                return Some(State::SlowStart(SlowStart::new(now, load.demand().into(), Some(calls))));
+            }
+            State::Avoidance(_) if calls.timed_out() > 0.5 => Verdict::TimingOut,
+            State::Avoidance(avoidance) => {
+                let window = avoidance.judge(now, calls, load);
+                if window.is_none() && avoidance.has_queue(&calls) {
+                    self.neighbours.note_queue(now, calls.latency());
+                }
+                return window.map(|window| State::SlowStart(SlowStart::new(now, window, Some(calls))));
+            }
+        };
+        if let Some(forecast) = &mut self.forecast {
+            forecast.update(now, &verdict, &calls);
+            return None;
+        }
+        match verdict {
+            Verdict::Healthy(_) | Verdict::Slower | Verdict::Unclear => None,
+            Verdict::TimingOut => Some(State::SlowStart(SlowStart::recovering(now))),
+            Verdict::Queue { baseline, is_certain } => {
+                self.last_met = now;
+                Some(State::Avoidance(Box::new(Avoidance::new(now, calls, baseline, is_certain))))
+            }
+        }
     }
 
-    fn learn(&mut self, now: Nanos, found: &Measurement) {
-        if self.inner_queue == InnerQueue::Unknown {
-            self.inner_queue = if found.relieved { InnerQueue::Present } else { InnerQueue::Absent };
-            return;
-        }
-        if found.window.failed() > DOWN {
-            // The dependency is down, and will need its limit as it was.
-            return self.unsettle(now);
-        }
-        let slower = found.window.latency() > (TOLERANCE + 2.0 * found.error) * self.base.latency();
-        self.doubted = slower && !found.queued && !self.doubted;
-        if self.doubted {
-            self.knee = self.knee.min(found.knee);
-            return;
-        }
-        // A probe that met a queue gives only a ceiling for the base.
-        if !found.queued || TOLERANCE * found.window.latency() < self.base.latency() {
-            self.base = found.window;
-        }
-        // The more of a step chance could explain, the less of it is taken.
-        let step = (found.knee / self.knee).ln();
-        self.knee *= (step * step.abs() / step.hypot(2.0 * found.error).max(f64::EPSILON)).exp();
-        let beyond_chance = step.abs() - CHANCE * found.error;
-        if beyond_chance > Window::PRECISION || (beyond_chance > 0.0 && found.queued) {
-            return self.unsettle(now);
-        }
-        // Probes keep to the clock, so that those of several resources overlap and share one probe window.
-        let seconds = (found.window.age(now) as Nanos).saturating_mul(PROBE_SPACING).div_ceil(SECOND);
-        self.next_probe = (now + 1).next_multiple_of(seconds.clamp(1, 32).next_power_of_two() * SECOND);
+    fn begin(&mut self, now: Nanos, state: State) {
+        self.state = state;
+        self.measure(now);
     }
 
-    /// Forgets how things stood, and probes as soon as that is known again.
-    fn unsettle(&mut self, now: Nanos) {
-        (self.steady_state, self.next_probe) = (Window::new(now), now);
+    fn measure(&mut self, now: Nanos) {
+        let plan = match &self.state {
+            State::SlowStart(start) => start.plan(),
+            State::Avoidance(avoidance) => avoidance.plan(),
+        };
+        self.cohort = self.cohort.next(now, plan);
     }
 }

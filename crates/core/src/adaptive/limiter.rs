@@ -1,38 +1,41 @@
-//! One resource's concurrency limiter: which calls run, and which wait.
+//! One resource's concurrency limiter: which calls run, which wait, and which are shed.
 //!
-//! There is no limit until [`CongestionDetector`] finds a queue inside the resource. A limit refuses nothing by itself:
-//! it moves the queue out here, where [`Backlog`] judges it. So a mistaken limit mostly costs a short wait.
+//! A [`Limit`] refuses nothing by itself: it moves the queue out here, where [`QueueDelay`] judges it. So a mistaken
+//! limit mostly costs a short wait.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    backlog::{Backlog, QueueTimeouts},
-    detector::{CongestionDetector, Signal},
-    limit::Limit,
-    probe::{Probe, ProbeWindow},
+    AdaptiveLimit,
+    fairness::Callers,
+    limit::{Limit, Load},
+    neighbours::Neighbours,
+    queue_delay::{QueueDelay, QueueTimeouts},
     shadow::Forecast,
-    window::Sample,
 };
 use crate::{
-    base::{MILLISECOND, Nanos, Outcome},
+    base::{Clock, Key, MILLISECOND, Nanos, Outcome, SECOND},
     chain::Ticket,
 };
 
-/// Refusing a call costs about as much as running one that is quicker than this.
-const TRIVIAL: f64 = 10_000.0;
+/// Callers are told apart until nothing has been scarce for this long, by when their use has faded.
+const FAIRNESS_LINGERS: Nanos = 5 * SECOND;
 
 /// `W` is the means to reach a waiting call.
 #[derive(Debug)]
 pub(super) struct ConcurrencyLimiter<W> {
     running: u32,
-    detector: CongestionDetector,
-    limit: Option<Box<Limit>>,
-    probe_window: ProbeWindow,
-    shadow: Option<Forecast>,
-    trivial: bool,
-    backlog: Backlog,
-    /// Ordinary calls, then prioritized ones. Each has its time of arrival, and the oldest is first.
-    waiting: [VecDeque<(Nanos, W)>; 2],
+    limit: Limit,
+    delay: QueueDelay,
+    /// Until this time, callers are giving up while they wait.
+    impatient: Nanos,
+    /// Until this time, the resource takes its share or more of a CPU that is short.
+    cpu_bound: Nanos,
+    /// By [`Claim::rank`]. The oldest call is first in each.
+    waiting: [VecDeque<(Claim, W)>; 4],
+    /// With the time at which something was last scarce.
+    callers: Option<(Box<Callers>, Nanos)>,
+    clock: Clock,
 }
 
 /// A call that waits for a slot.
@@ -40,172 +43,213 @@ pub(super) trait Waiter {
     fn has_left(&self) -> bool;
 }
 
-impl<W: Waiter> ConcurrencyLimiter<W> {
-    pub(super) fn new(now: Nanos, probe_window: ProbeWindow, shadow: bool) -> Self {
-        let (detector, shadow) = (CongestionDetector::new(now), shadow.then(Forecast::default));
-        let (backlog, waiting) = Default::default();
-        Self { running: 0, detector, limit: None, probe_window, shadow, trivial: false, backlog, waiting }
+/// A call's claim to be served.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Claim {
+    pub(super) since: Nanos,
+    pub(super) prioritized: bool,
+    /// Its caller has had less than a fair share, and has been charged for it already.
+    pub(super) within_share: bool,
+    /// Its origin, until that has been looked up to find its `caller`.
+    origin: Option<Key>,
+    caller: Option<u16>,
+}
+
+impl Claim {
+    pub(super) fn new(origin: Option<Key>, prioritized: bool) -> Self {
+        Self { since: 0, prioritized, within_share: false, origin, caller: None }
     }
 
-    pub(super) fn running(&self) -> u32 {
-        self.running
+    /// Higher goes first.
+    fn rank(&self) -> usize {
+        2 * usize::from(self.prioritized) + usize::from(self.within_share)
+    }
+}
+
+impl<W: Waiter> ConcurrencyLimiter<W> {
+    pub(super) fn new(clock: Clock, neighbours: Arc<Neighbours>, shadow: bool) -> Self {
+        let (limit, (delay, waiting)) = (Limit::new(clock.nanos(), neighbours, shadow), Default::default());
+        Self { running: 0, limit, delay, impatient: 0, cpu_bound: 0, waiting, callers: None, clock }
+    }
+
+    pub(super) fn read(&mut self, now: Nanos) -> AdaptiveLimit {
+        self.tidy(now);
+        let limit = self.limit.of_congestion().or(self.limit.forecast.as_ref().and_then(Forecast::limit));
+        AdaptiveLimit { limit, running: self.running, waiting: self.waiting() }
     }
 
     pub(super) fn waiting(&self) -> usize {
         self.waiting.iter().map(VecDeque::len).sum()
     }
 
-    pub(super) fn limit(&self) -> Option<u32> {
-        self.limit.as_deref().map(Limit::steady).or(self.shadow.as_ref().and_then(Forecast::limit))
-    }
-
-    /// Whether the calls are so quick that there is nothing to gain by refusing them.
-    pub(super) fn is_trivial(&self) -> bool {
-        self.trivial
-    }
-
-    pub(super) fn timeouts(&self) -> QueueTimeouts {
-        self.limit.as_ref().map_or(QueueTimeouts::LEAST, |limit| limit.timeouts())
-    }
-
-    /// Whether a shadow rule would have refused a call that arrives now.
-    pub(super) fn would_shed(&mut self, now: Nanos, prioritized: bool) -> bool {
-        self.shadow.as_mut().is_some_and(|forecast| forecast.sheds(now, prioritized))
+    fn load(&self, now: Nanos) -> Load {
+        Load {
+            running: self.running,
+            waiting: self.waiting() as u32,
+            is_pressing: self.delay.is_pressing(now),
+            is_strained: now < self.cpu_bound,
+        }
     }
 
     /// Whether it is the limit that bounds the resource's work just now.
     pub(super) fn is_binding(&self, now: Nanos) -> bool {
-        self.is_full(now) || (self.limit.is_some() && self.backlog.is_standing(now))
+        self.limit.of_congestion().is_some()
+            && (self.load(now).demand() >= self.limit.get(now) || self.delay.is_standing(now))
     }
 
-    /// Whether a call that arrives now would have to wait for a slot.
-    fn is_full(&self, now: Nanos) -> bool {
-        self.waiting() > 0 || !self.has_room(now)
+    pub(super) fn note_cpu_bound(&mut self, now: Nanos) {
+        self.cpu_bound = now + SECOND / 2;
+    }
+
+    /// Frees what only an overload needs, once it is over.
+    pub(super) fn tidy(&mut self, now: Nanos) {
+        self.limit.lift_if_unmet(now);
+        if self.callers.take_if(|(_, scarce)| now > *scarce + FAIRNESS_LINGERS).is_some() {
+            self.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
+        }
+    }
+
+    /// Weighs the claim of a call that asks for a slot now. Callers are told apart only while something `is_scarce`.
+    pub(super) fn weigh(&mut self, now: Nanos, mut claim: Claim, is_scarce: bool) -> Claim {
+        self.tidy(now);
+        if is_scarce || self.load(now).demand() >= self.limit.get(now) {
+            self.callers.get_or_insert_default().1 = now;
+        }
+        if let Some((callers, _)) = &mut self.callers {
+            claim.caller = claim.origin.take().map_or(claim.caller, |origin| callers.identify(origin, now));
+            claim.within_share = claim.within_share || callers.spare(claim.caller, now);
+        }
+        Claim { since: now, ..claim }
     }
 
     /// Takes a slot, if one is free and no other call is waiting for it.
-    pub(super) fn enter(&mut self, now: Nanos) -> Option<Ticket> {
-        self.lift_if_spent(now);
-        if !self.is_full(now) {
-            return Some(self.admit(now));
-        }
-        self.limit.iter_mut().for_each(|limit| limit.meet(now));
-        None
+    pub(super) fn enter(&mut self, claim: Claim) -> Option<Ticket> {
+        (self.waiting() == 0 && self.has_room(claim.since, 1)).then(|| self.admit(claim.since, claim))
+    }
+
+    /// Takes a slot for a call that other routes will hold up for `delay`, in the run queue.
+    ///
+    /// It needs that many more slots for the same throughput, and is not measured, since that queue is not its own.
+    pub(super) fn enter_held_up(&mut self, claim: Claim, delay: Nanos) -> Option<Ticket> {
+        let stretch = 1.0 + delay as f64 / self.limit.baseline().max(MILLISECOND as f64);
+        let has_room = f64::from(self.running) < stretch * f64::from(self.limit.get(claim.since));
+        has_room.then(|| self.take_slot(claim.since, claim))
     }
 
     /// For a call that found no slot and cannot wait. It runs over the limit, unless such calls have become the rule.
-    pub(super) fn push_in(&mut self, now: Nanos, prioritized: bool) -> Option<Ticket> {
-        let timeouts = self.timeouts();
-        let limit = self.limit.as_ref().map_or(u32::MAX, |limit| limit.get(now));
-        let spared = prioritized && self.running / 2 < limit;
-        if self.backlog.sheds(now, timeouts.burst(), false, timeouts) && !spared {
-            return None;
-        }
-        self.running += 1;
-        Some(Ticket { since: now, concurrency: self.running, probed: false, paused: false })
+    pub(super) fn push_in(&mut self, claim: Claim) -> Option<Ticket> {
+        let (now, timeouts) = (claim.since, self.limit.timeouts(claim.since));
+        let is_spared = self.limit.of_congestion().is_none_or(|limit| claim.rank() > 0 && self.running / 2 < limit);
+        let sheds = self.delay.sheds(now, timeouts.burst(), false, timeouts) && !is_spared;
+        (!sheds).then(|| self.admit(now, claim))
+    }
+
+    /// For a shadow rule: admits the call, unless a real rule would have refused it.
+    pub(super) fn foresee(&mut self, claim: Claim) -> Option<Ticket> {
+        let sheds = self.limit.forecast.as_mut().is_some_and(|forecast| forecast.sheds(claim.since, claim.rank() > 0));
+        (!sheds).then(|| self.enter(claim).unwrap_or_else(|| self.admit(claim.since, claim)))
     }
 
     /// Queues a call that found no slot.
-    pub(super) fn wait(&mut self, now: Nanos, prioritized: bool, waiter: W) {
-        self.waiting[usize::from(prioritized)].push_back((now, waiter));
+    pub(super) fn wait(&mut self, claim: Claim, waiter: W) {
+        self.waiting[claim.rank()].push_back((claim, waiter));
     }
 
     /// Frees the slot of a call that has its response.
-    pub(super) fn leave(&mut self, now: Nanos, ticket: Ticket, latency: Nanos, outcome: Outcome) {
-        self.running -= 1;
+    pub(super) fn leave(&mut self, now: Nanos, ticket: Ticket, outcome: Outcome) {
         if outcome == Outcome::Cancelled && self.waiting() > 0 {
-            self.backlog.note_abandoned(now, self.timeouts());
+            self.delay.note_abandoned(now, self.limit.timeouts(now));
         }
-        let call = Sample { latency, concurrency: ticket.concurrency, failed: outcome != Outcome::Success };
-        if let Some(limit) = &mut self.limit {
-            // A limit counts slots, so it goes by the time for which one was held.
-            let call = Sample { latency: now.saturating_sub(ticket.since), ..call };
-            limit.record(now, call, ticket.probed, self.backlog.is_pressing(now));
-            return self.lift_if_spent(now);
-        }
-        // Only a sample of trivial calls comes here, so one slow call has to be enough to end that.
-        self.trivial &= latency < MILLISECOND;
-        self.detector.record(call);
-        let Some(signal) = self.detector.judge(now, self.running) else { return };
-        self.trivial = matches!(signal, Signal::Healthy(latency) if latency < TRIVIAL);
-        match (&mut self.shadow, signal) {
-            (Some(forecast), _) => forecast.update(now, signal),
-            (None, Signal::Queue(congestion)) => {
-                self.limit = Some(Limit::new(now, self.running, congestion, self.probe_window.clone()).into());
-            }
-            (None, _) => {}
-        }
+        self.limit.record(now, ticket, outcome, self.load(now));
+        self.running -= 1;
+        self.callers
+            .iter_mut()
+            .for_each(|(callers, _)| callers.note_cost(ticket.caller, now.saturating_sub(ticket.since) as f64));
     }
 
     /// Frees the slot of a call that did not run.
     pub(super) fn withdraw(&mut self, ticket: Ticket) {
+        self.limit.withdraw(ticket);
         self.running -= 1;
-        if ticket.probed
-            && let Some(probe) = self.probe()
-        {
-            probe.withdraw(ticket.since);
-        }
     }
 
     /// The next waiting call whose fate is settled, with its slot unless it is shed.
     pub(super) fn next(&mut self, now: Nanos) -> Option<(W, Option<Ticket>)> {
-        let (timeouts, reserve) = (self.timeouts(), self.limit().unwrap_or(0).div_ceil(2) as usize);
-        for prioritized in [true, false] {
-            let standing = self.backlog.is_standing(now);
-            let has_room = self.has_room(now);
-            let queue = &mut self.waiting[usize::from(prioritized)];
-            let Some((since, oldest)) = queue.front() else { continue };
-            if has_room {
-                // When some will be shed anyway, serving the newest keeps the wait out of the latency of the rest.
-                let (_, waiter) = if standing && !prioritized { queue.pop_back() } else { queue.pop_front() }?;
-                let ticket = (!waiter.has_left()).then(|| self.admit(now));
-                return Some((waiter, ticket));
+        let first = self.waiting.iter().rposition(|queue| !queue.is_empty())?;
+        let timeouts = self.limit.timeouts(now);
+        if let Some(rank) = (0..=first).find(|rank| self.sheds_oldest(now, *rank, timeouts)) {
+            let (claim, waiter) = self.waiting[rank].pop_front()?;
+            // Its caller may have come within its share while it waited.
+            let renewed = self.weigh(now, claim, false);
+            if renewed.rank() == rank || waiter.has_left() {
+                return Some((waiter, None));
             }
-            let left = oldest.has_left();
-            if left {
-                self.backlog.note_abandoned(now, timeouts);
-            }
-            // A call that has this many newer ones to go first will not be served in time.
-            let buried = standing && !prioritized && queue.len() > reserve * 4;
-            let wait = now.saturating_sub(*since).max(if buried { timeouts.target(false) + 1 } else { 0 });
-            // The last few stay until newer ones come, to keep the slots busy through a gap in arrivals.
-            let is_newer = |(newest, _): &(Nanos, W)| newest.saturating_sub(*since) > timeouts.target(prioritized);
-            let displaced = queue.len() > reserve || queue.back().is_some_and(is_newer);
-            if (self.backlog.sheds(now, wait, prioritized, timeouts) && displaced) || left {
-                return queue.pop_front().map(|(_, waiter)| (waiter, None));
-            }
-            self.limit.iter_mut().for_each(|limit| limit.meet(now));
+            self.wait(renewed, waiter);
+            return self.next(now);
         }
-        None
+        if !self.has_room(now, 0) {
+            return None;
+        }
+        // When some will be shed anyway, serving the newest keeps the wait out of the latency of the rest.
+        let is_doomed = self.delay.is_standing(now)
+            || now < self.impatient
+            || self.time_to_serve(first) > 1.5 * timeouts.burst() as f64;
+        let is_lifo = first == 0 && is_doomed;
+        let queue = &mut self.waiting[first];
+        let (claim, waiter) = if is_lifo { queue.pop_back() } else { queue.pop_front() }?;
+        let ticket = (!waiter.has_left()).then(|| self.admit(now, claim));
+        Some((waiter, ticket))
     }
 
-    fn has_room(&self, now: Nanos) -> bool {
-        self.limit.as_ref().is_none_or(|limit| self.running < limit.get(now))
+    /// How long the calls of one rank would take to be served, under congestion.
+    fn time_to_serve(&self, rank: usize) -> f64 {
+        let limit = self.limit.of_congestion().unwrap_or(u32::MAX);
+        self.waiting[rank].len() as f64 * self.limit.baseline() / f64::from(limit)
     }
 
-    fn admit(&mut self, now: Nanos) -> Ticket {
+    fn sheds_oldest(&mut self, now: Nanos, rank: usize, timeouts: QueueTimeouts) -> bool {
+        let queue = &self.waiting[rank];
+        let (Some((oldest, waiter)), Some((newest, _))) = (queue.front(), queue.back()) else { return false };
+        let (wait, is_spared) = (now.saturating_sub(oldest.since), rank > 0);
+        if waiter.has_left() {
+            self.delay.note_abandoned(now, timeouts);
+            self.impatient = now + SECOND;
+            return true;
+        }
+        let Some(limit) = self.limit.of_congestion().map(|limit| limit as usize) else {
+            self.delay.note(now, wait, timeouts);
+            return wait > timeouts.max_wait();
+        };
+        // A call that has this many newer ones to go first will not be served in time.
+        let is_hopeless = self.time_to_serve(rank) > 2.0 * timeouts.burst() as f64;
+        let is_buried = is_hopeless || (!is_spared && self.delay.is_standing(now) && queue.len() > 4 * limit);
+        let felt = match is_buried {
+            true if self.delay.is_standing(now) => wait.max(timeouts.target(is_spared) + 1),
+            true => wait.max(timeouts.burst() + 1),
+            false => wait,
+        };
+        // The last few stay until newer ones come, to keep the slots busy through a gap in arrivals.
+        let is_displaced = queue.len() > limit || newest.since > oldest.since + timeouts.target(is_spared);
+        (self.delay.sheds(now, felt, is_spared, timeouts) && is_displaced) || wait > timeouts.max_wait()
+    }
+
+    /// `arriving` calls are not yet counted as waiting.
+    fn has_room(&mut self, now: Nanos, arriving: u32) -> bool {
+        let load = self.load(now);
+        self.limit.admits(now, Load { waiting: load.waiting + arriving, ..load }, &self.clock)
+    }
+
+    fn admit(&mut self, now: Nanos, claim: Claim) -> Ticket {
+        let mut ticket = self.take_slot(now, claim);
+        self.limit.start(&mut ticket);
+        ticket
+    }
+
+    fn take_slot(&mut self, now: Nanos, claim: Claim) -> Ticket {
         self.running += 1;
-        if let Some(limit) = &self.limit {
-            // Under a mild overload the queue out here comes and goes, while the one inside stays.
-            let timeouts = limit.timeouts();
-            self.backlog.note(now, limit.wait_inside(self.running).min(timeouts.target(false)), timeouts);
+        if let Some((callers, _)) = self.callers.as_mut().filter(|_| !claim.within_share) {
+            callers.charge(claim.caller, now);
         }
-        Ticket {
-            since: now,
-            concurrency: self.running,
-            probed: self.probe().is_some_and(|probe| probe.admit(now)),
-            paused: false,
-        }
-    }
-
-    fn probe(&mut self) -> Option<&mut Probe> {
-        self.limit.as_mut()?.probe()
-    }
-
-    pub(super) fn lift_if_spent(&mut self, now: Nanos) {
-        if let Some(limit) = self.limit.take_if(|limit| limit.is_spent(now, self.running)) {
-            self.detector.resume(now, limit.base());
-            self.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
-        }
+        Ticket { since: now, concurrency: self.running, cohort: None, caller: claim.caller, busy: None }
     }
 }

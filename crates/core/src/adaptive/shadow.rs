@@ -4,9 +4,9 @@
 //! brought about. It estimates the calls beyond the capacity instead.
 
 use super::{
-    backlog::{Backlog, QueueTimeouts},
-    detector::Signal,
-    limit,
+    cohort::Measurement,
+    detector::Verdict,
+    queue_delay::{QueueDelay, QueueTimeouts},
 };
 use crate::base::{Nanos, SECOND};
 
@@ -21,7 +21,7 @@ struct Queue {
     /// The time that each call adds.
     spacing: Nanos,
     empty_at: Nanos,
-    backlog: Backlog,
+    delay: QueueDelay,
 }
 
 impl Forecast {
@@ -29,24 +29,23 @@ impl Forecast {
         self.0.as_ref().map(|queue| queue.limit)
     }
 
-    pub(super) fn update(&mut self, now: Nanos, signal: Signal) {
-        match signal {
-            // Calls that fail with none other running show no capacity, and there is no queue to imagine.
-            Signal::Queue(congestion) if self.0.is_none() && congestion.capacity > 0.0 => {
-                let limit = limit::above(congestion.knee);
-                let timeouts = QueueTimeouts::of(congestion.usual.latency() as Nanos);
-                let spacing = congestion.capacity.recip() as Nanos;
-                self.0 = Some(Box::new(Queue { limit, timeouts, spacing, empty_at: now, backlog: Backlog::default() }));
+    pub(super) fn update(&mut self, now: Nanos, verdict: &Verdict, calls: &Measurement) {
+        match verdict {
+            Verdict::Queue { baseline, .. } if self.0.is_none() => {
+                let limit = (calls.throughput() * baseline.latency()).ceil() as u32;
+                let (timeouts, spacing) = (QueueTimeouts::of(baseline.latency() as Nanos), calls.throughput().recip());
+                let delay = QueueDelay::default();
+                self.0 = Some(Box::new(Queue { limit, timeouts, spacing: spacing as Nanos, empty_at: now, delay }));
             }
-            Signal::Healthy(_) => self.0 = None,
-            Signal::Queue(_) | Signal::Unclear => {}
+            Verdict::Healthy(_) | Verdict::Slower => self.0 = None,
+            Verdict::Queue { .. } | Verdict::TimingOut | Verdict::Unclear => {}
         }
     }
 
-    pub(super) fn sheds(&mut self, now: Nanos, prioritized: bool) -> bool {
+    pub(super) fn sheds(&mut self, now: Nanos, is_spared: bool) -> bool {
         let Some(queue) = &mut self.0 else { return false };
         let (wait, timeouts) = (queue.empty_at.saturating_sub(now), queue.timeouts);
-        let sheds = queue.backlog.sheds(now, wait, prioritized, timeouts);
+        let sheds = queue.delay.sheds(now, wait, is_spared, timeouts);
         if !sheds {
             queue.empty_at = now + wait + queue.spacing;
         }
@@ -70,9 +69,15 @@ impl Excess {
     /// Clients that wait for their answers send no excess, but a queue that stands would have been shed all the same.
     const LEAST: f64 = 0.05;
 
-    pub(super) fn join(&mut self, now: Nanos) {
+    /// A call joins the queue. Says whether it is counted, which is if the queue `is_standing`.
+    pub(super) fn join(&mut self, now: Nanos, is_standing: bool) -> bool {
+        if !is_standing {
+            *self = Self::default();
+            return false;
+        }
         let kept = (-(now.saturating_sub(self.faded_at) as f64) / Self::MEMORY).exp();
         (self.joined, self.served, self.faded_at) = (self.joined * kept + 1.0, self.served * kept, now);
+        true
     }
 
     /// A call got through. Says whether it is reported, so that the share of those that are is the share in excess.

@@ -6,7 +6,7 @@ use super::{Listener, Sentinel, sentinel::GLOBAL};
 use crate::{
     base::Clock,
     engine::{Engine, Registry},
-    host::{Sampler, SystemSample},
+    host::{MemorySampler, SystemSample, SystemSampler},
     slots::{Environment, Layout, Slot, Stage},
 };
 
@@ -24,7 +24,8 @@ pub struct Builder {
     clock: Option<Clock>,
     layout: Layout,
     listeners: Vec<Box<dyn Listener>>,
-    sampler: Sampler,
+    sampler: SystemSampler,
+    memory: MemorySampler,
     max_resources: usize,
     max_origins: usize,
     max_keys: usize,
@@ -39,12 +40,13 @@ pub struct AlreadyInstalled;
 
 impl Builder {
     pub(super) fn new() -> Self {
-        let (layout, listeners, sampler) = Default::default();
+        let (layout, listeners, sampler, memory) = Default::default();
         Self {
             clock: None,
             layout,
             listeners,
             sampler,
+            memory,
             max_resources: 10_000,
             max_origins: 256,
             max_keys: 1_000_000,
@@ -83,7 +85,15 @@ impl Builder {
 
     /// Replaces the source of load and CPU usage. It is called at most once a second, and only for rules that need it.
     pub fn system_sampler(mut self, mut sample: impl FnMut() -> SystemSample + Send + 'static) -> Self {
-        self.sampler = Sampler::new(move |_| sample());
+        self.sampler = SystemSampler::new(move |_| sample());
+        self
+    }
+
+    /// Replaces the source of the share of memory in use, from 0 to 1, such as with the allocator's own count.
+    ///
+    /// It is called at most ten times a second, and only for flow rules with `memory`. `None` lowers no threshold.
+    pub fn memory_sampler(mut self, sample: impl FnMut() -> Option<f64> + Send + 'static) -> Self {
+        self.memory = MemorySampler::new(sample);
         self
     }
 
@@ -125,6 +135,7 @@ impl Builder {
         let env = Environment {
             layout: self.layout,
             sampler: Arc::new(self.sampler),
+            memory: Arc::new(self.memory),
             logs_callers: self.logs_callers,
             ..env
         };

@@ -203,7 +203,7 @@ impl<'a> Call<'a> {
         match self.check(can_wait) {
             Decision::Admitted => Admission::Admitted(Entry(self.state)),
             Decision::Refused => Admission::Blocked(Blocked(Refused(self.state))),
-            Decision::Waiting(wait) => Admission::Waiting(Waiting { wait, call: Some(self.state) }),
+            Decision::Waiting(wait) => Admission::Waiting(Waiting::new(wait, self.state)),
         }
     }
 

@@ -17,7 +17,7 @@ use smol_str::SmolStr;
 
 use super::Sentinel;
 use crate::{
-    base::{DEFAULT_ENTRANCE, Key, Origin, Outcome},
+    base::{DEFAULT_ENTRANCE, Key, Nanos, Origin, Outcome},
     engine::{CallState, Engine, LocalResource, Node, Pooled},
     stats::Label,
 };
@@ -191,6 +191,17 @@ impl Context {
     }
 }
 
+impl Context {
+    /// A call made by the current entry must wait at an adaptive limit. Otherwise the entry's own limit would see that
+    /// queue too, and shed calls that do not need what is scarce, such as cache hits.
+    pub(super) fn hand_over() {
+        let mut entry = None;
+        Current::with_mut(|current| entry = current.entry.take());
+        entry.iter_mut().for_each(|entry| entry.free_permits());
+        Current::with_mut(|current| current.entry = entry);
+    }
+}
+
 impl Current {
     #[inline]
     fn with<R>(read: impl FnOnce(&Self) -> R) -> R {
@@ -207,13 +218,16 @@ impl Current {
 pub(super) struct Loan<'a> {
     entry: &'a mut Pooled,
     was_panicking: bool,
+    /// When the loan began, if a check wants to know for how long the call keeps its thread.
+    since: Option<Nanos>,
 }
 
 impl<'a> Loan<'a> {
     #[inline]
     pub(super) fn new(entry: &'a mut Pooled) -> Self {
+        let since = entry.begin_poll();
         Current::with_mut(|current| mem::swap(&mut current.entry, &mut entry.0));
-        Self { entry, was_panicking: thread::panicking() }
+        Self { entry, was_panicking: thread::panicking(), since }
     }
 }
 
@@ -221,6 +235,9 @@ impl Drop for Loan<'_> {
     #[inline]
     fn drop(&mut self) {
         Current::with_mut(|current| mem::swap(&mut current.entry, &mut self.entry.0));
+        if let Some(since) = self.since {
+            self.entry.end_poll(since);
+        }
         if thread::panicking() && !self.was_panicking {
             self.entry.set_outcome(Outcome::Failure);
         }

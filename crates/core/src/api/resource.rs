@@ -163,7 +163,7 @@ impl Resource {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn adaptive_limit(&self) -> Option<AdaptiveLimit> {
-        AdaptiveCheck::among(&self.compiled().chain.steps)?.guard.as_ref().map(Guard::read)
+        AdaptiveCheck::among(&self.compiled().chain.steps).find_map(|check| check.guard.as_ref().map(Guard::read))
     }
 
     pub(super) fn local(&self) -> Arc<LocalResource> {

@@ -1,4 +1,5 @@
-//! Reading statistics and the state of rules. A reading takes one resource's lock at a time, which calls need twice a second at most.
+//! Reading statistics and the state of rules. A reading takes one resource's lock at a time, which calls need twice a
+//! second at most.
 
 use std::{
     collections::BTreeMap,
@@ -209,8 +210,8 @@ impl Sentinel {
     ///
     /// It is `None` unless a rule turns adaptive overload protection on, since nothing is measured otherwise.
     pub fn scheduling_delay(&self) -> Option<Duration> {
-        let delay = AdaptiveCheck::among(&self.engine.index.load().system)?.scheduler.delay(self.clock().nanos());
-        Some(Duration::from_nanos(delay))
+        let scheduler = AdaptiveCheck::among(&self.engine.index.load().system).next()?.scheduler.clone()?;
+        Some(Duration::from_nanos(scheduler.delay(self.clock().nanos())))
     }
 
     /// How rules in cluster mode are being enforced.

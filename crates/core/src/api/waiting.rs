@@ -41,11 +41,18 @@ pub enum Admission {
 /// counts the call as cancelled.
 #[must_use = "futures do nothing unless polled"]
 pub struct Waiting {
-    pub(super) wait: Box<Wait>,
-    pub(super) call: Option<Pooled>,
+    wait: Box<Wait>,
+    call: Option<Pooled>,
 }
 
 impl Waiting {
+    pub(super) fn new(wait: Box<Wait>, call: Pooled) -> Self {
+        if wait.is_for_permit(&call) {
+            super::Context::hand_over();
+        }
+        Self { wait, call: Some(call) }
+    }
+
     /// The wait that the rules gave the call, from its arrival.
     pub fn delay(&self) -> Duration {
         Duration::from_nanos(self.wait.delay)

@@ -79,6 +79,11 @@ impl<'a> CheckContext<'a> {
         }
     }
 
+    /// Whether an earlier check has the call wait.
+    pub(crate) fn must_wait(&self) -> bool {
+        self.ask.wait > 0 || self.pending.as_ref().is_some_and(|pending| !pending.is_empty())
+    }
+
     #[inline]
     pub(crate) fn reserve(&mut self, reservation: Reservation) {
         self.reserved.push(self.position, reservation);

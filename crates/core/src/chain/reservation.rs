@@ -86,11 +86,14 @@ pub(crate) enum Progress {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     pub(crate) since: Nanos,
+    /// The calls that were running then, itself included.
     pub(crate) concurrency: u32,
-    /// Whether a probe measures the call.
-    pub(crate) probed: bool,
-    /// Whether it has waited for its caller, and so has held its place for longer than its response time.
-    pub(crate) paused: bool,
+    /// The cohort that measures it.
+    pub(crate) cohort: Option<u16>,
+    /// Its caller, if that is told apart from the others.
+    pub(crate) caller: Option<u16>,
+    /// The nanoseconds for which it has kept a thread, if that is to be measured.
+    pub(crate) busy: Option<f32>,
 }
 
 impl Reservation {

@@ -209,6 +209,7 @@ impl Engine {
         self.env.cluster.close();
         self.env.layout.close();
         self.env.sampler.close();
+        self.env.memory.close();
         self.observer.iter().for_each(|observer| observer.close());
     }
 }

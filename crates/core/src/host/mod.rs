@@ -4,6 +4,8 @@
 mod cgroup;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 mod sampler;
@@ -12,7 +14,9 @@ mod tests;
 
 #[cfg(target_os = "linux")]
 use linux::Host;
+#[cfg(target_os = "linux")]
+use memory::Memory;
 #[cfg(not(target_os = "linux"))]
-use portable::Host;
-pub(crate) use sampler::Sampler;
+use portable::{Host, Memory};
 pub use sampler::SystemSample;
+pub(crate) use sampler::{MemorySampler, SystemSampler};

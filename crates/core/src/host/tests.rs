@@ -2,7 +2,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::Host;
+use super::{Host, Memory};
 use crate::{
     base::{Nanos, SECOND},
     host::SystemSample,
@@ -141,4 +141,35 @@ fn this_machine_has_both_figures() {
     let mut host = Host::default();
     let sample = [1, 2].map(|second| host.sample(second * SECOND))[1];
     assert!(sample.load.is_some() && sample.cpu.is_some_and(|cpu| (0.0..=1.0).contains(&cpu)), "{sample:?}");
+}
+
+#[test]
+fn memory_is_the_working_set_of_the_fullest_group() {
+    let machine = Machine::new("0::/pod/app\n", V2_MOUNT);
+    let group = |name: &str, max: &str, current: u64, cache: u64| {
+        machine.write(&format!("sys/fs/cgroup/{name}/memory.max"), &format!("{max}\n"));
+        machine.write(&format!("sys/fs/cgroup/{name}/memory.current"), &format!("{current}\n"));
+        machine.write(&format!("sys/fs/cgroup/{name}/memory.stat"), &format!("active_file 7\ninactive_file {cache}\n"));
+    };
+    let mut memory = Memory::under(machine.root.path().into());
+    group("pod/app", "1000", 900, 400);
+    assert_eq!(memory.usage(), Some(0.5));
+    group("pod", "2000", 1500, 0);
+    assert_eq!(memory.usage(), Some(0.75));
+
+    group("pod/app", "max", 900, 0);
+    group("pod", "max", 900, 0);
+    assert_eq!(memory.usage(), None);
+    machine.write("proc/self/status", "VmRSS:\t  100 kB\n").write("proc/meminfo", "MemTotal:     400 kB\n");
+    assert_eq!(memory.usage(), Some(0.25));
+}
+
+#[test]
+fn memory_is_read_from_version_1_too() {
+    let mount = "30 25 0:26 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+    let machine = Machine::new("4:memory:/\n", mount);
+    machine.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1000\n");
+    machine.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "900\n");
+    machine.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 100\n");
+    assert_eq!(Memory::under(machine.root.path().into()).usage(), Some(0.8));
 }

@@ -6,10 +6,11 @@ use smol_str::SmolStr;
 
 use super::{AnyCheck, CircuitBreaker, Layout, Pause, Stage, adaptive, authority, degrade, flow, gateway, param_flow};
 use crate::{
+    adaptive::Neighbours,
     base::{Clock, Nanos, OriginList, nanos},
     chain::{Chain, Check, LoadedRule, RuleState, Step},
     cluster::{ClusterLimit, Link},
-    host::Sampler,
+    host::{MemorySampler, SystemSampler},
     limit::KeyedCap,
     rules::{FlowRule, Rule, Strategy, predecessors},
     stats::Stats,
@@ -20,7 +21,9 @@ pub(crate) struct Environment {
     pub(crate) clock: Clock,
     pub(crate) layout: Layout,
     pub(crate) keyed_cap: Arc<KeyedCap>,
-    pub(crate) sampler: Arc<Sampler>,
+    pub(crate) sampler: Arc<SystemSampler>,
+    pub(crate) memory: Arc<MemorySampler>,
+    pub(crate) neighbours: Arc<Neighbours>,
     pub(crate) cluster: Arc<Link>,
     pub(crate) on_breaker: degrade::OnChange,
     pub(crate) unlisted: Arc<degrade::Unlisted>,
@@ -30,10 +33,22 @@ pub(crate) struct Environment {
 
 impl Environment {
     pub(crate) fn new(clock: Clock, max_keys: usize) -> Self {
-        let (layout, sampler, cluster, unlisted) = Default::default();
+        let (layout, sampler, memory, neighbours, cluster, unlisted) = Default::default();
         let keyed_cap = Arc::new(KeyedCap { max_keys, evictions: 0.into() });
         let (on_breaker, pause_rule): (degrade::OnChange, _) = (Arc::new(|_| {}), Pause::rule());
-        Self { clock, layout, keyed_cap, sampler, cluster, on_breaker, unlisted, pause_rule, logs_callers: false }
+        Self {
+            clock,
+            layout,
+            keyed_cap,
+            sampler,
+            memory,
+            neighbours,
+            cluster,
+            on_breaker,
+            unlisted,
+            pause_rule,
+            logs_callers: false,
+        }
     }
 }
 
@@ -100,6 +115,7 @@ impl Compiled {
                 Rule::Authority(rule) => authority::step(loaded, rule),
                 Rule::GatewayFlow(rule) => gateway::step(env, loaded, rule, cluster),
                 Rule::ParamFlow(rule) => param_flow::step(env, own_name, loaded, rule, cluster),
+                Rule::Flow(rule) if rule.adaptive => adaptive::flow_step(env, loaded),
                 Rule::Flow(rule) => flows.step(own_name, loaded, rule, cluster),
                 Rule::Degrade(_) => degrade::step(env, Some(name).zip(pause), loaded),
                 Rule::System(_) | Rule::ApiGroup(_) => continue,
@@ -115,7 +131,7 @@ impl Compiled {
         // Shadow rules go first in their slot, so that they see the calls that a real rule then refuses.
         steps.sort_by_key(|step| {
             let in_cluster = step.rule.as_ref().is_some_and(|loaded| loaded.rule.cluster().is_some());
-            (step.order, !step.shadow, in_cluster, flow::is_for_all_callers(&step.check))
+            (adaptive::order(&step.check), step.order, !step.shadow, in_cluster, flow::is_for_all_callers(&step.check))
         });
         if !env.layout.is_removed(Stage::Flow.order()) {
             steps.extend(readers.into_iter().filter_map(flow::count_for_reader));

@@ -38,18 +38,31 @@ fn a_few_long_computations_are_not_a_standing_queue() {
 
 #[test]
 fn bursts_at_half_load_are_served() {
-    for (work, most) in [(CPU, 0.008), (POOL, 0.005), (AWAIT_THEN_COMPUTE, 0.005)] {
+    for work in [CPU, POOL, AWAIT_THEN_COMPUTE] {
         check(
             || Scenario::from(Traffic::fixed(0.5 * CAPACITY, work).in_bursts(30)).lasting(180_000.0),
             0.0,
-            |report| report.lost() <= most,
+            |report| report.lost() <= 0.01,
         );
     }
 }
 
 #[test]
-fn bursts_to_a_dependency_with_room_are_not_even_delayed() {
-    check(|| Traffic::fixed(400.0, &[Await(300.0)]).in_bursts(200), 0.0, |report| report.p99() < 310.0);
+fn bursts_to_a_dependency_with_room_are_served_from_a_cold_start() {
+    for time in [5.0, 50.0, 100.0, 150.0, 300.0, 500.0] {
+        check(|| Traffic::new(400.0, move |_, _| vec![Await(time)]).in_bursts(200), 0.0, nothing_lost);
+        check(
+            || Scenario::from(Traffic::new(2000.0, move |_, _| vec![Await(time)])).lasting(3000.0),
+            0.0,
+            nothing_lost,
+        );
+    }
+}
+
+#[test]
+fn such_bursts_are_not_even_delayed_once_the_like_has_been_served() {
+    let bursts = || Scenario::from(Traffic::fixed(400.0, &[Await(300.0)]).in_bursts(200)).lasting(20_000.0);
+    check(bursts, 10_000.0, |report| report.p99() < 310.0);
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! The control law of overload protection under seeded load, through the real engine on the manual clock.
 //!
-//! `SEEDS=40 cargo test -p tower-sentinel-core --test simulation -- --nocapture` tries more seeds, and prints each result.
-//! The tests pass with those forty, which a change to the control law should be run with.
+//! Every bound is a requirement, which every seed must meet. Ten seeds are tried, or as many as `SEEDS` says:
+//! `SEEDS=40 cargo test -p tower-sentinel-core --test simulation -- --nocapture` also prints each result.
 
+mod backend;
+mod fairness;
 mod healthy;
+mod onset;
 mod overloaded;
 mod report;
 mod server;
@@ -28,18 +31,7 @@ fn mixed_queries(_: f64, rng: &mut fastrand::Rng) -> Vec<Work> {
 /// Asserts `claim` of the calls sent from the time `since` on, for each seed.
 #[track_caller]
 fn check<S: Into<Scenario>>(scenario: impl Fn() -> S, since: f64, claim: impl Fn(&Report) -> bool) {
-    check_share(1.0, scenario, since, claim);
-}
-
-/// Asserts it for four seeds in five, and so for the only seed of an ordinary run.
-#[track_caller]
-fn check_most<S: Into<Scenario>>(scenario: impl Fn() -> S, since: f64, claim: impl Fn(&Report) -> bool) {
-    check_share(0.8, scenario, since, claim);
-}
-
-#[track_caller]
-fn check_share<S: Into<Scenario>>(share: f64, scenario: impl Fn() -> S, since: f64, claim: impl Fn(&Report) -> bool) {
-    let seeds = std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     let mut misses = Vec::new();
     for seed in 0..seeds {
         let report = server::run(scenario(), seed).since(since);
@@ -48,5 +40,9 @@ fn check_share<S: Into<Scenario>>(share: f64, scenario: impl Fn() -> S, since: f
             misses.push(format!("seed {seed}: {report}"));
         }
     }
-    assert!((seeds - misses.len() as u64) as f64 >= share * seeds as f64, "{misses:#?}");
+    assert!(misses.is_empty(), "{misses:#?}");
+}
+
+fn keeps(goodput: f64, p99: f64) -> impl Fn(&Report) -> bool {
+    move |report| report.goodput() >= goodput && report.p99() <= p99
 }

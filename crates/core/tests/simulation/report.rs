@@ -73,6 +73,8 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.0} a second, p99 {:.0} ms, {:.2}% lost", self.goodput(), self.p99(), 100.0 * self.lost())
+        write!(f, "{:.0} a second, p99 {:.0} ms, {:.2}% lost", self.goodput(), self.p99(), 100.0 * self.lost())?;
+        let kinds = self.calls.iter().map(|call| call.traffic + 1).max().filter(|kinds| *kinds > 1);
+        (0..kinds.unwrap_or(0)).try_for_each(|traffic| write!(f, " / {:.1}%", 100.0 * self.of(traffic).lost()))
     }
 }

@@ -18,7 +18,7 @@ use super::{
     report::{Answer, Report, Sent},
     workload::{Scenario, Work},
 };
-use tower_sentinel_core::{Admission, Entry, ManualClock, Outcome, Rules, Sentinel, Waiting, rules::SystemRule};
+use tower_sentinel_core::{Admission, Entry, ManualClock, Outcome, Rules, Sentinel, Waiting};
 
 /// The milliseconds of CPU that it takes to read a request or write a response, and to poll a task.
 const IO_COST: f64 = 0.008;
@@ -31,6 +31,9 @@ enum Event {
     Arrival(usize),
     Timer(usize),
     HangUp(usize),
+    Backend,
+    /// Moves the clock, for the calls that wait on it.
+    Tick,
     /// A worker is done computing.
     Resume(usize),
 }
@@ -47,8 +50,12 @@ enum Stage {
 
 struct Task {
     stage: Stage,
+    /// The route's entry, once the stage is that of the query.
+    outer: Option<Entry>,
     work: VecDeque<Work>,
     has_connection: bool,
+    /// Its step is not over, so a poll that something else has caused does nothing.
+    blocked: bool,
     scheduled: bool,
     cancelled: bool,
 }
@@ -76,6 +83,9 @@ impl Wake for Alarm {
 struct Server {
     scenario: Scenario,
     sentinel: Sentinel,
+    clock: ManualClock,
+    /// The key of the event for the backend's next end.
+    backend_due: (u64, u64),
     rng: Rng,
     now: f64,
     /// By time, then in the order in which they were added.
@@ -97,10 +107,11 @@ pub(super) fn run(scenario: impl Into<Scenario>, seed: u64) -> Report {
     let (scenario, clock) = (scenario.into(), ManualClock::new());
     let workers = (0..scenario.workers).map(|_| Worker::default()).collect();
     let (sentinel, rng) = (Sentinel::builder().clock(clock.clone()).build(), Rng::with_seed(seed));
-    let mut server = Server { scenario, sentinel, rng, workers, ..Server::default() };
+    let mut server = Server { scenario, sentinel, clock: clock.clone(), rng, workers, ..Server::default() };
     server.after(0.0, Event::ReadLimit);
+    server.after(0.0, Event::Tick);
     server.after(server.scenario.protected_from, Event::Protect);
-    (0..server.scenario.traffic.len()).for_each(|traffic| server.after(0.0, Event::Arrival(traffic)));
+    (0..server.scenario.traffic.len()).for_each(|traffic| _ = server.after(0.0, Event::Arrival(traffic)));
 
     // Probes keep to the clock, so each seed starts at another time.
     let start = ManualClock::START + Duration::from_millis(server.rng.u64(..64_000));
@@ -128,16 +139,32 @@ pub(super) fn run(scenario: impl Into<Scenario>, seed: u64) -> Report {
 }
 
 impl Server {
-    fn after(&mut self, delay: f64, event: Event) {
+    fn after(&mut self, delay: f64, event: Event) -> (u64, u64) {
         self.added += 1;
-        self.events.insert((((self.now + delay) * 1e6).round() as u64, self.added), event);
+        let key = (((self.now + delay) * 1e6).round() as u64, self.added);
+        self.events.insert(key, event);
+        key
+    }
+
+    fn unblock(&mut self, task: usize) {
+        self.tasks[task].blocked = false;
+        self.ready.push(task);
+    }
+
+    fn watch_backend(&mut self) {
+        while let Some(task) = self.scenario.backend.ended(self.now) {
+            self.unblock(task);
+        }
+        self.events.remove(&self.backend_due);
+        if let Some(delay) = self.scenario.backend.next_end() {
+            self.backend_due = self.after(delay, Event::Backend);
+        }
     }
 
     fn handle(&mut self, event: Event) {
         match event {
             Event::Protect => {
-                let rule = if self.scenario.shadow { SystemRule::adaptive().shadow() } else { SystemRule::adaptive() };
-                self.sentinel.load_rules(Rules::new().with(rule)).unwrap();
+                self.sentinel.load_rules(self.scenario.rules.iter().cloned().fold(Rules::new(), Rules::with)).unwrap();
             }
             Event::Arrival(traffic) if self.now < self.scenario.length => self.arrive(traffic),
             Event::Arrival(_) => {}
@@ -146,7 +173,9 @@ impl Server {
                 self.limits.push(state.and_then(|state| state.limit));
                 self.after(1000.0, Event::ReadLimit);
             }
-            Event::Timer(task) => self.ready.push(task),
+            Event::Tick => _ = self.after(5.0, Event::Tick),
+            Event::Backend => self.watch_backend(),
+            Event::Timer(task) => self.unblock(task),
             Event::HangUp(task) => match self.tasks[task].stage {
                 Stage::Unsent => self.tasks[task].stage = Stage::Over,
                 Stage::Over => {}
@@ -172,7 +201,15 @@ impl Server {
         for _ in 0..self.scenario.traffic[traffic].burst {
             let (id, work) = (self.tasks.len(), (self.scenario.traffic[traffic].handler)(self.now, &mut self.rng));
             let (stage, work) = (Stage::Unsent, work.into());
-            self.tasks.push(Task { stage, work, has_connection: false, scheduled: false, cancelled: false });
+            self.tasks.push(Task {
+                stage,
+                outer: None,
+                work,
+                has_connection: false,
+                blocked: false,
+                scheduled: false,
+                cancelled: false,
+            });
             self.calls.push(Sent { traffic, at: self.now, answer: Answer::Missed });
             self.unsent.push_back(id);
             if self.scenario.hangs_up {
@@ -226,12 +263,21 @@ impl Server {
             Stage::Unread => {
                 let traffic = &self.scenario.traffic[self.calls[id].traffic];
                 let call = self.sentinel.call(&traffic.route).inbound();
+                let call = if let Some(origin) = (traffic.origin)(&mut self.rng) { call.origin(origin) } else { call };
                 (if traffic.prioritized { call.prioritized() } else { call }).admit()
             }
             _ if self.tasks[id].cancelled => return self.end(id, Answer::Missed),
             Stage::Waiting(waiting) => Admission::Waiting(waiting),
+            Stage::Running(entry) if self.tasks[id].blocked => {
+                self.tasks[id].stage = Stage::Running(entry);
+                return POLL_COST;
+            }
             Stage::Running(entry) => return self.step(worker, id, entry),
         };
+        self.enter(worker, id, admission)
+    }
+
+    fn enter(&mut self, worker: usize, id: usize, admission: Admission) -> f64 {
         let waker = Waker::from(Arc::new(Alarm(id, self.woken.clone())));
         let mut entry = match admission {
             Admission::Admitted(entry) => entry,
@@ -252,6 +298,7 @@ impl Server {
 
     fn step(&mut self, worker: usize, id: usize, mut entry: Entry) -> f64 {
         let mut cost = POLL_COST;
+        self.tasks[id].blocked = !matches!(self.tasks[id].work.front(), Some(Work::Compute(_) | Work::Guarded));
         match self.tasks[id].work.pop_front() {
             Some(Work::Query(time)) if self.tasks[id].has_connection || self.scenario.connections > 0 => {
                 self.scenario.connections -= usize::from(!std::mem::replace(&mut self.tasks[id].has_connection, true));
@@ -269,6 +316,15 @@ impl Server {
                 self.release_connection(id);
                 (self.workers[worker].current, cost) = (Some(id), time);
             }
+            Some(Work::Backend(time)) => {
+                self.scenario.backend.call(self.now, id, time);
+                self.watch_backend();
+            }
+            Some(Work::Guarded) => {
+                let admission = entry.in_scope(|| self.sentinel.call("query").admit());
+                self.tasks[id].outer = Some(entry);
+                return self.enter(worker, id, admission);
+            }
             None => {
                 entry.set_outcome(Outcome::Success);
                 let latency = self.now - self.calls[id].at;
@@ -276,6 +332,10 @@ impl Server {
                     .end(id, if latency <= self.scenario.deadline { Answer::Served(latency) } else { Answer::Missed });
             }
         }
+        // The entry sees the time that the step takes, which for the other workers has yet to pass.
+        let now = self.clock.now();
+        entry.in_scope(|| self.clock.advance(Duration::from_secs_f64(cost / 1000.0)));
+        self.clock.set(now);
         self.tasks[id].stage = Stage::Running(entry);
         cost
     }
@@ -288,7 +348,7 @@ impl Server {
             .find(|id| !matches!(self.tasks[*id].stage, Stage::Over))
         {
             Some(next) => {
-                self.tasks[next].has_connection = true;
+                (self.tasks[next].has_connection, self.tasks[next].blocked) = (true, false);
                 self.woken.lock().push(next);
             }
             None => self.scenario.connections += 1,
@@ -297,6 +357,9 @@ impl Server {
 
     fn end(&mut self, id: usize, answer: Answer) -> f64 {
         self.release_connection(id);
+        if let Some(mut outer) = self.tasks[id].outer.take().filter(|_| answer != Answer::Missed) {
+            outer.set_outcome(Outcome::Success);
+        }
         self.calls[id].answer = answer;
         self.scenario.streams += 1;
         2.0 * IO_COST

@@ -1,6 +1,9 @@
 //! What the clients send, and what the handlers do. Times are in milliseconds.
 
 use fastrand::Rng;
+use tower_sentinel_core::rules::{Rule, SystemRule};
+
+use super::backend::Backend;
 
 /// One step of a handler.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +14,10 @@ pub(super) enum Work {
     Await(f64),
     /// Awaits a connection from the pool, and keeps it this long.
     Query(f64),
+    /// Awaits the [`Backend`], which takes this long if it is not crowded.
+    Backend(f64),
+    /// Enters the resource `query` for the remaining steps.
+    Guarded,
 }
 
 /// The steps of a call that arrives at the given time.
@@ -24,13 +31,21 @@ pub(super) struct Traffic {
     /// The number of calls that arrive together.
     pub(super) burst: u32,
     pub(super) prioritized: bool,
+    pub(super) origin: fn(&mut Rng) -> Option<String>,
     pub(super) handler: Handler,
 }
 
 impl Traffic {
     pub(super) fn new(rate: f64, handler: impl Fn(f64, &mut Rng) -> Vec<Work> + 'static) -> Self {
         let rates = vec![(rate, f64::INFINITY)];
-        Self { route: "route".into(), rates, burst: 1, prioritized: false, handler: Box::new(handler) }
+        Self {
+            route: "route".into(),
+            rates,
+            burst: 1,
+            prioritized: false,
+            origin: |_| None,
+            handler: Box::new(handler),
+        }
     }
 
     pub(super) fn fixed(rate: f64, work: &'static [Work]) -> Self {
@@ -49,6 +64,10 @@ impl Traffic {
 
     pub(super) fn on(self, route: impl Into<String>) -> Self {
         Self { route: route.into(), ..self }
+    }
+
+    pub(super) fn from(self, origin: fn(&mut Rng) -> Option<String>) -> Self {
+        Self { origin, ..self }
     }
 
     pub(super) fn prioritized(self) -> Self {
@@ -71,6 +90,7 @@ pub(super) struct Scenario {
     pub(super) length: f64,
     pub(super) workers: usize,
     pub(super) connections: usize,
+    pub(super) backend: Backend,
     /// An answer that comes later than this is of no use to the client.
     pub(super) deadline: f64,
     /// Whether the server hears of it when a client gives up.
@@ -79,7 +99,7 @@ pub(super) struct Scenario {
     pub(super) streams: usize,
     /// When the rule is loaded.
     pub(super) protected_from: f64,
-    pub(super) shadow: bool,
+    pub(super) rules: Vec<Rule>,
 }
 
 impl Scenario {
@@ -89,11 +109,12 @@ impl Scenario {
             length: 8000.0,
             workers: 1,
             connections: 10,
+            backend: Backend::new(1.0, 1.0),
             deadline: 1000.0,
             hangs_up: true,
             streams: usize::MAX,
             protected_from: 0.0,
-            shadow: false,
+            rules: vec![SystemRule::adaptive().into()],
         }
     }
 

@@ -143,6 +143,15 @@ static FLOW: Table = Table { name: "flow", ignored: &[], fields: &[
     optional("tiers", Shape::Numbers, "The threshold of each tier, in place of count."),
     code("counts", &["cost", "calls"], 0, "What a call uses of the limit: its cost, or one."),
     optional("period", Shape::Code(&["|day", "|month"]), "Makes count a limit for each day or month of the UTC calendar."),
+    flag("adaptive", false, "Finds the resource's own limit on concurrency, in place of count."),
+    optional("memory", Shape::Object(&MEMORY), "Lowers the threshold as the container's memory fills."),
+]};
+
+#[rustfmt::skip]
+static MEMORY: Table = Table { name: "memory", ignored: &[], fields: &[
+    required("low", Shape::Number, "The share of memory in use, from 0 to 1, at which the threshold starts to fall."),
+    required("high", Shape::Number, "The share at which it stops falling."),
+    required("count", Shape::Number, "The threshold from there on."),
 ]};
 
 #[rustfmt::skip]

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     Access, ApiGroup, AuthorityRule, ClusterConfig, Counts, DegradeRule, FlowRule, GatewayFlowRule, Grade, KeySource,
-    KeyedLimit, LimitApp, ParamFlowRule, ParamItem, PathMatch, Period, ResourceMode, Rule, RuleError, RuleKind,
-    Strategy, SystemRule, ThresholdType, Trip, ValueMatch, lint::doubtful_path,
+    KeyedLimit, LimitApp, MemoryLimit, ParamFlowRule, ParamItem, PathMatch, Period, ResourceMode, Rule, RuleError,
+    RuleKind, Strategy, SystemRule, ThresholdType, Trip, ValueMatch, lint::doubtful_path,
 };
 
 pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
@@ -26,6 +26,10 @@ pub(super) fn rule(kind: RuleKind, fields: &Object<'_>) -> Read<Rule> {
 }
 
 fn flow(fields: &Object<'_>) -> Read<FlowRule> {
+    let adaptive = fields.flag("adaptive")?;
+    if adaptive && fields.optional("count", Object::amount)?.is_some_and(|count| count > 0.0) {
+        fields.warn("count", "has no effect with adaptive; for a ceiling, add a second rule");
+    }
     let (behavior, grade) = (fields.code("controlBehavior")?, grade(fields)?);
     let queues = behavior == 4 && grade == Grade::Concurrency;
     let period = fields.optional("period", Object::code)?.map(|code| [Period::Day, Period::Month][code]);
@@ -37,7 +41,7 @@ fn flow(fields: &Object<'_>) -> Read<FlowRule> {
         regex: fields.flag("regex")?,
         id: id(fields)?,
         shadow: fields.flag("shadow")?,
-        count: fields.amount("count")?,
+        count: if adaptive { 0.0 } else { fields.amount("count")? },
         grade,
         limit_app: match fields.optional("limitApp", Object::text)? {
             None => LimitApp::Default,
@@ -57,7 +61,13 @@ fn flow(fields: &Object<'_>) -> Read<FlowRule> {
         counts: [Counts::Cost, Counts::Calls][fields.code("counts")?],
         period,
         queue: queues.then(|| fields.millis("maxQueueingTimeMs")).transpose()?,
+        adaptive,
+        memory: fields.optional("memory", |fields, name| fields.object(name, memory))?,
     })
+}
+
+fn memory(fields: &Object<'_>) -> Read<MemoryLimit> {
+    Ok(MemoryLimit { low: fields.number("low")?, high: fields.number("high")?, count: fields.amount("count")? })
 }
 
 fn degrade(fields: &Object<'_>) -> Read<DegradeRule> {

@@ -35,9 +35,15 @@ fn reference(table: &Table, definitions: &mut Map<String, Json>) -> Json {
             ignored.map(|&name| (name.to_owned(), json!({"description": "Ignored.", "doNotSuggest": true}))).collect();
         properties.extend(table.fields.iter().map(|field| (field.name.to_owned(), property(field, definitions))));
         let required = table.fields.iter().filter(|field| matches!(field.absent, Absent::Refused));
-        let required: Vec<_> = required.map(|field| field.name).collect();
+        let mut required: Vec<_> = required.map(|field| field.name).collect();
         definitions[table.name] =
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        // A rule that can be adaptive then needs no count.
+        if table.field("adaptive").is_some() && required.contains(&"count") {
+            required.retain(|name| *name != "count");
+            definitions[table.name]["required"] = json!(required);
+            definitions[table.name]["anyOf"] = json!([{"required": ["count"]}, {"required": ["adaptive"]}]);
+        }
     }
     json!({"$ref": format!("#/definitions/{}", table.name)})
 }

@@ -7,8 +7,9 @@ use super::{
     value::{Member, Value},
 };
 use crate::{
-    Access, ClusterConfig, Counts, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, ParamItem, PathMatch,
-    Period, ResourceMode, Rule, RuleKind, Rules, Strategy, SystemRule, ThresholdType, Trip, ValueMatch,
+    Access, ClusterConfig, Counts, DegradeRule, FlowRule, Grade, KeySource, KeyedLimit, LimitApp, MemoryLimit,
+    ParamItem, PathMatch, Period, ResourceMode, Rule, RuleKind, Rules, Strategy, SystemRule, ThresholdType, Trip,
+    ValueMatch,
 };
 
 /// A whole document, without the kinds that have no rule.
@@ -57,7 +58,8 @@ fn flow(out: Out, rule: &FlowRule) -> Out {
     let tiers = rule.tiers.iter().map(|(tier, count)| (tier.into(), (*count).into()));
     let is_implied = rule.period.is_some_and(|period| period.length() == rule.interval);
     let out = out
-        .put("count", rule.count)
+        .some("count", (!rule.adaptive).then_some(rule.count))
+        .flag("adaptive", rule.adaptive)
         .put("grade", u64::from(rule.grade == Grade::Qps))
         .put("limitApp", limit_app)
         .put("strategy", strategy)
@@ -69,8 +71,13 @@ fn flow(out: Out, rule: &FlowRule) -> Out {
         .some("sampleCount", rule.sample_count.map(u64::from))
         .some("period", rule.period.map(Period::as_str))
         .some("counts", (rule.counts == Counts::Calls).then_some("calls"))
-        .some("tiers", (!rule.tiers.is_empty()).then(|| Value::Object(tiers.collect())));
+        .some("tiers", (!rule.tiers.is_empty()).then(|| Value::Object(tiers.collect())))
+        .some("memory", rule.memory.map(memory));
     cluster(out, rule.cluster.as_ref())
+}
+
+fn memory(limit: MemoryLimit) -> Out {
+    Out::default().put("low", limit.low).put("high", limit.high).put("count", limit.count)
 }
 
 fn degrade(out: Out, rule: &DegradeRule) -> Out {

@@ -10,32 +10,38 @@ use tokio::{
     sync::Mutex,
 };
 
-use crate::Error;
+use crate::{Error, cells::Transport};
 
 pub(crate) enum Client {
-    /// With its idle connections. It opens another whenever there is none.
-    Http1(SocketAddr, RefCell<Vec<TcpStream>>),
+    /// With its idle connections, if it keeps them. It opens another whenever there is none.
+    Http1(SocketAddr, Option<RefCell<Vec<TcpStream>>>),
     /// All on one connection. Requests beyond the server's limit on streams wait here.
     Http2(SocketAddr, Mutex<SendRequest<Bytes>>),
 }
 
 impl Client {
-    pub(crate) async fn new(server: SocketAddr, http2: bool) -> Result<Self, Error> {
-        if !http2 {
-            return Ok(Self::Http1(server, RefCell::default()));
-        }
-        Ok(Self::Http2(server, Mutex::new(connect_http2(server).await?)))
+    pub(crate) async fn new(server: SocketAddr, transport: Transport) -> Result<Self, Error> {
+        Ok(match transport {
+            Transport::KeepAlive => Self::Http1(server, Some(RefCell::default())),
+            Transport::Connections => Self::Http1(server, None),
+            Transport::Http2 => Self::Http2(server, Mutex::new(connect_http2(server).await?)),
+        })
     }
 
     /// The response's status. Dropping this hangs up.
-    pub(crate) async fn get(&self, route: &str) -> Result<u16, Error> {
+    pub(crate) async fn get(&self, route: &str, caller: Option<&str>) -> Result<u16, Error> {
         match self {
             Self::Http1(server, idle) => {
-                let reused = idle.borrow_mut().pop();
+                let reused = idle.as_ref().and_then(|idle| idle.borrow_mut().pop());
+                let caller = caller.map(|name| format!("x-caller: {name}\r\n")).unwrap_or_default();
                 let mut stream = if let Some(stream) = reused { stream } else { connect(*server).await? };
-                stream.write_all(format!("GET /{route} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await?;
+                stream
+                    .write_all(format!("GET /{route} HTTP/1.1\r\nhost: localhost\r\n{caller}\r\n").as_bytes())
+                    .await?;
                 let status = read_response(&mut stream).await?;
-                idle.borrow_mut().push(stream);
+                if let Some(idle) = idle {
+                    idle.borrow_mut().push(stream);
+                }
                 Ok(status)
             }
             Self::Http2(server, shared) => {

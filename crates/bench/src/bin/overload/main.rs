@@ -9,6 +9,7 @@ mod load;
 mod plot;
 mod protection;
 mod results;
+mod routes;
 mod server;
 
 use std::{fs, path::PathBuf};
@@ -47,12 +48,16 @@ struct Args {
     serve: Option<usize>,
     #[arg(long, hide = true, default_value = "none")]
     protection: Protection,
+    #[arg(long, hide = true, default_value_t = 0)]
+    limit: usize,
+    #[arg(long, hide = true)]
+    spawned: bool,
 }
 
 fn main() -> Result<(), Error> {
     let args = Args::parse();
     if let Some(workers) = args.serve {
-        return server::serve(workers, args.protection);
+        return server::serve(workers, args.protection, args.limit, args.spawned);
     }
     let (cells, mut results) = (cells::all(), Results::open(args.results)?);
     let selected = |cell: &Cell, protection: Protection| {
@@ -70,12 +75,11 @@ fn main() -> Result<(), Error> {
     for (round, cell, protection) in due {
         let capacity = match results.capacity(cell) {
             Some(capacity) => capacity,
-            None => Server::start(cell.workers, Protection::None)?.drive(|server| load::capacity(server, cell))?,
+            None => Server::start(cell, Protection::None)?.drive(|server| load::capacity(server, cell))?,
         };
         let seed = round as u64;
         let before = cpu_time(ClockId::ProcessCPUTime);
-        let calls =
-            Server::start(cell.workers, protection)?.drive(|server| load::send(server, cell, capacity, seed))?;
+        let calls = Server::start(cell, protection)?.drive(|server| load::send(server, cell, capacity, seed))?;
         let run = Run::of(cell, protection, capacity, &calls);
         let generator = (cpu_time(ClockId::ProcessCPUTime) - before).as_secs_f64() / Cell::SECONDS;
         eprintln!("{run}; the generator used {generator:.2} cores");

@@ -1,7 +1,12 @@
 //! What stands in front of the handlers.
 
 use axum::Router;
-use tower_sentinel::{Rules, Sentinel, axum::SentinelLayer, rules::SystemRule};
+use tower_sentinel::{
+    Rules, Sentinel,
+    axum::SentinelLayer,
+    layer::OriginSource,
+    rules::{FlowRule, SystemRule},
+};
 
 use crate::Error;
 
@@ -36,16 +41,18 @@ impl Protection {
         cfg!(feature = "overload-peers") || matches!(self, Self::None | Self::Sentinel)
     }
 
-    pub(crate) fn around(self, routes: Router) -> Result<Router, Error> {
+    /// `limit` is the concurrency that has been tuned by hand.
+    #[cfg_attr(not(feature = "overload-peers"), expect(unused_variables))]
+    pub(crate) fn around(self, routes: Router, limit: usize) -> Result<Router, Error> {
         match self {
             Self::None => Ok(routes),
             Self::Sentinel => {
-                let sentinel = Sentinel::new();
-                sentinel.load_rules(Rules::new().with(SystemRule::adaptive()))?;
-                Ok(routes.layer(SentinelLayer::new(sentinel)))
+                let sentinel = Sentinel::global().clone();
+                sentinel.load_rules(Rules::new().with(SystemRule::adaptive()).with(FlowRule::adaptive("query")))?;
+                Ok(routes.layer(SentinelLayer::new(sentinel).origin(OriginSource::header("x-caller"))))
             }
             #[cfg(feature = "overload-peers")]
-            _ => self.peer_around(routes),
+            _ => self.peer_around(routes, limit),
             #[cfg(not(feature = "overload-peers"))]
             _ => Err("the peers need the feature overload-peers".into()),
         }
@@ -53,7 +60,7 @@ impl Protection {
 
     /// Each peer wraps the whole router once, since a layer on routes would get new state for each connection.
     #[cfg(feature = "overload-peers")]
-    fn peer_around(self, routes: Router) -> Result<Router, Error> {
+    fn peer_around(self, routes: Router, limit: usize) -> Result<Router, Error> {
         use axum::{error_handling::HandleErrorLayer, http::StatusCode, response::IntoResponse};
         use little_loadshedder::{LoadShedLayer, LoadShedResponse};
         use tower::{BoxError, ServiceBuilder};
@@ -63,8 +70,7 @@ impl Protection {
         let (outer, routes) = (Router::new(), routes.with_state(()));
         let shedding = ServiceBuilder::new().layer(HandleErrorLayer::new(async |_: BoxError| REFUSED)).load_shed();
         Ok(match self {
-            // Twice the pool's size.
-            Self::Tower => outer.fallback_service(shedding.concurrency_limit(20).service(routes)),
+            Self::Tower => outer.fallback_service(shedding.concurrency_limit(limit).service(routes)),
             Self::TowerResilience => {
                 let vegas = AdaptiveLimiterLayer::new(Vegas::builder().build()?);
                 outer.fallback_service(shedding.layer(vegas).service(routes))

@@ -32,6 +32,10 @@ pub(crate) struct Figures {
     pub(crate) goodput: f64,
     /// Of the successes, in milliseconds.
     pub(crate) p99: Option<f64>,
+    /// The goodput of the worst second, from the first on.
+    worst_second: f64,
+    /// The percentage of the bystander's requests that were served, from the first on.
+    pub(crate) bystander: f64,
     /// In percent of the requests.
     refused: f64,
     unanswered: f64,
@@ -39,8 +43,14 @@ pub(crate) struct Figures {
 
 impl Run {
     pub(crate) fn of(cell: &Cell, protection: Protection, capacity: f64, calls: &[Call]) -> Self {
-        let route = cell.bystander.map_or(cell.route, |(route, _)| route);
-        let counted = || calls.iter().filter(|call| call.route == route && call.sent >= cell.counted_from);
+        // A bystander on the same route uses the same capacity.
+        let is_shared = cell.bystander.is_some_and(|bystander| bystander.route == cell.route);
+        let loading = || calls.iter().filter(|call| is_shared || !call.is_bystander);
+        let counted = || loading().filter(|call| call.sent >= cell.counted_from);
+        let served_in = |second: u32| {
+            loading().filter(|call| call.status == Some(200) && call.sent.floor() == f64::from(second)).count()
+        };
+        let bystanders = || calls.iter().filter(|call| call.is_bystander);
         let mut latencies: Vec<_> =
             counted().filter(|call| call.status == Some(200)).map(|call| call.latency).collect();
         latencies.sort();
@@ -49,6 +59,9 @@ impl Run {
         let figures = Figures {
             goodput: 100.0 * latencies.len() as f64 / (Cell::SECONDS - cell.counted_from) / capacity,
             p99: latencies.get(latencies.len() * 99 / 100).map(|latency| 1000.0 * latency.as_secs_f64()),
+            worst_second: 100.0 * (0..Cell::SECONDS as u32).map(served_in).min().unwrap_or(0) as f64 / capacity,
+            bystander: 100.0 * bystanders().filter(|call| call.status == Some(200)).count() as f64
+                / bystanders().count().max(1) as f64,
             refused: percent(counted().count() - latencies.len() - unanswered),
             unanswered: percent(unanswered),
         };
@@ -60,10 +73,10 @@ impl Run {
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cell, protection, capacity, figures, .. } = self;
-        let Figures { refused, unanswered, .. } = figures;
+        let Figures { worst_second, bystander, refused, unanswered, .. } = figures;
         write!(
             f,
-            "{cell}/{protection} ({capacity:.0}/s): {figures}; {refused:.2}% refused, {unanswered:.2}% unanswered"
+            "{cell}/{protection} ({capacity:.0}/s): {figures}; worst second {worst_second:.0}%, bystander {bystander:.1}%, {refused:.2}% refused, {unanswered:.2}% unanswered"
         )
     }
 }
@@ -115,6 +128,8 @@ impl Results {
         Some(Figures {
             goodput: median(|figures| figures.goodput)?,
             p99: median(|figures| figures.p99.unwrap_or(f64::INFINITY)).filter(|p99| p99.is_finite()),
+            worst_second: median(|figures| figures.worst_second)?,
+            bystander: median(|figures| figures.bystander)?,
             refused: median(|figures| figures.refused)?,
             unanswered: median(|figures| figures.unanswered)?,
         })
@@ -130,14 +145,30 @@ impl Results {
             let figures = figures.map(|figures| figures.map(|figures| figures.to_string()).unwrap_or_default());
             [protection.title().to_owned()].into_iter().chain(figures).collect()
         });
-        let overloads = ours(Table::Overload).map(|(name, figures)| vec![format!("`{name}`"), figures.to_string()]);
+        let beside_tower = |table, last: fn(&Figures) -> f64| {
+            cells_of(table).filter_map(move |cell| {
+                let columns = |figures: Figures| [figures.to_string(), format!("{:.0}%", last(&figures))];
+                let tower = self.median(cell, Protection::Tower).map(columns).unwrap_or_default();
+                Some(
+                    [&[format!("`{}`", cell.name)][..], &columns(self.median(cell, Protection::Sentinel)?), &tower]
+                        .concat(),
+                )
+            })
+        };
         let healthy = ours(Table::Healthy).map(|(name, Figures { refused, unanswered, .. })| {
             vec![format!("`{name}`"), format!("{refused:.2}%"), format!("{unanswered:.2}%")]
         });
         let names: Vec<_> = ["Protection"].into_iter().chain(cells_of(Table::Peers).map(|cell| &*cell.name)).collect();
         [
             markdown(&names, peers),
-            markdown(&["Cell", "Goodput, p99"], overloads),
+            markdown(
+                &["Cell", "Goodput, p99", "Worst second", "Tuned by hand", "Worst second"],
+                beside_tower(Table::Overload, |figures| figures.worst_second),
+            ),
+            markdown(
+                &["Cell", "Goodput, p99", "Bystander served", "Tuned by hand", "Bystander served"],
+                beside_tower(Table::Fairness, |figures| figures.bystander),
+            ),
             markdown(&["Cell", "Refused", "Unanswered"], healthy),
         ]
         .join("\n")

@@ -4,21 +4,17 @@ use std::{
     io::{BufRead, BufReader, Read},
     net::{Ipv4Addr, SocketAddr},
     process::{Child, Command, Stdio},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use axum::{Router, routing::get, serve::ListenerExt};
+use axum::serve::ListenerExt;
 use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
     time::{ClockId, clock_gettime},
 };
-use tokio::{net::TcpListener, runtime, sync::Semaphore};
+use tokio::{net::TcpListener, runtime};
 
-use crate::{Error, protection::Protection};
+use crate::{Error, cells::Cell, protection::Protection, routes::routes};
 
 pub(crate) struct Server {
     process: Child,
@@ -27,12 +23,14 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn start(workers: usize, protection: Protection) -> Result<Self, Error> {
+    pub(crate) fn start(cell: &Cell, protection: Protection) -> Result<Self, Error> {
+        let (workers, limit) = (cell.workers, cell.tuning().0.to_string());
         // An unprotected server has a second's worth of requests open at once.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum.or(files.current), ..files })?;
         let mut process = Command::new(std::env::current_exe()?)
-            .args(["--serve", &workers.to_string(), "--protection", protection.name()])
+            .args(["--serve", &workers.to_string(), "--protection", protection.name(), "--limit", &limit])
+            .args(cell.is_spawned.then_some("--spawned"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -60,54 +58,19 @@ impl Server {
 }
 
 /// Prints the port, and serves for as long as the parent keeps standard input open.
-pub(crate) fn serve(workers: usize, protection: Protection) -> Result<(), Error> {
+pub(crate) fn serve(workers: usize, protection: Protection, limit: usize, is_spawned: bool) -> Result<(), Error> {
     if workers == 1 {
         pin_to(0)?;
     }
     let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let _context = runtime.enter();
-    let app = protection.around(routes())?.with_state(());
+    let app = protection.around(routes(), limit)?.with_state(());
     let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
     println!("{}", listener.local_addr()?.port());
-    runtime.spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), app).into_future());
-    std::io::stdin().read_to_end(&mut Vec::new())?;
-    Ok(())
-}
-
-fn routes() -> Router {
-    static CALLS: AtomicU64 = AtomicU64::new(1);
-    static FIRST_CALL: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let one_in = |calls| CALLS.fetch_add(1, Ordering::Relaxed).is_multiple_of(calls);
-    let await_then_compute = async || {
-        wait(20).await;
-        compute(2);
-    };
-    Router::new()
-        .route("/cpu", get(async || compute(2)))
-        .route("/pool", get(|| query(20)))
-        .route("/await-then-cpu", get(await_then_compute))
-        .route("/mixed-pool", get(|| query(if fastrand::u8(..10) == 0 { 155 } else { 5 })))
-        .route("/stalling-cpu", get(async move || compute(if one_in(400) { 150 } else { 2 })))
-        .route("/slow", get(|| wait(300)))
-        .route("/slowing", get(|| wait(if FIRST_CALL.elapsed().as_secs() < 3 { 20 } else { 100 })))
-        .route("/quick", get(|| wait(5)))
-}
-
-async fn wait(millis: u64) {
-    tokio::time::sleep(Duration::from_millis(millis)).await;
-}
-
-async fn query(millis: u64) {
-    static POOL: Semaphore = Semaphore::const_new(10);
-    let _connection = POOL.acquire().await;
-    wait(millis).await;
-}
-
-/// Goes by the thread's CPU time, so that time in which it was not running does not count as work.
-fn compute(millis: u64) {
-    let used = || cpu_time(ClockId::ThreadCPUTime);
-    let until = used() + Duration::from_millis(millis);
-    while used() < until {}
+    let serving = axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), app);
+    let orphaned = runtime.spawn_blocking(|| std::io::stdin().read_to_end(&mut Vec::new()));
+    let serving = serving.with_graceful_shutdown(async { drop(orphaned.await) }).into_future();
+    Ok(if is_spawned { runtime.block_on(runtime.spawn(serving))? } else { runtime.block_on(serving) }?)
 }
 
 pub(crate) fn cpu_time(clock: ClockId) -> Duration {

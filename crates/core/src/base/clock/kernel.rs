@@ -28,6 +28,11 @@ impl Kernel {
     pub(super) fn coarse(self) -> Nanos {
         self.offset + os::coarse()
     }
+
+    pub(super) fn cpu_time() -> Nanos {
+        static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        os::cpu_time() / *CPUS as Nanos
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -53,6 +58,10 @@ mod os {
     pub(super) fn tick() -> Nanos {
         total(clock_getres(ClockId::MonotonicCoarse))
     }
+
+    pub(super) fn cpu_time() -> Nanos {
+        total(clock_gettime(ClockId::ProcessCPUTime))
+    }
 }
 
 /// Other systems have no coarse clock on the same scale as the precise one.
@@ -70,6 +79,10 @@ mod os {
     }
 
     pub(super) fn tick() -> Nanos {
+        0
+    }
+
+    pub(super) fn cpu_time() -> Nanos {
         0
     }
 }

@@ -98,6 +98,15 @@ impl Clock {
         if let Source::Real(kernel) = &self.0 { kernel.tick } else { 0 }
     }
 
+    /// The CPU time that the process has used, for each CPU that it may use. Only real time has any.
+    pub(crate) fn cpu_time(&self) -> Nanos {
+        if self.is_real() { Kernel::cpu_time() } else { 0 }
+    }
+
+    pub(crate) fn is_real(&self) -> bool {
+        matches!(self.0, Source::Real(_))
+    }
+
     pub(crate) fn sleep_until(&self, deadline: Nanos) -> Sleep {
         Sleep::new(self.clone(), deadline)
     }
@@ -105,7 +114,7 @@ impl Clock {
     /// Blocks the thread until `deadline`. On the real clock, this never depends on a runtime's timer.
     #[expect(clippy::disallowed_methods, reason = "this is the clock")]
     pub(crate) fn block_until(&self, deadline: Nanos) {
-        if let Source::Real(_) = self.0 {
+        if self.is_real() {
             std::thread::sleep(Duration::from_nanos(deadline.saturating_sub(self.nanos())));
         } else {
             futures::executor::block_on(self.sleep_until(deadline));

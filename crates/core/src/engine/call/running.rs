@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{CallState, Phase};
 use crate::{
     base::{Exit, Key, Nanos},
-    chain::{BreakerCall, Check, Progress, Reservation, Stopwatch},
+    chain::{BreakerCall, Check, Progress, Reservation, Stopwatch, Timing},
     slots::Pool,
 };
 
@@ -40,6 +40,34 @@ impl CallState {
         }
     }
 
+    /// The time, if the call's polls are to be timed.
+    #[inline]
+    pub(crate) fn begin_poll(&mut self) -> Option<Nanos> {
+        (self.timing == Timing::Response && self.busy().is_some()).then(|| self.local().clock.nanos())
+    }
+
+    #[cold]
+    pub(crate) fn end_poll(&mut self, since: Nanos) {
+        let elapsed = self.local().clock.nanos().saturating_sub(since).max(1);
+        self.busy().into_iter().for_each(|busy| *busy += elapsed as f32);
+    }
+
+    /// Frees the call's slots under adaptive limits, because an inner one has taken over bounding its work.
+    pub(crate) fn free_permits(&mut self) {
+        self.each_watcher(|check, reservation, holds, _| {
+            if let Reservation::Permit(_) = reservation {
+                check.undo(std::mem::replace(reservation, Reservation::Watch), holds);
+            }
+        });
+    }
+
+    fn busy(&mut self) -> Option<&mut f32> {
+        self.reserved.list.iter_mut().find_map(|(_, reservation)| match reservation {
+            Reservation::Permit(ticket) => ticket.busy.as_mut(),
+            _ => None,
+        })
+    }
+
     fn time(&mut self, stopwatch: Stopwatch) {
         self.each_watcher(|check, reservation, _, _| check.time(reservation, stopwatch));
     }
@@ -56,7 +84,8 @@ impl CallState {
         Some(name)
     }
 
-    /// Tells the call's endpoint how it has ended. The resource's breakers pass over a failure that is that one's alone.
+    /// Tells the call's endpoint how it has ended. The resource's breakers pass over a failure that is that one's
+    /// alone.
     #[cold]
     pub(super) fn judge_endpoint(&mut self, exit: &Exit) {
         if self.attempt.as_mut().is_some_and(|attempt| attempt.complete(exit)) {

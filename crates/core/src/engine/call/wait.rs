@@ -9,6 +9,7 @@ use crate::{
     base::{Nanos, Sleep},
     chain::Pending,
     engine::LocalResource,
+    slots::AnyCheck,
     stats::{Event, Label},
 };
 
@@ -46,6 +47,12 @@ impl Wait {
             earlier: input.receipt.map_or_else(Vec::new, |bill| bill.charges.to_vec()),
             label: input.label(own),
         })
+    }
+
+    /// Whether the call is to wait for the adaptive limit of a flow rule.
+    pub(crate) fn is_for_permit(&self, call: &CallState) -> bool {
+        let mut checks = self.pending.iter().map(|pending| &call.resources.step(pending.position).check);
+        checks.any(|check| matches!(check, AnyCheck::Adaptive(check) if check.scheduler.is_none()))
     }
 
     /// Counts a call that is dropped before its wait is over.

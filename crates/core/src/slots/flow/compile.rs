@@ -4,7 +4,10 @@ use std::{cell::OnceCell, collections::HashMap, sync::Arc};
 
 use foldhash::fast::RandomState;
 
-use super::{Callers, Origins, Scope};
+use super::{
+    Callers, Origins, Scope,
+    memory::{self, Pressure},
+};
 use crate::{
     base::{BlockKind, Key, KeySet, Origin, Span},
     chain::{LoadedRule, RuleState, Step},
@@ -33,7 +36,7 @@ pub(in crate::slots) fn drop_covered(mut rules: Vec<&Arc<LoadedRule>>) -> (Vec<&
         // A pattern's keys are kept with the rule, so one that was passed over would know nothing once it was needed.
         let plain = plain && !(rule.regex && is_per_origin(rule));
         let measure = (rule.regex, rule.grade, &rule.limit_app, &rule.strategy, Span::of(rule), rule.counts);
-        (plain && rule.tiers.is_empty() && rule.queue.is_none()).then_some((measure, rule.count))
+        (plain && !has_thresholds(rule) && rule.queue.is_none() && !rule.adaptive).then_some((measure, rule.count))
     }
     if rules.len() < 2 {
         return (rules, Covered::default());
@@ -102,10 +105,12 @@ impl<'a> Flows<'a> {
         let meter = self.meter(resource, loaded, rule, cluster);
         let per_origin = is_per_origin(rule);
         let (tiers, counts) = (rule.tiers.keys().map(Into::into).collect(), rule.counts);
-        let is_quota = !rule.tiers.is_empty() || counts != Counts::Cost;
+        let memory = rule.memory.map(|limit| Pressure { limit, sampler: self.env.memory.clone() });
+        let is_quota = has_thresholds(rule) || counts != Counts::Cost;
         let usual = matches!(origins, Origins::All) && entrance.is_none() && covered.is_empty() && !is_quota;
-        let scope = (!usual)
-            .then(|| Arc::new(Scope { origins, inverted: false, per_origin, entrance, tiers, counts, covered }));
+        let scope = (!usual).then(|| {
+            Arc::new(Scope { origins, inverted: false, per_origin, entrance, tiers, memory, counts, covered })
+        });
         let queue = rule.queue.filter(|_| !rule.shadow).map(|max_wait| Queue::new(max_wait, &self.env.clock));
         Stage::Flow.step(loaded, AnyCheck::Flow(LimitCheck { selector: Callers(scope), meter, queue }))
     }
@@ -118,7 +123,7 @@ impl<'a> Flows<'a> {
         cluster: Option<Arc<ClusterLimit>>,
     ) -> Meter {
         let is_direct = rule.strategy == Strategy::Direct;
-        let has_keys = is_per_origin(rule) || resource.is_none() || !rule.tiers.is_empty();
+        let has_keys = is_per_origin(rule) || resource.is_none() || has_thresholds(rule);
         match (&loaded.state, cluster) {
             (RuleState::Related(related), _) => Meter::Shared(related.clone(), Role::Peek),
             (_, Some(cluster)) => Meter::Cluster(keyed_limiter(rule, &self.env.keyed_cap), cluster),
@@ -132,6 +137,11 @@ impl<'a> Flows<'a> {
             }
         }
     }
+}
+
+/// Whether it has others beside its `count`.
+fn has_thresholds(rule: &FlowRule) -> bool {
+    !rule.tiers.is_empty() || rule.memory.is_some()
 }
 
 fn is_per_origin(rule: &FlowRule) -> bool {
@@ -199,7 +209,7 @@ pub(in crate::slots) fn shared_limiter(rule: &FlowRule, stats: Option<&Arc<Stats
 
 pub(in crate::slots) fn keyed_limiter(rule: &FlowRule, cap: &Arc<KeyedCap>) -> KeyedLimiter {
     fn keyed<C: KeyedControl>(rule: &FlowRule, cap: &Arc<KeyedCap>, control: impl Fn(f64) -> C) -> Arc<Keyed<C>> {
-        let tiers = || rule.tiers.values().copied();
+        let tiers = || rule.tiers.values().copied().chain(memory::thresholds(rule));
         let strictest = tiers().chain([rule.count]).filter(|count| *count > 0.0).reduce(f64::min).unwrap_or(0.0);
         Keyed::new(control(rule.count), [], tiers().map(&control).collect(), control(strictest), cap)
     }

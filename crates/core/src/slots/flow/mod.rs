@@ -1,6 +1,7 @@
 //! The flow slot: which calls a flow rule applies to, and which traffic it measures them against.
 
 mod compile;
+mod memory;
 
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ struct Scope {
     entrance: Option<Key>,
     /// Their names, in the order of their thresholds in the meter.
     tiers: Box<[String]>,
+    memory: Option<memory::Pressure>,
     counts: Counts,
     /// The looser rules that this one makes redundant.
     covered: Vec<Arc<LoadedRule>>,
@@ -77,6 +79,7 @@ impl Selector for Callers {
     fn ask(&self, call: &CallInfo<'_>, ask: Ask) -> Ask {
         let Some(scope) = &self.0 else { return ask };
         let tier = scope.tiers.iter().position(|tier| tier == call.tier).map_or(0, |index| index as u8 + 1);
+        let tier = scope.memory.as_ref().map_or(tier, |memory| memory.step(ask.now));
         Ask { tier, units: if scope.counts == Counts::Calls { 1 } else { ask.units }, ..ask }
     }
 

@@ -9,7 +9,7 @@ use super::{AnyCheck, Environment, Stage, adaptive, meter::Meter};
 use crate::{
     base::{Exit, Key, Nanos, Refusal, SECOND, Span, nanos},
     chain::{Applied, CallInfo, Check, CheckContext, Holds, LoadedRule, Needs, Reach, Reservation, Step, Timing},
-    host::Sampler,
+    host::SystemSampler,
     limit::{Ask, Concurrency, Inheriting, Limiter, Rate, Role, Shared},
     rules::{Rule, SystemRule},
 };
@@ -19,8 +19,8 @@ pub(crate) enum SystemCheck {
     Qps(Meter),
     MaxThread(Meter),
     AvgRt(f64, Arc<Traffic>),
-    Load(f64, Arc<Traffic>, Arc<Sampler>),
-    Cpu(f64, Arc<Sampler>),
+    Load(f64, Arc<Traffic>, Arc<SystemSampler>),
+    Cpu(f64, Arc<SystemSampler>),
 }
 
 /// One step for each limit that is set, from the rule with the smallest value. Shadow rules have their own.
@@ -29,7 +29,7 @@ pub(crate) fn system_steps(
     rules: &[Arc<LoadedRule>],
     old: &[Step<AnyCheck>],
 ) -> Vec<Step<AnyCheck>> {
-    let adaptive = adaptive::step(rules, old);
+    let adaptive = adaptive::system_step(rules, old);
     let rules: Vec<_> = rules
         .iter()
         .filter_map(|loaded| if let Rule::System(rule) = &loaded.rule { Some((loaded, rule)) } else { None })
@@ -79,11 +79,13 @@ impl Check for SystemCheck {
             }
             Self::AvgRt(limit, traffic) if traffic.read(now).mean_rt > *limit => return overloaded,
             Self::Load(limit, traffic, sampler)
-                if sampler.read(now).load.is_some_and(|load| load > *limit) && traffic.is_over_capacity(now) =>
+                if matches!(sampler.read(now), [Some(load), _] if load > *limit) && traffic.is_over_capacity(now) =>
             {
                 return overloaded;
             }
-            Self::Cpu(limit, sampler) if sampler.read(now).cpu.is_some_and(|cpu| cpu > *limit) => return overloaded,
+            Self::Cpu(limit, sampler) if matches!(sampler.read(now), [_, Some(cpu)] if cpu > *limit) => {
+                return overloaded;
+            }
             Self::AvgRt(..) => cx.reserve(Reservation::Watch),
             Self::Load(_, traffic, _) => {
                 traffic.running.add(1);

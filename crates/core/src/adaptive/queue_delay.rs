@@ -1,7 +1,7 @@
 //! Tells a burst from a standing queue, by the waits of the calls in it.
 //!
-//! The shortest wait says nothing here, as it does in CoDel: a runtime serves its tasks in rounds, and the first of each
-//! round has hardly waited. So this measures the share of the time that long waits cover.
+//! The shortest wait says nothing here, as it does in CoDel: a runtime serves its tasks in rounds, and the first of
+//! each round has hardly waited. So this measures the share of the time that long waits cover.
 
 use crate::base::{MILLISECOND, Nanos};
 
@@ -13,13 +13,12 @@ const EVIDENCE: u32 = 32;
 /// The times that a queue is judged by, for calls that take `latency` once they run.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct QueueTimeouts {
-    pub(super) latency: Nanos,
+    latency: Nanos,
     /// The times that a call goes through the queue. Only one of them is timed.
     passes: u64,
 }
 
 impl QueueTimeouts {
-    pub(super) const LEAST: Self = Self::of(0);
     /// A call has been through the run queue once, unseen, by the time that it yields.
     pub(super) const RUN_QUEUE: Self = Self { latency: 0, passes: 2 };
 
@@ -27,9 +26,10 @@ impl QueueTimeouts {
         Self { latency, passes: 1 }
     }
 
-    /// The target delay: the wait that a call is allowed once the queue stands.
-    pub(super) fn target(self, prioritized: bool) -> Nanos {
-        if prioritized { self.burst() } else { self.burst() / 20 }
+    /// CoDel's target: the wait that a call is allowed once the queue stands. 20 ms is hardly felt, and spans a round
+    /// of the runtime.
+    pub(super) fn target(self, is_spared: bool) -> Nanos {
+        if is_spared { self.burst() } else { self.burst() / 20 }
     }
 
     /// The wait after which a call gives up, whatever the state of the queue.
@@ -37,28 +37,29 @@ impl QueueTimeouts {
         self.burst() * 5
     }
 
-    /// The longest wait that a burst may cause.
+    /// The longest wait that a burst may cause. With 400 ms a call still ends within a second, a common deadline.
     pub(super) fn burst(self) -> Nanos {
         (self.latency.saturating_mul(5) / 2).max(400 * MILLISECOND)
     }
 
-    fn long_wait(self) -> Nanos {
+    /// Shorter waits are those of a service that is merely busy.
+    pub(super) fn long_wait(self) -> Nanos {
         self.burst() / 4
     }
 
-    /// The wait that a shed call is taken to have been spared.
-    fn spared(self) -> Nanos {
+    /// The wait that a shed call is taken to have avoided.
+    fn avoided(self) -> Nanos {
         (self.burst() / 8).max(self.latency.saturating_mul(5) / 2)
     }
 
-    /// How long a queue as long as a burst's must last to be standing.
+    /// CoDel's interval: how long a queue as long as a burst's must last to be standing.
     fn interval(self) -> Nanos {
         self.burst() * 5 / 2
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Backlog {
+pub(super) struct QueueDelay {
     /// The time that long waits have covered, less the relief of the gaps between them.
     pressure: Nanos,
     covered_until: Nanos,
@@ -68,21 +69,21 @@ pub(super) struct Backlog {
     standing: bool,
 }
 
-impl Backlog {
+impl QueueDelay {
     pub(super) fn is_standing(&self, now: Nanos) -> bool {
         self.standing && self.pressure_at(now) > 0
     }
 
     /// Whether the queue stands, or is well on its way to that.
     pub(super) fn is_pressing(&self, now: Nanos) -> bool {
-        self.pressure_at(now) > QueueTimeouts::LEAST.burst() / 2
+        self.pressure_at(now) > QueueTimeouts::of(0).long_wait()
     }
 
     /// Notes that a call has waited for `wait`, and says whether it is to be shed.
-    pub(super) fn sheds(&mut self, now: Nanos, wait: Nanos, prioritized: bool, timeouts: QueueTimeouts) -> bool {
+    pub(super) fn sheds(&mut self, now: Nanos, wait: Nanos, is_spared: bool, timeouts: QueueTimeouts) -> bool {
         self.note(now, wait, timeouts);
         if self.is_standing(now) {
-            wait > timeouts.target(prioritized)
+            wait > timeouts.target(is_spared)
         } else {
             wait > timeouts.burst() && self.long_waits >= EVIDENCE
         }
@@ -101,10 +102,10 @@ impl Backlog {
     fn note_as(&mut self, now: Nanos, wait: Nanos, depth: Nanos, timeouts: QueueTimeouts) {
         let began = now.saturating_sub(wait);
         if self.is_standing(began) {
-            // Shedding keeps waits short, so short ones count, and one that runs out stands for the long one it spares.
+            // Shedding keeps waits short, so short ones count, and one that runs out stands for the long one it avoids.
             let target = timeouts.target(false);
             if wait > target / 4 {
-                let covered = if wait > target { timeouts.spared().max(wait.saturating_mul(2)) } else { wait };
+                let covered = if wait > target { timeouts.avoided().max(wait.saturating_mul(2)) } else { wait };
                 self.cover(now.saturating_sub(covered), now, 1.0, timeouts);
             }
         } else if wait > timeouts.long_wait() {
