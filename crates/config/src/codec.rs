@@ -2,7 +2,7 @@
 
 use tower_sentinel_core::rules::{RuleError, RuleKind, Rules, format::Reading};
 
-use crate::{Format, SaveError};
+use crate::{Format, Inspection, SaveError};
 
 /// What a source holds, and what its errors call it.
 #[derive(Clone, Debug)]
@@ -44,6 +44,16 @@ impl Codec {
     pub fn check(&self, content: &[u8], expected: &Rules) -> Result<(), SaveError> {
         let stored = self.read(content).map_err(SaveError::Conflict)?.rules;
         if stored == self.owned(expected).validated()? { Ok(()) } else { Err(self.conflict()) }
+    }
+
+    /// What a save over `content` would do, or why it would be refused. A source that does not exist has none.
+    pub fn inspect(&self, content: Option<&[u8]>) -> Result<Inspection, RuleError> {
+        let Some(content) = content else { return Ok(Inspection::default()) };
+        // A mark that is part of a name is written again, and one that starts a comment is not.
+        let marks = |text: &str| ["#", "//", "/*"].map(|mark| text.matches(mark).count());
+        let (before, after) =
+            (marks(&String::from_utf8_lossy(content)), marks(&self.write(&self.read(content)?.rules)?));
+        Ok(Inspection { has_comments: before.iter().zip(after).any(|(before, after)| *before > after) })
     }
 
     /// The error for content that someone else has changed.

@@ -16,10 +16,10 @@ mod watch;
 
 pub use file::{RuleFile, WritableFile};
 pub use format::Format;
-pub use sink::{RuleSink, SaveError};
+pub use sink::{Inspection, RuleSink, SaveError};
 #[cfg(feature = "http")]
 pub use url::RuleUrl;
-pub use watch::{Watching, watch};
+pub use watch::{Watching, failures, watch};
 
 /// For writing a rule source or a [`RuleSink`] of your own. The Redis source is built on this.
 pub mod adapter {

@@ -34,6 +34,19 @@ pub trait RuleSink: Send + Sync + 'static {
     /// [`Conflict`](SaveError::Conflict). With `None` it overwrites whatever is there. In both sets, kinds that the
     /// source does not own are ignored.
     fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>>;
+
+    /// Looks at the source as a save would, and changes nothing. An error says why a save would fail.
+    fn inspect(&self) -> BoxFuture<'_, Result<Inspection, RuleError>> {
+        Box::pin(async { Ok(Inspection::default()) })
+    }
+}
+
+/// What [`RuleSink::inspect`] has found of a source that can be saved to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Whether it has comments, which a save would drop.
+    pub has_comments: bool,
 }
 
 impl<S: RuleSink + ?Sized> RuleSink for Arc<S> {
@@ -43,6 +56,10 @@ impl<S: RuleSink + ?Sized> RuleSink for Arc<S> {
 
     fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
         S::save(self, rules, expected)
+    }
+
+    fn inspect(&self) -> BoxFuture<'_, Result<Inspection, RuleError>> {
+        S::inspect(self)
     }
 }
 

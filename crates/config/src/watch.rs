@@ -1,8 +1,12 @@
 //! Keeps a `Sentinel` in step with a source.
 
-use std::pin::pin;
+use std::{
+    pin::pin,
+    sync::{Arc, Weak},
+};
 
 use futures::{Stream, StreamExt, future};
+use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tower_sentinel_core::{
     Sentinel,
@@ -54,17 +58,30 @@ pub async fn watch(
         );
     }
     let (weak, dropped) = WeakSentinel::new(sentinel);
-    let reloads = reload(weak, kinds.to_vec(), source);
+    let (failure, watched) = (Arc::<Failure>::default(), sentinel.extension::<Watched>());
+    watched.0.lock().retain(|failure| failure.strong_count() > 0);
+    watched.0.lock().push(Arc::downgrade(&failure));
+    let reloads = reload(weak, kinds.to_vec(), source, failure);
     let task = tokio::spawn(async { _ = future::select(pin!(dropped), pin!(reloads)).await });
     Ok(Watching(task.abort_handle()))
 }
+
+/// Why each source that is being [watched](watch) for `sentinel` has last failed to reload, unless it has since succeeded.
+pub fn failures(sentinel: &Sentinel) -> Vec<RuleError> {
+    sentinel.extension::<Watched>().0.lock().iter().filter_map(|failure| failure.upgrade()?.lock().clone()).collect()
+}
+
+type Failure = Mutex<Option<RuleError>>;
+
+#[derive(Default)]
+struct Watched(Mutex<Vec<Weak<Failure>>>);
 
 async fn reload(
     sentinel: WeakSentinel,
     kinds: Vec<RuleKind>,
     mut source: impl Stream<Item = Result<Rules, RuleError>> + Unpin,
+    last_failure: Arc<Failure>,
 ) {
-    let mut last_failure = None;
     while let Some(item) = source.next().await {
         let Some(sentinel) = sentinel.upgrade() else { return };
         let failure = async { load(&sentinel, &kinds, item?).await }.await.err();
@@ -72,13 +89,13 @@ async fn reload(
             None => {
                 tracing::info!(target: "tower_sentinel", rules = sentinel.rule_count(RuleKind::ALL), "reloaded the rules");
             }
-            Some(error) if failure != last_failure => {
+            Some(error) if failure != *last_failure.lock() => {
                 tracing::error!(target: "tower_sentinel", %error, "cannot reload the rules, so the old ones stay");
                 sentinel.report_reload_failure();
             }
             Some(_) => {}
         }
-        last_failure = failure;
+        *last_failure.lock() = failure;
     }
     tracing::warn!(target: "tower_sentinel", "a rule source ended; its last rules stay");
 }

@@ -12,8 +12,9 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "style.css";
     "text/javascript; charset=utf-8":
-        "api.js" "app.js" "chart.js" "dialog.js" "dom.js" "editor.js" "format.js" "kinds.js" "parts.js" "quota.js"
-        "views/breakers.js" "views/callers.js" "views/overview.js" "views/resource.js" "views/rules.js" "views/tree.js";
+        "api.js" "app.js" "chart.js" "dialog.js" "dom.js" "editor.js" "form.js" "format.js" "kinds.js" "listing.js" "parts.js" "quota.js"
+        "views/breakers.js" "views/callers.js" "views/overview.js" "views/replicas.js"
+        "views/resource.js" "views/rules.js" "views/tree.js";
 };
 
 pub(crate) fn router() -> Router {

@@ -13,21 +13,21 @@ use tower_sentinel_core::rules::RuleError;
 
 const MEDIA_TYPE: &str = "application/problem+json";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Problem {
     status: StatusCode,
     cause: Box<Cause>,
 }
 
 /// What is wrong, and where in a rule document if it is there. A warning has the same shape.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Cause {
     detail: String,
     #[serde(flatten)]
     place: Option<Place>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 struct Place {
     /// The cause alone, to show beside the field.
     message: String,

@@ -16,7 +16,7 @@ export function charts(history, limits) {
     { label: 'Errors', tone: 'errors', value: (second) => second.errors },
   ];
   const latency = [{ label: 'Mean', tone: 'latency', value: (second) => second.meanRtMs }];
-  return h('div.charts',
+  return history.length > 1 && h('div.charts',
     chart('Calls per second', history, traffic, limits.perSecond, { figure: rate, tick: compact, least: STEPS }),
     chart('Latency', history, latency, limits.rtMs, { figure: duration, tick: duration, least: 0.001 }));
 }
@@ -36,7 +36,7 @@ function chart(title, history, series, limit, { figure, tick, least }) {
     const area = runs.map((run) => `M${run[0][0]},100L${run.join('L')}V100`).join('');
     return { tone, area, stroke: runs.map((run) => `M${run.join('L')}h0`).join('') };
   });
-  const shown = history[picked ?? last];
+  const shown = history[Math.min(picked ?? last, last)];
 
   const pick = (index) => {
     picked = index == null ? null : Math.max(0, Math.min(last, Math.round(index)));

@@ -59,6 +59,6 @@ function patch(node, { text, props, children }) {
   node.props = props;
 }
 
-/** Asks the page to draw again from what it has, or to fetch first. */
-export const redraw = () => dispatchEvent(new Event('redraw'));
+/** Asks the page to draw again from what it has, or to fetch first. Removing an element can ask, in the middle of a draw. */
+export const redraw = () => queueMicrotask(() => dispatchEvent(new Event('redraw')));
 export const refresh = () => dispatchEvent(new Event('refresh'));

@@ -18,3 +18,13 @@ export function duration(ms) {
   if (ms >= 1000) return `${short.format(ms / 1000)} s`;
   return ms >= 1 || ms === 0 ? `${short.format(ms)} ms` : `${short.format(ms * 1000)} µs`;
 }
+
+const INTERVALS = { 1000: 's', 60_000: 'min', 3_600_000: 'h', 86_400_000: 'day' };
+const CALLS = { all: '', eachOrigin: ' for each origin', eachKey: ' for each key', some: ' for some calls' };
+
+/** A rule's limit, in the rule's own terms. */
+export function threshold({ count: most, intervalMs, period, of, perReplica }, adaptiveLimit) {
+  if (most == null) return adaptiveLimit == null ? 'adaptive' : `adaptive ${count(adaptiveLimit)}`;
+  const per = intervalMs == null ? ' at once' : `/${period ?? INTERVALS[intervalMs] ?? duration(intervalMs)}`;
+  return rate(most) + per + CALLS[of] + (perReplica ? ' on each replica' : '');
+}

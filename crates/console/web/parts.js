@@ -1,6 +1,6 @@
 // The pieces that views are made of.
 
-import { h, refresh } from './dom.js';
+import { h } from './dom.js';
 import { NONE, count, duration, percent } from './format.js';
 
 export const icon = (d) => h('svg.icon', { viewBox: '0 0 24 24', 'aria-hidden': true }, h('path', { d }));
@@ -37,7 +37,7 @@ export function tiles({ second, minute, inFlight }, inFlightNote) {
 export const amount = (value, tone) => h('span', { class: value ? tone : 'faint' }, count(value));
 export const optional = (text) => text ?? h('span.faint', NONE);
 
-const figure = (label, sort, cell) => ({ label, sort, numeric: true, cell: ({ stats }) => cell(stats) });
+const figure = (label, sort, cell) => ({ label, sort, numeric: true, minor: !['passed', 'blocked'].includes(sort), cell: ({ stats }) => cell(stats) });
 
 /** The columns of any row that has `stats`. */
 export const FIGURES = {
@@ -50,48 +50,13 @@ export const FIGURES = {
   minuteBlocked: figure('Blocked 1m', 'minuteBlocked', ({ minute }) => amount(minute.blocked, 'bad')),
 };
 
-/** The search, order and page of one list. The server applies them, so the page holds few rows however many exist. */
-export class Listing {
-  constructor(limit, query = {}) {
-    this.query = { limit, offset: 0, search: '', ...query };
-  }
-
-  set(change) {
-    Object.assign(this.query, { offset: 0 }, change);
-    refresh();
-  }
-
-  search(label) {
-    const oninput = ({ target }) => this.set({ search: target.value });
-    return h('input', { type: 'search', 'aria-label': label, placeholder: label, value: this.query.search, oninput });
-  }
-
-  pager(total) {
-    const { offset, limit } = this.query;
-    const turn = (text, to) => {
-      const possible = to >= 0 && to < Math.max(total, 1);
-      return button(text, () => possible && this.set({ offset: to }), { class: 'small', 'aria-disabled': !possible });
-    };
-    return (total > limit || offset > 0) && h('footer.pager',
-      h('span.muted', `${count(Math.min(offset + 1, total))}–${count(Math.min(offset + limit, total))} of ${count(total)}`),
-      turn('Previous', Math.min(offset - limit, Math.floor(total / limit) * limit)),
-      turn('Next', offset + limit));
-  }
-
-  header({ label, sort }) {
-    const { sort: current, reverse = false } = this.query;
-    const order = sort === current ? ((sort === 'name') !== reverse ? 'ascending' : 'descending') : null;
-    return [{ 'aria-sort': order }, button(label, () => this.set({ sort, reverse: sort === current && !reverse }))];
-  }
-}
-
-/** A column is `{label, cell, numeric?, wide?, sort?}`. */
+/** A column is `{label, cell, numeric?, wide?, minor?, sort?}`. A phone leaves out the minor ones. */
 export function table({ columns, page, key, empty, listing }) {
-  const style = ({ numeric, wide }) => (numeric ? '.number' : wide ? '.wide' : '');
+  const style = ({ numeric, wide, minor }) => (numeric ? '.number' : wide ? '.wide' : '') + (minor ? '.minor' : '');
   const header = (column) => (column.sort && listing?.query.sort ? listing.header(column) : [column.label]);
   return [
     page.rows.length === 0
-      ? h('p.empty', listing?.query.search ? 'Nothing matches the search.' : empty)
+      ? h('p.empty', listing?.query.search.trim() ? 'Nothing matches the search.' : empty)
       : h('div.scroll', h('table',
         h('thead', h('tr', columns.map((column) => h(`th${style(column)}`, ...header(column))))),
         h('tbody', page.rows.map((row) =>

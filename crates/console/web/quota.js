@@ -20,7 +20,7 @@ export function showQuota(resource) {
 
   async function lookUp() {
     const asked = JSON.stringify(caller);
-    const answer = await get('quotas', caller).then(({ rows }) => [rows, null], (error) => [null, error.message]);
+    const answer = await get('quotas', { ...caller, scope: null }).then(({ rows }) => [rows, null], (error) => [null, error.message]);
     // Figures are shown only beside the caller that they are of.
     if (asked === JSON.stringify(caller)) [rows, failure] = answer;
     drawAgain();

@@ -18,6 +18,7 @@ mod address;
 mod client;
 mod connection;
 mod error;
+mod fleet;
 mod limits;
 mod rules;
 mod tokens;

@@ -4,7 +4,11 @@ use std::{thread, time::Duration};
 
 use tower_sentinel_core::{Sentinel, cluster::ClusterOptions};
 
-use crate::{Error, Redis, tokens::Tokens};
+use crate::{
+    Error, Redis,
+    fleet::FleetKeys,
+    tokens::{Tokens, prefix},
+};
 
 /// The settings of a service's shared limits. See [`Redis::limits`].
 #[derive(Clone, Debug)]
@@ -13,11 +17,12 @@ pub struct Limits {
     redis: Redis,
     namespace: String,
     options: ClusterOptions,
+    has_view: bool,
 }
 
 impl Limits {
     pub(crate) fn new(redis: Redis, namespace: String) -> Self {
-        Self { redis, namespace, options: ClusterOptions::default() }
+        Self { redis, namespace, options: ClusterOptions::default(), has_view: true }
     }
 
     /// Fixes the longest that a call waits for Redis. By default that follows the round trip, up to 900 ms.
@@ -30,10 +35,15 @@ impl Limits {
         Self { options: self.options.expected_replicas(replicas), ..self }
     }
 
+    /// Keeps this replica out of the consoles' fleet view. It then publishes no summary, and obeys no order to the fleet.
+    pub fn without_fleet_view(self) -> Self {
+        Self { has_view: false, ..self }
+    }
+
     /// Makes the rules of `sentinel` that are in cluster mode hold across the fleet, now and after any reload.
     ///
-    /// This returns at once and needs no runtime. It starts one thread, so that a busy application cannot delay its
-    /// own leases and heartbeats. The thread ends at `Sentinel::shutdown`, or soon after its last clone is dropped.
+    /// This returns at once and needs no runtime. It starts a thread, so that a busy application cannot delay its
+    /// own leases and heartbeats, and another for the fleet view. They end at `Sentinel::shutdown`, or soon after its last clone is dropped.
     pub fn start(self, sentinel: &Sentinel) -> Result<(), Error> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {
@@ -41,9 +51,13 @@ impl Limits {
         }
         // Here, so that the thread does not race an application that installs its own provider later.
         self.redis.prepare_tls();
-        let task = sentinel.run_token_service(Tokens::new(self.redis, &self.namespace), self.options)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Thread)?;
-        let thread = thread::Builder::new().name("sentinel-redis".into());
-        thread.spawn(move || runtime.block_on(task)).map(drop).map_err(Error::Thread)
+        let keys = FleetKeys::new(self.redis.clone(), &prefix(&self.namespace));
+        spawn("sentinel-redis", sentinel.run_token_service(Tokens::new(self.redis, &self.namespace), self.options)?)?;
+        if self.has_view { spawn("sentinel-fleet", tower_sentinel_fleet::join(sentinel, keys)) } else { Ok(()) }
     }
+}
+
+fn spawn(name: &str, task: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Thread)?;
+    thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(task)).map(drop).map_err(Error::Thread)
 }

@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, future::BoxFuture, stream};
 use redis::{Msg, aio::PubSub};
 use tokio::time::{sleep, timeout};
 use tower_sentinel_config::{
-    Format, RuleSink, SaveError, Watching,
+    Format, Inspection, RuleSink, SaveError, Watching,
     adapter::{Codec, unblocked},
     watch,
 };
@@ -183,6 +183,14 @@ impl RuleSink for WritableKey {
 
     fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
         Box::pin(self.publish(rules.clone(), expected.cloned()))
+    }
+
+    fn inspect(&self) -> BoxFuture<'_, Result<Inspection, RuleError>> {
+        Box::pin(async {
+            let content = async { self.0.content(&self.0.redis.connect().await?).await };
+            let (content, codec) = (content.await.map_err(|cause| self.0.unreachable(cause))?, self.0.codec.clone());
+            unblocked(move || codec.inspect(Some(&content[..]).filter(|content| !content.is_empty()))).await
+        })
     }
 }
 

@@ -46,11 +46,16 @@ impl Session {
     }
 }
 
+/// The start of all the keys of a service.
+pub(crate) fn prefix(namespace: &str) -> String {
+    format!("sentinel:v{FORMAT_VERSION}:{namespace}")
+}
+
 impl Tokens {
     pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
         Self {
             redis,
-            prefix: format!("sentinel:v{FORMAT_VERSION}:{namespace}"),
+            prefix: prefix(namespace),
             replica: uuid::Uuid::new_v4().to_string(),
             acquire: Script::new(include_str!("scripts/acquire.lua")),
             heartbeat: Script::new(include_str!("scripts/heartbeat.lua")),

@@ -56,6 +56,8 @@
 //! | `tokio` | yes | Waits on tokio's timer. Without it they use a timer thread, under any executor |
 //! | `config-http`, `config-https` | no | Rules polled from a URL |
 //! | `console` | no | The `console` module: an admin page and API, and Prometheus metrics |
+//! | `prometheus` | no | The `metrics` module: Prometheus's text, with no web server |
+//! | `metrics`, `opentelemetry` | no | The same metrics for the `metrics` facade, or for OpenTelemetry |
 //! | `reqwest` | no | Middleware for reqwest clients, in [`layer`] |
 //! | `redis` | no | The `redis` module: limits that hold across a fleet, and shared rules |
 
@@ -74,6 +76,10 @@ pub use tower_sentinel_config as config;
 #[cfg(feature = "console")]
 #[doc(inline)]
 pub use tower_sentinel_console as console;
+
+#[cfg(feature = "prometheus")]
+#[doc(inline)]
+pub use tower_sentinel_metrics as metrics;
 
 #[cfg(feature = "redis")]
 #[doc(inline)]

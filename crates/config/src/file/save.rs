@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use tempfile::NamedTempFile;
 use tower_sentinel_core::rules::{RuleError, RuleKind, Rules};
 
-use crate::{RuleFile, RuleSink, SaveError, codec::unblocked};
+use crate::{Inspection, RuleFile, RuleSink, SaveError, codec::unblocked};
 
 /// A [`RuleFile`] that edits may be saved to. See [`RuleFile::writable`].
 #[derive(Clone, Debug)]
@@ -27,8 +27,7 @@ impl RuleFile {
     }
 
     fn save(&self, rules: &Rules, expected: Option<&Rules>) -> Result<(), SaveError> {
-        let unwritable = |error| self.codec.named(RuleError::new(format!("cannot write the file: {error}")));
-        let path = target(&self.path).map_err(unwritable)?;
+        let (path, unwritable) = (self.writable_path()?, |error| self.unwritable(&error));
         let draft = draft(&path, &self.codec.write(rules)?).map_err(unwritable)?;
         let stored = if expected.is_some() { self.stored()? } else { None };
         if let Some((content, expected)) = stored.as_ref().zip(expected) {
@@ -57,6 +56,20 @@ impl RuleFile {
         }
     }
 
+    /// The file to replace. Replacing needs only the folder's permission, but one who made the file read-only meant it.
+    fn writable_path(&self) -> Result<PathBuf, RuleError> {
+        let path = target(&self.path).map_err(|error| self.unwritable(&error))?;
+        match fs::File::options().append(true).open(&path).and_then(|file| file.metadata()) {
+            Ok(file) if file.permissions().readonly() => Err(self.unwritable(&io::ErrorKind::PermissionDenied.into())),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.unwritable(&error)),
+            _ => Ok(path),
+        }
+    }
+
+    fn unwritable(&self, error: &io::Error) -> RuleError {
+        self.codec.named(RuleError::new(format!("cannot write the file: {error}")))
+    }
+
     /// The content, if the file exists.
     fn stored(&self) -> Result<Option<Vec<u8>>, RuleError> {
         let exists = self.path.try_exists().map_err(|error| self.unreadable(&error))?;
@@ -72,6 +85,11 @@ impl RuleSink for WritableFile {
     fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
         let (file, rules, expected) = (self.0.clone(), rules.clone(), expected.cloned());
         Box::pin(unblocked(move || file.save(&rules, expected.as_ref())))
+    }
+
+    fn inspect(&self) -> BoxFuture<'_, Result<Inspection, RuleError>> {
+        let file = self.0.clone();
+        Box::pin(unblocked(move || file.writable_path().and_then(|_| file.codec.inspect(file.stored()?.as_deref()))))
     }
 }
 

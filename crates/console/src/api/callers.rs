@@ -7,9 +7,15 @@ use axum::{
     response::Response,
 };
 use serde::Serialize;
-use tower_sentinel_core::{HotKeys, Resource};
+use tower_sentinel_fleet::{Detail, HotKey, View};
 
-use super::{Api, figures::Stats, listing::Listing};
+use super::{
+    Api,
+    figures::{Order, Stats},
+    listing::Listing,
+    scope::Scope,
+};
+use crate::problem::Problem;
 
 #[derive(Serialize)]
 struct OriginRow {
@@ -19,49 +25,57 @@ struct OriginRow {
 }
 
 /// A row is one origin on one resource. Adding them up would count a call again for each resource that it enters.
-pub(super) async fn origins(State(api): State<Api>, Query(listing): Query<Listing>) -> Response {
+pub(super) async fn origins(
+    State(api): State<Api>,
+    scope: Scope,
+    Query(listing): Query<Listing>,
+    Query(order): Query<Order>,
+) -> Result<Response, Problem> {
+    let view = scope.view_of(listing.resource.as_deref()).await?;
     let reading = api.reader.read(move |sentinel| {
-        let rows = listing.resources(sentinel).into_iter().flat_map(|resource| {
-            let origins = resource.origins().into_iter();
-            origins.map(move |(origin, stats)| OriginRow {
-                origin,
-                resource: resource.name().into(),
-                stats: stats.into(),
-            })
+        let row = |resource: &str, origin: String, stats| OriginRow { origin, resource: resource.into(), stats };
+        let of_fleet = details(&listing, view.as_deref()).flat_map(|(name, detail)| {
+            detail.origins.iter().map(move |(origin, stats)| row(name, origin.clone(), (*stats).into()))
         });
-        let rows = rows.filter(|row| listing.matches(&[&row.origin, &row.resource]));
-        listing.ranked(rows, |row| Reverse(row.stats.minute.calls()))
+        let own = view.is_none().then(|| listing.resources(sentinel)).into_iter().flatten().flat_map(|resource| {
+            resource.origins().into_iter().map(move |(origin, stats)| row(resource.name(), origin, stats.into()))
+        });
+        let rank = |row: &OriginRow| {
+            let figure = i128::from(order.figure(&row.stats));
+            (if order.reverse { figure } else { -figure }, Reverse(row.stats.minute.calls()))
+        };
+        listing.ranked(of_fleet.chain(own).filter(|row| listing.matches(&[&row.origin, &row.resource])), rank)
     });
-    reading.await
+    Ok(reading.await)
 }
 
 #[derive(Serialize)]
 struct KeyRow {
-    key: String,
     resource: String,
-    blocked: u64,
-    summary: String,
-    shadow: bool,
+    #[serde(flatten)]
+    hot: HotKey,
 }
 
-pub(super) async fn hot_keys(State(api): State<Api>, Query(listing): Query<Listing>) -> Response {
+pub(super) async fn hot_keys(
+    State(api): State<Api>,
+    scope: Scope,
+    Query(listing): Query<Listing>,
+) -> Result<Response, Problem> {
+    let view = scope.view_of(listing.resource.as_deref()).await?;
     let reading = api.reader.read(move |sentinel| {
-        let rows = listing.resources(sentinel).into_iter().flat_map(|resource| key_rows(&resource));
-        listing.ranked(rows.filter(|row| listing.matches(&[&row.key, &row.resource])), |row| Reverse(row.blocked))
+        let row = |resource: &str, hot| KeyRow { resource: resource.into(), hot };
+        let of_fleet = details(&listing, view.as_deref())
+            .flat_map(|(name, detail)| detail.hot_keys.iter().map(move |hot| row(name, hot.clone())));
+        let own = view.is_none().then(|| listing.resources(sentinel)).into_iter().flatten();
+        let own = own.flat_map(|resource| HotKey::of(&resource).map(move |hot| row(resource.name(), hot)));
+        let rows = of_fleet.chain(own).filter(|row| listing.matches(&[&row.hot.key, &row.resource]));
+        listing.ranked(rows, |row| Reverse(row.hot.blocked))
     });
-    reading.await
+    Ok(reading.await)
 }
 
-fn key_rows(resource: &Resource) -> Vec<KeyRow> {
-    let rows = resource.hot_keys().into_iter().flat_map(|HotKeys { rule, keys, .. }| {
-        let (summary, shadow) = (rule.summary().to_string(), rule.is_shadow());
-        keys.into_iter().map(move |(key, blocked)| KeyRow {
-            key,
-            resource: resource.name().into(),
-            blocked,
-            summary: summary.clone(),
-            shadow,
-        })
-    });
-    rows.collect()
+fn details<'a>(listing: &Listing, view: Option<&'a View>) -> impl Iterator<Item = (&'a str, &'a Detail)> {
+    view.into_iter()
+        .flat_map(|view| listing.of_fleet(view))
+        .filter_map(|row| Some((&*row.name, row.detail.as_deref()?)))
 }

@@ -5,9 +5,10 @@ use axum::{
     response::Response,
 };
 use serde::Serialize;
-use tower_sentinel_core::{Resource, outlier::EndpointStatus};
+use tower_sentinel_fleet::Endpoint;
 
-use super::{Api, figures::millis, listing::Listing};
+use super::{Api, listing::Listing, scope::Scope};
+use crate::problem::Problem;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,24 +16,31 @@ struct Row {
     resource: String,
     endpoint: String,
     ejected: bool,
-    next_probe_ms: f64,
+    next_probe_ms: f32,
     ejections: u64,
     in_flight: u64,
 }
 
 impl Row {
-    fn new(resource: &Resource, status: EndpointStatus) -> Self {
-        let EndpointStatus { name, is_ejected, next_probe, ejections, in_flight, .. } = status;
-        let (resource, next_probe_ms) = (resource.name().to_owned(), millis(next_probe));
-        Self { resource, endpoint: name, ejected: is_ejected, next_probe_ms, ejections, in_flight }
+    fn new(resource: &str, Endpoint { name, ejected, next_probe_ms, ejections, in_flight }: Endpoint) -> Self {
+        Self { resource: resource.into(), endpoint: name, ejected: ejected > 0, next_probe_ms, ejections, in_flight }
     }
 }
 
-pub(super) async fn list(State(api): State<Api>, Query(listing): Query<Listing>) -> Response {
+pub(super) async fn list(
+    State(api): State<Api>,
+    scope: Scope,
+    Query(listing): Query<Listing>,
+) -> Result<Response, Problem> {
+    let view = scope.view().await?;
     let reading = api.reader.read(move |sentinel| {
-        let resources = listing.resources(sentinel);
-        let rows = resources.iter().flat_map(|of| of.endpoints().into_iter().map(move |status| Row::new(of, status)));
-        listing.ranked(rows.filter(|row| listing.matches(&[&row.resource, &row.endpoint])), |row| !row.ejected)
+        let of_fleet = view.iter().flat_map(|view| listing.of_fleet(view));
+        let of_fleet = of_fleet.flat_map(|of| of.endpoints.iter().map(|endpoint| Row::new(&of.name, endpoint.clone())));
+        let own = view.is_none().then(|| listing.resources(sentinel)).into_iter().flatten();
+        let own = own.flat_map(|of| of.endpoints().into_iter().map(move |status| Row::new(of.name(), status.into())));
+        listing.ranked(of_fleet.chain(own).filter(|row| listing.matches(&[&row.resource, &row.endpoint])), |row| {
+            !row.ejected
+        })
     });
-    reading.await
+    Ok(reading.await)
 }

@@ -1,12 +1,13 @@
 //! The engine's figures as the API writes them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use serde::Serialize;
-use tower_sentinel_core::{
-    Counts, NodeStats,
-    rules::{DegradeRule, FlowRule, Grade, LimitApp, Rule, Strategy, Trip},
-};
+use serde::{Deserialize, Serialize};
+use tower_sentinel_core::{NodeStats, rules::Rule};
+use tower_sentinel_fleet::{self as fleet, Counts};
+
+pub(super) use super::limits::Limits;
+use crate::store::UnsavedEdits;
 
 pub(super) fn millis(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
@@ -31,8 +32,9 @@ impl Period {
 
 impl From<Counts> for Period {
     fn from(counts: Counts) -> Self {
-        let Counts { passed, blocked, completed, errors, cancelled, .. } = counts;
-        Self { passed, blocked, completed, errors, cancelled, mean_rt_ms: counts.mean_rt().map(millis) }
+        let Counts { passed, blocked, completed, errors, cancelled, rt_nanos } = counts;
+        let mean_rt_ms = (completed > 0).then(|| (rt_nanos / completed as f64).round() / 1e6);
+        Self { passed, blocked, completed, errors, cancelled, mean_rt_ms }
     }
 }
 
@@ -48,8 +50,51 @@ pub(super) struct Stats {
 
 impl From<NodeStats> for Stats {
     fn from(stats: NodeStats) -> Self {
-        let NodeStats { last_second, minute, total, in_flight, .. } = stats;
-        Self { second: last_second.into(), minute: minute.into(), total: total.into(), in_flight }
+        fleet::Stats::from(stats).into()
+    }
+}
+
+impl From<fleet::Stats> for Stats {
+    fn from(fleet::Stats { second, minute, total, in_flight }: fleet::Stats) -> Self {
+        Self { second: second.into(), minute: minute.into(), total: total.into(), in_flight }
+    }
+}
+
+/// A figure that rows can be sorted by.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Column {
+    Name,
+    Passed,
+    Blocked,
+    Errors,
+    Rt,
+    InFlight,
+    MinutePassed,
+    MinuteBlocked,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Order {
+    pub(super) sort: Option<Column>,
+    /// Names are in ascending order and figures in descending order, unless this is set.
+    pub(super) reverse: bool,
+}
+
+impl Order {
+    /// The figure to sort by. It is the same for all rows when they go by name.
+    pub(super) fn figure(&self, stats: &Stats) -> u64 {
+        match self.sort {
+            None | Some(Column::Name) => 0,
+            Some(Column::Passed) => stats.second.passed,
+            Some(Column::Blocked) => stats.second.blocked,
+            Some(Column::Errors) => stats.second.errors,
+            Some(Column::Rt) => stats.minute.mean_rt_ms.map_or(0, |millis| (millis * 1e6) as u64 + 1),
+            Some(Column::InFlight) => stats.in_flight,
+            Some(Column::MinutePassed) => stats.minute.passed,
+            Some(Column::MinuteBlocked) => stats.minute.blocked,
+        }
     }
 }
 
@@ -61,60 +106,12 @@ pub(super) struct Second {
     counts: Period,
 }
 
-/// The whole seconds of a history. The last is in progress, and would always look like a dip.
-pub(super) fn whole_seconds(mut history: Vec<(Duration, Counts)>) -> Vec<Second> {
-    history.pop();
-    history.into_iter().map(|(start, counts)| Second { time: start.as_secs(), counts: counts.into() }).collect()
+pub(super) fn whole_seconds(history: Vec<(Duration, tower_sentinel_core::Counts)>) -> Vec<Second> {
+    seconds(&fleet::whole_seconds(history))
 }
 
-/// The tightest thresholds that hold for all callers together, which are those that a chart of the total can show.
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Limits {
-    pub(super) per_second: Option<f64>,
-    concurrency: Option<f64>,
-    rt_ms: Option<f64>,
-}
-
-impl Limits {
-    pub(super) fn of<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Self {
-        let mut limits = Self::default();
-        for rule in rules.into_iter().filter(|rule| !rule.is_shadow()) {
-            match rule {
-                Rule::Flow(
-                    rule @ FlowRule {
-                        limit_app: LimitApp::Default, strategy: Strategy::Direct, adaptive: false, ..
-                    },
-                ) => {
-                    limits.add(rule.grade, rule.count, rule.interval);
-                }
-                Rule::GatewayFlow(rule) if rule.key.is_none() => {
-                    limits.add(rule.limit.grade, rule.limit.count as f64, rule.limit.interval);
-                }
-                Rule::Degrade(DegradeRule { trip: Trip::SlowRatio { max_rt, .. }, .. }) => {
-                    tighten(&mut limits.rt_ms, Some(millis(*max_rt)));
-                }
-                Rule::System(rule) => {
-                    tighten(&mut limits.per_second, rule.qps);
-                    tighten(&mut limits.concurrency, rule.max_thread.map(|others| others as f64 + 1.0));
-                    tighten(&mut limits.rt_ms, rule.avg_rt.map(millis));
-                }
-                _ => {}
-            }
-        }
-        limits
-    }
-
-    fn add(&mut self, grade: Grade, count: f64, interval: Duration) {
-        match grade {
-            Grade::Qps => tighten(&mut self.per_second, Some(count / interval.as_secs_f64())),
-            Grade::Concurrency => tighten(&mut self.concurrency, Some(count)),
-        }
-    }
-}
-
-fn tighten(limit: &mut Option<f64>, other: Option<f64>) {
-    *limit = limit.iter().copied().chain(other).reduce(f64::min);
+pub(super) fn seconds(history: &BTreeMap<u64, Counts>) -> Vec<Second> {
+    history.iter().map(|(&time, &counts)| Second { time, counts: counts.into() }).collect()
 }
 
 /// A rule as it stands in the document, with the name of its list and a line of plain words.
@@ -123,11 +120,19 @@ pub(super) struct Described {
     list: &'static str,
     summary: String,
     rule: Rule,
+    /// Whether an edit has put it in force that no source holds.
+    unsaved: bool,
+}
+
+impl Described {
+    pub(super) fn new(rule: Rule, edits: &UnsavedEdits) -> Self {
+        Self { unsaved: edits.has_added(&rule), ..rule.into() }
+    }
 }
 
 impl From<Rule> for Described {
     fn from(rule: Rule) -> Self {
         let summary = rule.summary().to_string();
-        Self { list: rule.kind().key(), summary, rule }
+        Self { list: rule.kind().key(), summary, rule, unsaved: false }
     }
 }

@@ -1,8 +1,11 @@
 //! Searching and paging, which every list shares.
 
+use std::borrow::Cow;
+
 use axum::Json;
 use serde::{Deserialize, Deserializer, Serialize};
 use tower_sentinel_core::{Resource, Sentinel};
+use tower_sentinel_fleet::{ResourceSummary, View};
 
 const MAX_LIMIT: usize = 10_000;
 
@@ -12,7 +15,7 @@ pub(super) struct Listing {
     #[serde(deserialize_with = "lowercase")]
     search: String,
     /// Only the rows of the resource with exactly this name.
-    resource: Option<String>,
+    pub(super) resource: Option<String>,
     offset: usize,
     limit: usize,
 }
@@ -24,7 +27,7 @@ impl Default for Listing {
 }
 
 fn lowercase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    String::deserialize(deserializer).map(|text| text.to_lowercase())
+    String::deserialize(deserializer).map(|text| text.trim().to_lowercase())
 }
 
 #[derive(Serialize)]
@@ -51,6 +54,22 @@ impl Listing {
             Some(name) => sentinel.find_resource(name).into_iter().collect(),
             None => sentinel.resources(),
         }
+    }
+
+    /// The same, of this process or else of the `fleet`.
+    pub(super) fn summaries<'a>(&self, sentinel: &Sentinel, fleet: Option<&'a View>) -> Vec<Cow<'a, ResourceSummary>> {
+        match fleet {
+            Some(view) => self.of_fleet(view).map(Cow::Borrowed).collect(),
+            None => self
+                .resources(sentinel)
+                .iter()
+                .map(|one| Cow::Owned(ResourceSummary::of(one, &one.snapshot())))
+                .collect(),
+        }
+    }
+
+    pub(super) fn of_fleet<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a ResourceSummary> {
+        view.sum.resources.iter().filter(|row| self.covers(Some(&row.name)))
     }
 
     /// The page of `rows` that is asked for, each made ready by `show`.

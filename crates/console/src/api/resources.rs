@@ -1,6 +1,6 @@
 //! The table of resources, and one resource in full.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use axum::{
     Json,
@@ -9,110 +9,68 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tower_sentinel_core::{BlockKind, BreakerState, Resource, ResourceSnapshot, rules::Rule};
+use tower_sentinel_core::{BreakerState, Sentinel, rules::Rule};
+use tower_sentinel_fleet::{Breaker, ResourceSummary, View};
 
 use super::{
     Api,
-    figures::{Described, Limits, Stats, whole_seconds},
+    breakers::urgency,
+    figures::{Described, Limits, Order, Stats, seconds, whole_seconds},
     find,
     listing::Listing,
+    replicas,
+    scope::Scope,
 };
 use crate::problem::Problem;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Order {
-    sort: Column,
-    /// Names are in ascending order and figures in descending order, unless this is set.
-    reverse: bool,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Column {
-    #[default]
-    Name,
-    Passed,
-    Blocked,
-    Errors,
-    Rt,
-    InFlight,
-    MinutePassed,
-    MinuteBlocked,
-}
-
-impl Column {
-    fn of(self, stats: &Stats) -> f64 {
-        match self {
-            Self::Name => 0.0,
-            Self::Passed => stats.second.passed as f64,
-            Self::Blocked => stats.second.blocked as f64,
-            Self::Errors => stats.second.errors as f64,
-            Self::Rt => stats.minute.mean_rt_ms.unwrap_or(-1.0),
-            Self::InFlight => stats.in_flight as f64,
-            Self::MinutePassed => stats.minute.passed as f64,
-            Self::MinuteBlocked => stats.minute.blocked as f64,
-        }
-    }
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
     name: String,
-    r#type: &'static str,
+    r#type: String,
     stats: Stats,
     limits: Limits,
     adaptive_limit: Option<u32>,
     /// The state of the breaker that is most in the way.
     breaker: Option<&'static str>,
     /// Since the start, by the kind of rule.
-    blocked_by: BTreeMap<&'static str, u64>,
-    would_block: BTreeMap<&'static str, u64>,
+    blocked_by: BTreeMap<String, u64>,
+    would_block: BTreeMap<String, u64>,
 }
 
 impl Row {
-    fn new(resource: &Resource, snapshot: &ResourceSnapshot) -> Self {
-        let by_kind = |count: fn(&ResourceSnapshot, BlockKind) -> u64| {
-            BlockKind::ALL.iter().map(|&kind| (kind.as_str(), count(snapshot, kind))).filter(|(_, n)| *n > 0).collect()
-        };
-        let breakers = resource.breakers().into_iter().filter(|breaker| !breaker.rule().shadow);
-        let breaker = breakers
-            .map(|breaker| super::breakers::shown_state(&breaker))
-            .min_by_key(|state| super::breakers::urgency(*state));
-        Self {
-            name: resource.name().to_owned(),
-            r#type: resource.resource_type().as_str(),
-            stats: snapshot.stats.into(),
-            limits: Limits::of(resource.rules().iter().map(|rule| &**rule).filter(|rule| is_own(rule))),
-            adaptive_limit: resource.adaptive_limit().and_then(|state| state.limit),
-            breaker: breaker.map(BreakerState::as_str),
-            blocked_by: by_kind(ResourceSnapshot::blocked_by),
-            would_block: by_kind(ResourceSnapshot::would_block),
-        }
+    fn new(summary: ResourceSummary, rules: &[Rule], fleet: Option<&View>) -> Self {
+        let ResourceSummary { name, r#type, stats, adaptive_limit, blocked_by, would_block, breakers, .. } = summary;
+        let states = breakers.iter().filter(|breaker| !breaker.shadow).map(Breaker::state);
+        let breaker = states.min_by_key(|state| urgency(*state)).map(BreakerState::as_str);
+        let (stats, limits) = (stats.into(), Limits::of(rules, fleet));
+        Self { name, r#type, stats, limits, adaptive_limit, breaker, blocked_by, would_block }
     }
 }
 
-/// A system rule is about all inbound calls together.
-fn is_own(rule: &Rule) -> bool {
-    rule.resource().is_some()
+/// The rules on a resource, which leaves out system rules. Only other replicas may have called it.
+fn rules_on(sentinel: &Sentinel, name: &str) -> Vec<Rule> {
+    let rules = sentinel.find_resource(name).unwrap_or_else(|| sentinel.resource(name)).rules().into_iter();
+    rules.filter(|rule| rule.resource().is_some()).map(|rule| rule.clone()).collect()
 }
 
 pub(super) async fn list(
     State(api): State<Api>,
+    scope: Scope,
     Query(listing): Query<Listing>,
     Query(order): Query<Order>,
-) -> Response {
+) -> Result<Response, Problem> {
+    let view = scope.view().await?;
     let reading = api.reader.read(move |sentinel| {
-        let resources = listing.resources(sentinel).into_iter().filter(|resource| listing.matches(&[resource.name()]));
-        let mut rows: Vec<_> = resources.map(|resource| (order.sort.of(&resource.stats().into()), resource)).collect();
-        rows.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut rows = listing.summaries(sentinel, view.as_deref());
+        rows.retain(|row| listing.matches(&[&row.name]));
+        rows.sort_by_cached_key(|row| Reverse(order.figure(&row.stats.into())));
         if order.reverse {
             rows.reverse();
         }
-        listing.page(rows, |(_, resource)| Row::new(&resource, &resource.snapshot()))
+        listing.page(rows, |row| Row::new(row.clone().into_owned(), &rules_on(sentinel, &row.name), view.as_deref()))
     });
-    reading.await
+    Ok(reading.await)
 }
 
 #[derive(Deserialize)]
@@ -120,14 +78,29 @@ pub(super) struct Named {
     name: String,
 }
 
-pub(super) async fn one(State(api): State<Api>, Query(Named { name }): Query<Named>) -> Response {
+pub(super) async fn one(
+    State(api): State<Api>,
+    scope: Scope,
+    Query(Named { name }): Query<Named>,
+) -> Result<Response, Problem> {
+    let view = scope.view_of(Some(&name)).await?;
     let reading = api.reader.read(move |sentinel| {
-        let resource = find(sentinel, &name)?;
-        let mut detail = json!(Row::new(&resource, &resource.snapshot()));
-        let rules = resource.rules().into_iter().filter(|rule| is_own(rule));
-        detail["rules"] = json!(rules.map(|rule| Described::from(rule.clone())).collect::<Vec<_>>());
-        detail["history"] = json!(whole_seconds(resource.history()));
+        let (summary, history) = match view.as_ref().and_then(|view| view.sum.resource(&name)) {
+            Some(sum) => (sum.clone(), sum.detail.as_ref().map(|detail| seconds(&detail.history)).unwrap_or_default()),
+            // If no replica lists it, it has had no call here either, or has only just.
+            None => {
+                let resource = find(sentinel, &name)?;
+                (ResourceSummary::of(&resource, &resource.snapshot()), whole_seconds(resource.history()))
+            }
+        };
+        let (rules, edits) = (rules_on(sentinel, &name), api.store.unsaved_edits());
+        let mut detail = json!(Row::new(summary, &rules, view.as_deref()));
+        detail["rules"] = json!(rules.into_iter().map(|rule| Described::new(rule, &edits)).collect::<Vec<_>>());
+        detail["history"] = json!(history);
+        if let Some(view) = &view {
+            detail["replicas"] = json!(replicas::parts(view, &name));
+        }
         Ok::<_, Problem>(Json(detail))
     });
-    reading.await
+    Ok(reading.await)
 }

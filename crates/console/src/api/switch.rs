@@ -3,7 +3,10 @@
 use axum::{Json, extract::State};
 use serde::{Deserialize, Serialize};
 
-use super::{Api, Peer};
+use tower_sentinel_fleet::Order;
+
+use super::{Api, Peer, scope::Scope};
+use crate::problem::Problem;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -11,13 +14,23 @@ pub(super) struct Switch {
     enabled: bool,
 }
 
-pub(super) async fn get(State(api): State<Api>) -> Json<Switch> {
-    Json(Switch { enabled: api.sentinel.is_enabled() })
+/// A fleet's is on only while that of every replica is.
+pub(super) async fn get(State(api): State<Api>, scope: Scope) -> Result<Json<Switch>, Problem> {
+    let enabled = scope.view().await?.map_or_else(|| api.sentinel.is_enabled(), |view| view.sum.enabled);
+    Ok(Json(Switch { enabled }))
 }
 
-pub(super) async fn put(State(api): State<Api>, Peer(peer): Peer, Json(switch): Json<Switch>) -> Json<Switch> {
+pub(super) async fn put(
+    State(api): State<Api>,
+    Scope(fleet): Scope,
+    Peer(peer): Peer,
+    Json(switch): Json<Switch>,
+) -> Result<Json<Switch>, Problem> {
     let (before, after, peer) = (api.sentinel.is_enabled(), switch.enabled, peer.map(tracing::field::display));
+    if let Some(fleet) = &fleet {
+        fleet.order(&Order::Switch { enabled: after }).await?;
+    }
     api.sentinel.set_enabled(after);
-    tracing::info!(target: "tower_sentinel", before, after, peer, "the console set the switch");
-    Json(switch)
+    tracing::info!(target: "tower_sentinel", before, after, fleet = fleet.is_some(), peer, "the console set the switch");
+    Ok(Json(switch))
 }

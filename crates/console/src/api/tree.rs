@@ -1,53 +1,49 @@
 //! The call tree, cut down to what a person can read.
 
-use std::cmp::Reverse;
-
 use axum::{
     Json,
     extract::{Query, State},
     response::Response,
 };
 use serde::Serialize;
-use tower_sentinel_core::TreeNode;
+use tower_sentinel_fleet::{Branch, TREE};
 
-use super::{Api, figures::Stats, listing::Listing};
-
-const MAX_CHILDREN: usize = 100;
-const MAX_NODES: usize = 500;
+use super::{Api, figures::Stats, listing::Listing, scope::Scope};
+use crate::problem::Problem;
 
 #[derive(Serialize)]
-struct Branch {
+struct Node {
     name: String,
     stats: Stats,
-    children: Vec<Branch>,
-    /// The quieter children that were left out. A search finds them.
+    children: Vec<Node>,
+    /// The quieter children that were left out.
     omitted: usize,
 }
 
-pub(super) async fn get(State(api): State<Api>, Query(listing): Query<Listing>) -> Response {
-    let reading = api.reader.read(move |sentinel| {
-        let (mut root, mut room) = (sentinel.call_tree(), MAX_NODES);
-        root.children.retain_mut(|entrance| keep_matches(entrance, &listing));
-        Json(busiest(root, &mut room))
-    });
-    reading.await
-}
-
-/// Keeps each match with all that is below it and the path to it, and says whether anything is left.
-fn keep_matches(node: &mut TreeNode, listing: &Listing) -> bool {
-    listing.matches(&[&node.name]) || {
-        node.children.retain_mut(|child| keep_matches(child, listing));
-        !node.children.is_empty()
+impl From<(String, Branch)> for Node {
+    fn from((name, Branch { stats, children, omitted }): (String, Branch)) -> Self {
+        Self { name, stats: stats.into(), children: children.into_iter().map(Self::from).collect(), omitted }
     }
 }
 
-fn busiest(node: TreeNode, room: &mut usize) -> Branch {
-    let TreeNode { name, stats, mut children, .. } = node;
-    let kept = children.len().min(MAX_CHILDREN).min(*room);
-    let omitted = children.len() - kept;
-    *room -= kept;
-    children.sort_by_key(|child| Reverse(child.stats.minute.passed + child.stats.minute.blocked));
-    let mut children: Vec<_> = children.into_iter().take(kept).map(|child| busiest(child, room)).collect();
-    children.sort_by(|a, b| a.name.cmp(&b.name));
-    Branch { name, stats: stats.into(), children, omitted }
+pub(super) async fn get(
+    State(api): State<Api>,
+    scope: Scope,
+    Query(listing): Query<Listing>,
+) -> Result<Response, Problem> {
+    let view = scope.view_with(Some(TREE), |view| view.sum.tree.is_some()).await?;
+    let reading = api.reader.read(move |sentinel| {
+        let own = sentinel.call_tree();
+        let name = own.name.clone();
+        let mut root = view.and_then(|view| view.sum.tree.clone()).unwrap_or_else(|| own.into());
+        keep_matches(&mut root, &listing);
+        Json(Node::from((name, root.busiest())))
+    });
+    Ok(reading.await)
+}
+
+/// Keeps each match with all that is below it and the path to it, and says whether anything is left.
+fn keep_matches(branch: &mut Branch, listing: &Listing) -> bool {
+    branch.children.retain(|name, child| listing.matches(&[name]) || keep_matches(child, listing));
+    !branch.children.is_empty()
 }

@@ -2,11 +2,16 @@
 
 use std::collections::HashSet;
 
-use tower_sentinel_core::{Rules, rules::RuleKind};
+use tower_sentinel_core::{
+    Rules,
+    rules::{Rule, RuleKind},
+};
 
-/// The kinds that changed, with the rules that went and those that came as JSON lists of one line.
+/// The kinds that changed, with the rules that went and those that came, also as JSON lists of one line.
 pub(super) struct Difference {
     pub(super) kinds: Vec<RuleKind>,
+    pub(super) removed: Vec<Rule>,
+    pub(super) added: Vec<Rule>,
     pub(super) before: String,
     pub(super) after: String,
 }
@@ -15,17 +20,21 @@ impl Difference {
     pub(super) fn between(old: &Rules, new: &Rules, shows_callers: bool) -> Self {
         let kinds: Vec<_> =
             RuleKind::ALL.iter().copied().filter(|&kind| old.of_kind(kind) != new.of_kind(kind)).collect();
-        let lines = |rules: &Rules| -> Vec<String> {
-            let rules = kinds.iter().flat_map(|&kind| rules.of_kind(kind));
-            let rules = rules.map(|rule| if shows_callers { rule } else { rule.redacted() });
-            rules.map(|rule| serde_json::json!({ rule.kind().key(): rule }).to_string()).collect()
+        let only_in = |these: &Rules, others: &Rules| -> Vec<Rule> {
+            let of_kinds = |rules: &Rules| kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect::<Vec<_>>();
+            let others: HashSet<_> = of_kinds(others).iter().map(line).collect();
+            of_kinds(these).into_iter().filter(|rule| !others.contains(&line(rule))).collect()
         };
-        let only_in = |these: &[String], others: &[String]| {
-            let others: HashSet<_> = others.iter().collect();
-            let lines: Vec<_> = these.iter().filter(|line| !others.contains(line)).map(String::as_str).collect();
-            format!("[{}]", lines.join(","))
+        let list = |rules: &[Rule]| {
+            let shown =
+                rules.iter().map(|rule| if shows_callers { line(rule) } else { line(&rule.clone().redacted()) });
+            format!("[{}]", shown.collect::<Vec<_>>().join(","))
         };
-        let (old, new) = (lines(old), lines(new));
-        Self { before: only_in(&old, &new), after: only_in(&new, &old), kinds }
+        let (removed, added) = (only_in(old, new), only_in(new, old));
+        Self { before: list(&removed), after: list(&added), removed, added, kinds }
     }
+}
+
+fn line(rule: &Rule) -> String {
+    serde_json::json!({ rule.kind().key(): rule }).to_string()
 }

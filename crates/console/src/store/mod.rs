@@ -1,6 +1,8 @@
 //! Replaces the rules: checks the version, saves, loads and logs, one change at a time.
 
+mod advice;
 mod difference;
+mod edits;
 mod source;
 
 use std::{
@@ -18,12 +20,14 @@ use tower_sentinel_core::{
     rules::{RuleError, RuleKind},
 };
 
+pub(crate) use self::edits::UnsavedEdits;
 use self::{difference::Difference, source::Source};
 use crate::problem::Problem;
 
 pub(crate) struct Store {
     sentinel: Sentinel,
-    saved_kinds: Vec<RuleKind>,
+    sinks: Vec<Arc<dyn RuleSink>>,
+    edits: parking_lot::Mutex<UnsavedEdits>,
     /// Held for a whole change.
     sources: Mutex<Vec<Source>>,
 }
@@ -66,12 +70,25 @@ pub(crate) fn etag(document: &str) -> String {
 
 impl Store {
     pub(crate) fn new(sentinel: Sentinel, sinks: Vec<Arc<dyn RuleSink>>) -> Arc<Self> {
-        let saved_kinds = sinks.iter().flat_map(|sink| sink.kinds()).copied().collect();
-        Arc::new(Self { sentinel, saved_kinds, sources: Mutex::new(sinks.into_iter().map(Source::new).collect()) })
+        let sources = Mutex::new(sinks.iter().cloned().map(Source::new).collect());
+        Arc::new(Self { sentinel, sinks, edits: parking_lot::Mutex::default(), sources })
     }
 
     pub(crate) fn saves(&self, kind: RuleKind) -> bool {
-        self.saved_kinds.contains(&kind)
+        self.sinks.iter().any(|sink| sink.kinds().contains(&kind))
+    }
+
+    pub(crate) fn unsaved_edits(&self) -> UnsavedEdits {
+        // During a change, the rules are ahead of the edits.
+        let _between_changes = self.sources.try_lock().inspect(|_| self.catch_up());
+        self.edits.lock().clone()
+    }
+
+    fn catch_up(&self) {
+        let (mut edits, version) = (self.edits.lock(), self.sentinel.rules_version());
+        if std::mem::replace(&mut edits.version, version) != version {
+            edits.catch_up(|| self.sentinel.rules());
+        }
     }
 
     /// Makes the change wholly or not at all.
@@ -83,6 +100,7 @@ impl Store {
     async fn apply_in_turn(&self, change: Change) -> Result<Outcome, Problem> {
         let Change { rules, if_match, save, overwrite, peer } = change;
         let mut sources = self.sources.lock().await;
+        self.catch_up();
         let (old, new, logs_callers) = (Arc::new(self.sentinel.rules()), Arc::new(rules), self.sentinel.logs_callers());
         let difference = {
             let (old, new) = (old.clone(), new.clone());
@@ -117,7 +135,9 @@ impl Store {
             if save == Save::Nothing { source.note_unsaved(&old, &new) } else { source.note_saved() }
         }
 
-        let Difference { kinds, before, after } = difference;
+        let Difference { kinds, removed, added, before, after } = difference;
+        // A save of any kind also writes the source's earlier unsaved edits.
+        self.edits.lock().note(removed, added, |rule| save != Save::Nothing && self.saves(rule.kind()));
         let changed = !kinds.is_empty();
         let saved = !written.is_empty() && kinds.iter().all(|&kind| self.saves(kind));
         if changed || saved {

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use fantoccini::{Client, ClientBuilder, Locator, error::CmdError};
+use fantoccini::{Client, ClientBuilder, Locator, error::CmdError, wd::WebDriverCompatibleCommand};
 use futures::FutureExt;
 use hyper_util::client::legacy::connect::HttpConnector;
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -16,7 +17,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const ENTER: &str = "\u{e007}";
 pub(crate) const ESCAPE: &str = "\u{e00c}";
 
@@ -48,6 +49,36 @@ pub(crate) async fn browse(url: &str, test: impl AsyncFnOnce(&Page)) {
     let outcome = AssertUnwindSafe(run).catch_unwind().await;
     page.0.close().await.unwrap();
     outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+/// Runs `test` in a window as wide as a desktop's, and then in one as narrow as a phone's.
+pub(crate) async fn at_both_widths(test: impl AsyncFn(&Page)) {
+    browse("about:blank", async |page| {
+        for (width, height) in [(1400, 900), (390, 844)] {
+            let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+            page.0
+                .issue_cmd(DevTools(json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics})))
+                .await
+                .unwrap();
+            test(page).await;
+            assert_eq!(page.eval("innerWidth").await, width);
+        }
+    })
+    .await;
+}
+
+/// A window cannot be made as narrow as a phone, but its page can.
+#[derive(Debug)]
+struct DevTools(Value);
+
+impl WebDriverCompatibleCommand for DevTools {
+    fn endpoint(&self, driver: &url::Url, session: Option<&str>) -> Result<url::Url, url::ParseError> {
+        driver.join(&format!("session/{}/goog/cdp/execute", session.unwrap_or_default()))
+    }
+
+    fn method_and_body(&self, _: &url::Url) -> (Method, Option<String>) {
+        (Method::POST, Some(self.0.to_string()))
+    }
 }
 
 fn options() -> Value {
@@ -97,6 +128,53 @@ impl Page {
         self.until(&format!("{text:?} in {selector}"), seen).await;
     }
 
+    /// Waits until no element that matches `selector` holds `text`.
+    pub(crate) async fn lacks(&self, selector: &str, text: &str) {
+        self.each(selector, &format!("!e.textContent.includes({})", json!(text))).await;
+    }
+
+    /// Waits until the elements are wholly on the screen, with nothing over them.
+    pub(crate) async fn in_view(&self, selector: &str) {
+        let test = "(r => r.width > 0 && r.top >= -1 && r.left >= 0 && r.bottom <= innerHeight + 1 && r.right <= innerWidth
+            && e.contains(document.elementFromPoint(r.left + r.width / 2, r.top + r.height / 4)))(e.getBoundingClientRect())";
+        self.each(selector, test).await;
+    }
+
+    /// Waits until the elements are wide enough for what they hold.
+    pub(crate) async fn fits(&self, selector: &str) {
+        self.each(selector, "e.scrollWidth <= e.clientWidth").await;
+    }
+
+    /// Waits until some element matches `selector`, and `test` holds of each as `e`.
+    async fn each(&self, selector: &str, test: &str) {
+        let script = format!(
+            "const all = [...document.querySelectorAll(arguments[0])]; return all.length > 0 && all.every(e => {test})"
+        );
+        self.until(&format!("{test} of {selector}"), async || {
+            Ok(self.0.execute(&script, vec![selector.into()]).await? == true)
+        })
+        .await;
+    }
+
+    /// Loads the page afresh, even if only the fragment differs.
+    pub(crate) async fn open(&self, url: &str) {
+        self.0.goto("about:blank").await.unwrap();
+        self.0.goto(url).await.unwrap();
+    }
+
+    pub(crate) async fn back(&self) {
+        self.0.back().await.unwrap();
+    }
+
+    pub(crate) async fn reload(&self) {
+        self.0.refresh().await.unwrap();
+    }
+
+    pub(crate) async fn search(&self, text: &str) {
+        self.click("[type=search]").await;
+        self.press(text).await;
+    }
+
     pub(crate) async fn counts(&self, selector: &str, count: usize) {
         let found = async || Ok(self.0.find_all(Locator::Css(selector)).await?.len() == count);
         self.until(&format!("{count} of {selector}"), found).await;
@@ -114,8 +192,8 @@ impl Page {
         match field.prop("type").await.unwrap().as_deref() {
             Some("select-one") => field.select_by_value(value).await,
             Some("checkbox") => field.click().await,
-            // Control and A, and then the release of Control.
-            _ => field.send_keys(&format!("\u{e009}a\u{e000}{value}")).await,
+            // Control and A, the release of Control, and Backspace.
+            _ => field.send_keys(&format!("\u{e009}a\u{e000}\u{e003}{value}")).await,
         }
         .unwrap();
     }

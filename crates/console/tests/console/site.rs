@@ -27,7 +27,7 @@ pub(crate) struct Site {
     pub(crate) sentinel: Sentinel,
     pub(crate) clock: ManualClock,
     pub(crate) console: String,
-    app: String,
+    pub(crate) app: String,
     client: Client,
 }
 
@@ -51,6 +51,16 @@ impl Site {
         let clock = ManualClock::new();
         let sentinel = Sentinel::builder().clock(clock.clone()).build();
         sentinel.load_rules(Rules::from_json(rules).unwrap()).unwrap();
+        Self::of(sentinel, clock, set_up).await
+    }
+
+    /// A site in another process.
+    pub(crate) fn at(app: &str, console: &str) -> Self {
+        let (sentinel, clock) = Default::default();
+        Self { sentinel, clock, console: console.into(), app: app.into(), client: client() }
+    }
+
+    pub(crate) async fn of(sentinel: Sentinel, clock: ManualClock, set_up: impl FnOnce(Console) -> Console) -> Self {
         let app = Router::new()
             .route("/products/{id}", get("a product"))
             .route("/broken", get(StatusCode::INTERNAL_SERVER_ERROR))

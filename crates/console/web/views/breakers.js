@@ -1,14 +1,15 @@
 // Circuit breakers, the open ones first, and the endpoints that clients eject.
 
-import { get, request } from '../api.js';
+import { get, request, scope } from '../api.js';
 import { showForm, toast } from '../dialog.js';
 import { h } from '../dom.js';
 import { editRule } from '../editor.js';
 import { duration } from '../format.js';
-import { FIGURES, Listing, amount, badge, breakerBadge, button, card, heading, name, optional, resourceLink, table } from '../parts.js';
+import { Listing } from '../listing.js';
+import { FIGURES, amount, badge, breakerBadge, button, card, heading, name, optional, resourceLink, table } from '../parts.js';
 
 const listing = new Listing(50);
-const endpointListing = new Listing(50);
+const endpointListing = new Listing(50, {}, 'endpoints-');
 
 const FOR_PAUSES = 'No rule. It holds the pauses that the upstream asks for.';
 
@@ -19,18 +20,26 @@ const ACTIONS = {
 };
 
 // Rows move as states change, so each action names its target before it is taken.
-function act({ resource, index, summary = FOR_PAUSES }, action) {
+function act({ resource, id, summary = FOR_PAUSES }, action) {
   const [label, effect] = ACTIONS[action];
+  const query = { scope: scope.value };
+  const reach = query.scope ? 'This affects every replica, and those that start later.' : 'This affects only this process.';
   showForm({
     title: `${label}?`,
     action: label,
     danger: action !== 'reset',
-    content: () => [h('p', name(resource), summary), h('p.muted', `${effect} This affects only this process.`)],
+    content: () => [h('p', name(resource), summary), h('p.muted', `${effect} ${reach}`)],
     submit: async () => {
-      const { data } = await request('POST', 'breakers', { body: { resource, index, action } });
+      const { data } = await request('POST', 'breakers', { query, body: { resource, id, action } });
       toast(`The breaker is ${data.forced ? 'forced ' : ''}${data.state}.`);
     },
   });
+}
+
+/** How many replicas have it in each condition, unless they all agree. */
+function spread(replicas = {}) {
+  const conditions = Object.entries(replicas).filter(([, count]) => count > 0);
+  return conditions.length > 1 && conditions.map(([condition, count]) => badge(`${count} ${condition}`));
 }
 
 /** Without a `listing` the rows are of one resource, which they need not name. */
@@ -38,17 +47,18 @@ export const breakerTable = (page, listing) => table({
   columns: [
     {
       label: 'State',
-      cell: ({ state, forced, pausedMs, rule }) => h('div.inline',
+      cell: ({ state, forced, pausedMs, rule, replicas }) => h('div.inline.wrap',
         pausedMs == null ? breakerBadge(state, forced ? 'forced ' : '') : badge(`paused for ${duration(pausedMs)}`, 'bad'),
-        rule?.shadow && badge('shadow')),
+        rule?.shadow && badge('shadow'),
+        spread(replicas)),
     },
     listing && { label: 'Resource', cell: (row) => resourceLink(row.resource) },
     { label: 'Rule', wide: true, cell: (row) => h('span.prose', row.summary ?? FOR_PAUSES) },
     FIGURES.errors,
-    FIGURES.blocked,
+    { ...FIGURES.blocked, minor: true },
     {
       label: h('span.unseen', 'Actions'),
-      cell: (row) => h('div.actions', Object.entries(ACTIONS).map(([action, [label]]) =>
+      cell: (row) => h('div.actions.wrap', Object.entries(ACTIONS).map(([action, [label]]) =>
         button(label, () => act(row, action), { class: 'small', 'data-action': action }))),
     },
   ].filter(Boolean),

@@ -2,19 +2,21 @@
 
 import { get } from '../api.js';
 import { h } from '../dom.js';
-import { FIGURES, Listing, amount, badge, card, heading, name, resourceLink, table } from '../parts.js';
+import { Listing } from '../listing.js';
+import { FIGURES, amount, badge, card, heading, name, resourceLink, table } from '../parts.js';
 
-const origins = new Listing(10);
-const keys = new Listing(10);
+const origins = new Listing(10, { sort: 'minutePassed' });
+const keys = new Listing(10, {}, 'keys-');
 
-// Without a `listing` the rows are of one resource, which they need not name.
-const resourceColumn = (listing, wide) => (listing ? [{ label: 'Resource', wide, cell: (row) => resourceLink(row.resource) }] : []);
+// The rows of one resource need not name it.
+const resourceColumn = (isShown, wide) => (isShown ? [{ label: 'Resource', wide, cell: (row) => resourceLink(row.resource) }] : []);
 
-export const originTable = (page, listing) => table({
+export const originTable = (page, listing, isOfOne) => table({
   columns: [
-    { label: 'Origin', wide: !listing, cell: (row) => name(row.origin) },
-    ...resourceColumn(listing, true),
-    FIGURES.passed, FIGURES.blocked, FIGURES.rt, FIGURES.minutePassed, FIGURES.minuteBlocked,
+    { label: 'Origin', wide: isOfOne, cell: (row) => name(row.origin) },
+    ...resourceColumn(!isOfOne, true),
+    ...[FIGURES.passed, FIGURES.blocked, FIGURES.rt].map((column) => ({ ...column, minor: true })),
+    ...[FIGURES.minutePassed, FIGURES.minuteBlocked].map((column) => ({ ...column, minor: false })),
   ],
   page,
   listing,
@@ -37,8 +39,8 @@ export const keyTable = (page, listing) => table({
 
 export default {
   load: () => Promise.all([get('origins', origins.query), get('hot-keys', keys.query)]),
-  render: ([originPage, keyPage]) => [
-    heading('Callers', 'Who calls most, and which keys are refused most.'),
+  render: ([originPage, keyPage], { fleet }) => [
+    heading('Callers', `Who calls most, and which keys are refused most.${fleet ? ' Each replica reports the top callers of its busiest resources.' : ''}`),
     card('Top origins', origins.search('Search origins'), originTable(originPage, origins)),
     card('Hot keys', keys.search('Search keys'), keyTable(keyPage, keys)),
   ],

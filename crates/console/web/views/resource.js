@@ -6,13 +6,17 @@ import { h } from '../dom.js';
 import { editRule } from '../editor.js';
 import { count } from '../format.js';
 import { KINDS } from '../kinds.js';
+import { Listing } from '../listing.js';
 import { badge, button, card, heading, name, tiles } from '../parts.js';
 import { showQuota } from '../quota.js';
 import { breakerTable, endpointTable } from './breakers.js';
 import { keyTable, originTable } from './callers.js';
+import { replicaTable } from './replicas.js';
 import { ruleTable } from './rules.js';
 
 const TOP = 10;
+// Those who are refused come first, since they are why an operator looks.
+const callers = new Listing(TOP, { sort: 'minuteBlocked' });
 const LISTS = { 'param-flow': 'paramFlow', 'gw-flow': 'gatewayFlow' };
 
 const reasons = (counts, verb, tone) => Object.entries(counts).map(([kind, calls]) =>
@@ -27,7 +31,7 @@ export default {
   load: (params) => {
     const resource = params.get('name') ?? '';
     const top = { resource, limit: TOP };
-    return Promise.all([get('resource', { name: resource }), get('breakers', { resource }), get('endpoints', { resource }), get('origins', top), get('hot-keys', top)]);
+    return Promise.all([get('resource', { name: resource }), get('breakers', { resource }), get('endpoints', { resource }), get('origins', { ...callers.query, resource }), get('hot-keys', top)]);
   },
   render: ([resource, breakers, endpoints, origins, keys], status) => [
     heading(
@@ -38,9 +42,10 @@ export default {
     tiles(resource.stats, inFlightNote(resource)),
     charts(resource.history, resource.limits),
     card('Rules', null, ruleTable({ rows: resource.rules }, status, 'No rule is on this resource.')),
+    resource.replicas && card('Replicas', null, replicaTable(resource.replicas)),
     breakers.total > 0 && card('Breakers', null, breakerTable(breakers)),
     endpoints.total > 0 && card('Endpoints', null, endpointTable(endpoints)),
-    origins.total > 0 && card('Top origins', null, originTable(origins)),
+    origins.total > 0 && card('Top origins', null, originTable(origins, callers, true)),
     keys.total > 0 && card('Hot keys', null, keyTable(keys)),
   ],
 };

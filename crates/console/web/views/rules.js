@@ -6,7 +6,8 @@ import { h } from '../dom.js';
 import { deleteRule, editRule } from '../editor.js';
 import { count, plural } from '../format.js';
 import { KINDS } from '../kinds.js';
-import { Listing, badge, button, heading, name, notice, resourceLink, table } from '../parts.js';
+import { Listing } from '../listing.js';
+import { badge, button, heading, name, notice, resourceLink, table } from '../parts.js';
 
 const listing = new Listing(50);
 
@@ -16,7 +17,8 @@ function target({ rule, met }) {
   return h('div.inline', met && !rule.regex && text !== '*' ? resourceLink(text) : name(text), rule.regex && badge('pattern'));
 }
 
-const remarks = ({ rule, met, wouldBlock }) => [
+const remarks = ({ rule, met, wouldBlock, unsaved }) => [
+  unsaved && badge('unsaved', 'warn', 'The next reload or restart undoes it.'),
   rule.id != null && badge(rule.id, null, 'Label'),
   rule.shadow && badge(wouldBlock ? `shadow: would block ${count(wouldBlock)}` : 'shadow', 'info'),
   met === false && badge('never met', 'warn', 'No call has met this rule since it was loaded.'),
@@ -24,12 +26,12 @@ const remarks = ({ rule, met, wouldBlock }) => [
 
 export const ruleTable = (page, status, empty, listing) => table({
   columns: [
-    { label: 'Kind', cell: (row) => KINDS[row.list].label },
+    { label: 'Kind', minor: true, cell: (row) => KINDS[row.list].label },
     { label: 'Resource', cell: target },
     { label: 'Rule', wide: true, cell: (row) => h('div.inline.wrap', h('span.prose', row.summary), remarks(row)) },
     {
       label: h('span.unseen', 'Actions'),
-      cell: (row) => h('div.actions',
+      cell: (row) => h('div.actions.wrap',
         button('Edit', () => editRule(status, row), { class: 'small', 'data-action': 'edit' }),
         button('Delete', () => deleteRule(status, row), { class: 'small', 'data-action': 'delete' })),
     },
@@ -40,7 +42,8 @@ export const ruleTable = (page, status, empty, listing) => table({
   empty,
 });
 
-function storage({ savedLists }) {
+function storage({ savedLists }, problems) {
+  if (problems.length > 0) return 'The rules in force stay while a rule source is down or broken.';
   const unsaved = Object.keys(KINDS).filter((list) => !savedLists.includes(list));
   if (unsaved.length === 0) return 'Edits apply at once, and are saved to the rule source.';
   if (savedLists.length === 0) return 'Edits apply at once, and last until the next reload or restart.';
@@ -59,19 +62,30 @@ function filter(label, list, met) {
   return button(label, () => listing.set({ list, met }), { 'aria-pressed': pressed });
 }
 
+let [inspection, known] = [null, null];
+
+/** A source that hangs takes seconds to ask, so only the first answer is waited for. */
+function sourceProblems() {
+  inspection ??= get('rules/sources').then(({ problems }) => (known = problems)).finally(() => setTimeout(() => (inspection = null), 1500));
+  inspection.catch(() => {});
+  return known ?? inspection;
+}
+
 export default {
-  load: () => get('rules/status', listing.query),
-  render: (page, status) => [
-    heading('Rules', storage(status),
+  load: () => Promise.all([get('rules/status', listing.query), sourceProblems()]),
+  render: ([page, problems], status) => [
+    heading('Rules', storage(status, problems),
       button('Download JSON', () => download().catch((error) => toast(error.message, 'bad'))),
       button('Add rule', () => editRule(status, { list: listing.query.list }), { class: 'primary' })),
+    problems.map((problem) => notice('bad', problem)),
+    status.unsavedEdits > 0 && notice('warn', `The next reload or restart undoes ${plural(status.unsavedEdits, 'unsaved edit')}.`),
     status.unmetRules > 0 && notice('warn', `No call has met ${plural(status.unmetRules, 'rule')}. A mistyped resource protects nothing.`),
     h('section.card',
       h('header',
         h('div.tabs', { role: 'group', 'aria-label': 'Show' },
           filter('All'),
           Object.entries(KINDS).map(([list, { label }]) => filter(label, list)),
-          filter('Never met', undefined, false)),
+          filter('Never met', undefined, 'false')),
         listing.search('Search rules')),
       ruleTable(page, status, status.rules ? 'There is no such rule.' : 'There are no rules yet, so every call passes.', listing)),
   ],

@@ -3,10 +3,14 @@
 import { get } from '../api.js';
 import { h, redraw } from '../dom.js';
 import { count } from '../format.js';
-import { FIGURES, Listing, badge, button, card, heading, icon, name, resourceLink, table } from '../parts.js';
+import { Listing } from '../listing.js';
+import { FIGURES, badge, button, card, heading, icon, name, resourceLink, table } from '../parts.js';
 
 const listing = new Listing();
 const collapsed = new Set();
+
+/** A search shows all its matches. */
+const isCollapsed = (path) => collapsed.has(path) && listing.query.search.trim() === '';
 
 /** A route is its own entrance, and two rows would say the same. */
 function merged(entrance) {
@@ -17,7 +21,7 @@ function merged(entrance) {
 
 function flatten(node, parentPath, depth) {
   const path = parentPath + JSON.stringify(node.name);
-  const below = collapsed.has(path) ? [] : node.children.flatMap((child) => flatten(child, path, depth + 1));
+  const below = isCollapsed(path) ? [] : node.children.flatMap((child) => flatten(child, path, depth + 1));
   return [{ ...node, path, depth }, ...below];
 }
 
@@ -26,7 +30,7 @@ function label({ name: text, path, depth, children, omitted, plain }) {
     if (!collapsed.delete(path)) collapsed.add(path);
     redraw();
   };
-  const props = { class: 'toggle', 'aria-expanded': !collapsed.has(path), 'aria-label': `Calls below ${text}` };
+  const props = { class: 'toggle', 'aria-expanded': !isCollapsed(path), 'aria-label': `Calls below ${text}` };
   return h('div.inline', { style: `padding-left:${depth * 22}px` },
     children.length ? button(icon('m9 6 6 6-6 6'), toggle, props) : h('span.toggle'),
     h(depth ? 'span' : 'b', plain ? name(text) : resourceLink(text)),

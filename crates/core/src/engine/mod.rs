@@ -58,6 +58,7 @@ pub(crate) struct Engine {
     /// Grows whenever threads' caches are outdated. Reading it is all that a reload costs a call.
     epoch: AtomicU64,
     pub(crate) registry: Registry,
+    pub(crate) extensions: parking_lot::Mutex<Vec<Arc<dyn std::any::Any + Send + Sync>>>,
     pub(crate) env: Environment,
     observer: Option<Arc<Hook<dyn Observer>>>,
     pub(crate) reload_failures: AtomicU64,
@@ -86,6 +87,7 @@ impl Engine {
             rules_version: AtomicU64::new(0),
             epoch: AtomicU64::new(0),
             registry,
+            extensions: parking_lot::Mutex::default(),
             env,
             observer,
             reload_failures: AtomicU64::new(0),
@@ -210,6 +212,7 @@ impl Engine {
         self.env.layout.close();
         self.env.sampler.close();
         self.env.memory.close();
+        drop(std::mem::take(&mut *self.extensions.lock()));
         self.observer.iter().for_each(|observer| observer.close());
     }
 }

@@ -75,6 +75,7 @@ impl<A: From<&'static str> + 'static> Handlers<A> {
 
     #[inline]
     pub(super) fn answer(&self, route: &str, head: Parts, blocked: Blocked) -> Answer<A> {
+        trace(&blocked);
         let by_kind = || self.by_kind.get(&blocked.kind());
         let handler = self.by_route.get(route).or_else(by_kind).or(self.general.as_ref());
         let answer = match (handler, grpc::content_type(&head.headers)) {
@@ -138,4 +139,13 @@ pub(super) fn in_protocol<A: From<&'static str>>(
 ) -> Response<A> {
     let status = answer.status();
     grpc.map_or(answer, |content_type| grpc::answer(status, content_type)).map(A::from)
+}
+
+/// Records a refusal on the request's span: in its fields if it declares them, and as an event.
+fn trace(blocked: &Blocked) {
+    let (span, resource, kind) = (tracing::Span::current(), blocked.resource(), blocked.kind().as_str());
+    if !span.is_disabled() {
+        span.record("sentinel.blocked", kind).record("sentinel.resource", resource);
+        tracing::debug!(target: "tower_sentinel", ?resource, kind, "refused the request");
+    }
 }

@@ -108,7 +108,11 @@ fn authority(fields: &Object<'_>) -> Read<AuthorityRule> {
 fn system(fields: &Object<'_>) -> Read<SystemRule> {
     /// A negative limit is off.
     fn limit<'a, T>(fields: &Object<'a>, name: &str, read: fn(&Object<'a>, &str) -> Read<T>) -> Read<Option<T>> {
-        (fields.number(name)? >= 0.0).then(|| read(fields, name)).transpose()
+        let limit = fields.number(name)?;
+        if limit < 0.0 && limit != -1.0 {
+            fields.warn(name, "is negative, which turns this limit off");
+        }
+        (limit >= 0.0).then(|| read(fields, name)).transpose()
     }
     idle_limit_app(fields);
     if fields.has("resource") {

@@ -23,7 +23,7 @@ pub(crate) enum SystemCheck {
     Cpu(f64, Arc<SystemSampler>),
 }
 
-/// One step for each limit that is set, from the rule with the smallest value. Shadow rules have their own.
+/// One step for each limit that is set, from the rule with the smallest value. Each shadow rule has its own.
 pub(crate) fn system_steps(
     env: &Environment,
     rules: &[Arc<LoadedRule>],
@@ -39,11 +39,18 @@ pub(crate) fn system_steps(
         let mut add = |field: fn(&SystemRule) -> Option<f64>, check: &dyn Fn(f64) -> SystemCheck| {
             let set = rules.iter().filter(|(_, rule)| rule.shadow == shadow);
             let set = set.filter_map(|(loaded, rule)| Some((*loaded, field(rule)?)));
-            if let Some((loaded, limit)) = set.min_by(|a, b| a.1.total_cmp(&b.1)) {
+            let mut set: Vec<_> = set.collect();
+            set.sort_by(|a, b| a.1.total_cmp(&b.1));
+            set.truncate(if shadow { usize::MAX } else { 1 });
+            for (loaded, limit) in set {
                 let mut check = AnyCheck::System(check(limit));
-                old.iter()
-                    .filter(|step| step.shadow == shadow)
-                    .for_each(|step| check.inherit(&step.check, false, env.clock.nanos()));
+                // Its own old step, if it has one, has the last word.
+                let mut old: Vec<_> = old.iter().filter(|step| step.shadow == shadow).collect();
+                old.sort_by_key(|step| step.rule.as_ref().is_some_and(|old| old.rule == loaded.rule));
+                let is_alike = |step: &&&Step<AnyCheck>| matches!((&step.check, &check), (AnyCheck::System(a), AnyCheck::System(b)) if discriminant(a) == discriminant(b));
+                if let Some(step) = old.iter().rfind(is_alike) {
+                    check.inherit(&step.check, false, env.clock.nanos());
+                }
                 steps.push(Stage::System.step(loaded, check).with_reach(Reach::Inbound));
             }
         };
@@ -129,9 +136,6 @@ impl Check for SystemCheck {
     }
 
     fn inherit(&mut self, old: &Self, _: bool, now: Nanos) {
-        if discriminant(self) != discriminant(old) {
-            return;
-        }
         match (self, old) {
             (Self::Qps(new) | Self::MaxThread(new), Self::Qps(old) | Self::MaxThread(old)) => new.inherit(old, now),
             (Self::AvgRt(_, new) | Self::Load(_, new, _), Self::AvgRt(_, old) | Self::Load(_, old, _)) => {

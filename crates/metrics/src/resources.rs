@@ -5,14 +5,11 @@ use tower_sentinel_core::{
     outlier::EndpointStatus, rules::Rule,
 };
 
-use super::text::{Exposition, Family, label};
-
-/// About what one resource's lines take, so that the text is allocated once.
-const BYTES_PER_RESOURCE: usize = 2200;
+use crate::series::{Exposition, Family, Label, label};
 
 /// One reading of a resource, from which all its samples come, so that they agree.
 struct Row {
-    label: String,
+    label: Label,
     snapshot: ResourceSnapshot,
     breakers: Vec<CircuitBreaker>,
     endpoints: Vec<EndpointStatus>,
@@ -35,12 +32,11 @@ impl Row {
     }
 }
 
-pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
+pub(crate) fn write(out: &mut Exposition<'_>, sentinel: &Sentinel) {
     let mut resources = sentinel.resources();
     // Overflows of different patterns can spell one name, and a repeated series would spoil the scrape.
     resources.dedup_by(|a, b| a.name() == b.name());
     let rows: Vec<_> = resources.iter().map(Row::read).collect();
-    out.0.reserve(rows.len() * BYTES_PER_RESOURCE);
 
     let each = |mut family: Family<'_>, value: fn(&NodeStats) -> u64| {
         rows.iter().for_each(|row| family.sample(&[&row.label], value(&row.snapshot.stats)));
@@ -122,8 +118,8 @@ fn latency(mut family: Family<'_>, rows: &[Row]) {
 fn by_breaker(mut family: Family<'_>, rows: &[Row], value: fn(&CircuitBreaker) -> u64) {
     for row in rows {
         for (index, breaker) in row.breakers.iter().enumerate() {
-            let shadow = if breaker.rule().shadow { r#"shadow="true""# } else { r#"shadow="false""# };
-            family.sample(&[&row.label, &format!("breaker=\"{index}\""), shadow], value(breaker));
+            let shadow = label("shadow", if breaker.rule().shadow { "true" } else { "false" });
+            family.sample(&[&row.label, &label("breaker", &index.to_string()), &shadow], value(breaker));
         }
     }
 }

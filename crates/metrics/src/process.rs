@@ -2,9 +2,9 @@
 
 use tower_sentinel_core::{Sentinel, cluster::ClusterState, rules::RuleKind};
 
-use super::text::{Exposition, label};
+use crate::series::{Exposition, label};
 
-pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
+pub(crate) fn write(out: &mut Exposition<'_>, sentinel: &Sentinel) {
     out.gauge("sentinel_enabled", "1 while rules are enforced, 0 while the switch is off.")
         .sample(&[], u64::from(sentinel.is_enabled()));
 
@@ -21,17 +21,13 @@ pub(super) fn write(out: &mut Exposition, sentinel: &Sentinel) {
     out.counter("sentinel_key_evictions_total", "Origins or values forgotten because a rule had too many.")
         .sample(&[], health.key_evictions);
 
-    if let Some(delay) = sentinel.scheduling_delay() {
-        out.gauge(
-            "sentinel_scheduling_delay_seconds",
-            "The longest wait in the runtime's run queue in the last second.",
-        )
-        .sample(&[], delay.as_secs_f64());
-    }
+    let mut delay = out
+        .gauge("sentinel_scheduling_delay_seconds", "The longest wait in the runtime's run queue in the last second.");
+    sentinel.scheduling_delay().into_iter().for_each(|longest| delay.sample(&[], longest.as_secs_f64()));
     cluster(out, sentinel);
 }
 
-fn cluster(out: &mut Exposition, sentinel: &Sentinel) {
+fn cluster(out: &mut Exposition<'_>, sentinel: &Sentinel) {
     let cluster = sentinel.cluster_status();
     let mut family =
         out.gauge("sentinel_cluster_state", "1 for the way that rules in cluster mode are being enforced.");

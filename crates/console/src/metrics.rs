@@ -1,11 +1,8 @@
 //! Prometheus metrics, read from the engine's counters at each scrape.
 
-mod process;
-mod resources;
-mod text;
-
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use tower_sentinel_core::Sentinel;
+use tower_sentinel_metrics::render;
 
 use crate::reader::Reader;
 
@@ -46,14 +43,8 @@ impl Metrics {
     /// Serves `GET /metrics` to whoever can reach it. It changes nothing, but shows the names of resources.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
         let reader = Reader::new(self.sentinel);
-        let scrape = move || reader.read(|sentinel| ([(CONTENT_TYPE, text::CONTENT_TYPE)], render(sentinel)));
+        let scrape =
+            move || reader.read(|sentinel| ([(CONTENT_TYPE, tower_sentinel_metrics::CONTENT_TYPE)], render(sentinel)));
         Router::new().route("/metrics", get(scrape))
     }
-}
-
-fn render(sentinel: &Sentinel) -> String {
-    let mut out = text::Exposition(String::new());
-    process::write(&mut out, sentinel);
-    resources::write(&mut out, sentinel);
-    out.0
 }
