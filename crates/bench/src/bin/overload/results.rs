@@ -123,7 +123,8 @@ impl Results {
         let median = |figure: fn(&Figures) -> f64| {
             let mut values: Vec<_> = self.of(cell, protection).map(|run| figure(&run.figures)).collect();
             values.sort_by(f64::total_cmp);
-            values.get(values.len() / 2).copied()
+            let upper = values.get(values.len() / 2)?;
+            Some(upper.midpoint(values[(values.len() - 1) / 2]))
         };
         Some(Figures {
             goodput: median(|figures| figures.goodput)?,
