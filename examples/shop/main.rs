@@ -34,7 +34,8 @@ struct Args {
     /// The console's address, on loopback [default: 127.0.0.1:8719, or a free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     console: Option<SocketAddr>,
-    /// Share the limits in cluster mode and the console's view through this Redis; the default rules are then shop/fleet.yaml
+    /// Share the limits in cluster mode and the console's view through this Redis; the default rules are then
+    /// shop/fleet.yaml
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
     /// Only serve: do not send the sample requests

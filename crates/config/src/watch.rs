@@ -66,7 +66,8 @@ pub async fn watch(
     Ok(Watching(task.abort_handle()))
 }
 
-/// Why each source that is being [watched](watch) for `sentinel` has last failed to reload, unless it has since succeeded.
+/// Why each source that is being [watched](watch) for `sentinel` has last failed to reload, unless it has since
+/// succeeded.
 pub fn failures(sentinel: &Sentinel) -> Vec<RuleError> {
     sentinel.extension::<Watched>().0.lock().iter().filter_map(|failure| failure.upgrade()?.lock().clone()).collect()
 }

@@ -16,7 +16,7 @@ export function showForm({ title, action, danger, content, notices, note, submit
   dialog.ariaLabel = title;
   let [error, busy] = [null, false];
   // What has been sent cannot be called back, so the form stays to show the outcome.
-  dialog.oncancel = (event) => busy && event.preventDefault();
+  dialog.addEventListener('cancel', (event) => busy && event.preventDefault());
   // A browser closes it all the same at a second Escape.
   dialog.onclose = () => (busy ? dialog.showModal() : dialog.remove());
 

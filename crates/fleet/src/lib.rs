@@ -78,9 +78,9 @@ impl Fleet {
         Ok(move || View::new(&summaries, &requests, &own))
     }
 
-    /// Has every replica obey `order`, and those that start later too.
+    /// Has every other replica obey `order`, and those that start later too.
     pub async fn order(&self, order: &Order) -> Result<(), ServiceError> {
-        self.store.order(&order.subject(), &order.issue(), order.stands()).await
+        self.store.order(&order.subject(), &order.issue(&self.replica), order.stands()).await
     }
 
     /// Has the replicas publish the details of `topic`: a resource's name, or [`TREE`].

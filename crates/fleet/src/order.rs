@@ -77,6 +77,8 @@ pub(crate) struct Issued {
     #[serde(flatten)]
     pub(crate) order: Order,
     pub(crate) nonce: u32,
+    /// The replica that gave it, and has obeyed it already.
+    pub(crate) by: String,
 }
 
 impl Issued {
@@ -95,8 +97,8 @@ impl Order {
         }
     }
 
-    pub(crate) fn issue(&self) -> String {
-        serde_json::json!(Issued { order: self.clone(), nonce: fastrand::u32(..) }).to_string()
+    pub(crate) fn issue(&self, by: &str) -> String {
+        serde_json::json!(Issued { order: self.clone(), nonce: fastrand::u32(..), by: by.into() }).to_string()
     }
 
     /// Whether it is for replicas that start later too. The others only put things back as they start.
@@ -104,8 +106,17 @@ impl Order {
         !matches!(self, Self::Switch { enabled: true } | Self::Breaker { action: Action::Reset, .. })
     }
 
-    /// Obeys it, unless the breaker does not exist yet.
-    pub(crate) fn obey(&self, sentinel: &Sentinel) -> bool {
+    /// The order that ends this one.
+    #[must_use]
+    pub fn undone(self) -> Self {
+        match self {
+            Self::Switch { .. } => Self::Switch { enabled: true },
+            Self::Breaker { resource, breaker, .. } => Self::Breaker { resource, breaker, action: Action::Reset },
+        }
+    }
+
+    /// Obeys it and gives true, unless the breaker does not exist.
+    pub fn obey(&self, sentinel: &Sentinel) -> bool {
         match self {
             Self::Switch { enabled } => sentinel.set_enabled(*enabled),
             Self::Breaker { resource, breaker, action } => {

@@ -30,11 +30,11 @@ async fn run(weak: WeakSentinel, fleet: Fleet) -> Option<()> {
         let summary = summarizer.summarize(&weak.upgrade()?, &requests.watched).encode();
         match fleet.store.publish(&fleet.replica, &summary).await {
             Ok(asked) => {
-                orders.update(&asked.orders);
+                orders.update(&asked.orders, &fleet.replica);
                 (requests, was_failing) = (asked, false);
             }
             Err(error) if !std::mem::replace(&mut was_failing, true) => {
-                tracing::debug!(target: "tower_sentinel", %error, "cannot publish to the fleet");
+                tracing::warn!(target: "tower_sentinel", %error, "cannot publish to the fleet");
             }
             Err(_) => {}
         }
@@ -59,16 +59,16 @@ struct Orders {
 }
 
 impl Orders {
-    fn update(&mut self, current: &[String]) {
+    fn update(&mut self, current: &[String], own: &str) {
         self.pending.retain(|(text, issued)| current.contains(text) && issued.order.stands());
         let unseen = current.iter().filter(|text| self.seen.as_ref().is_none_or(|seen| !seen.contains(*text)));
         for (text, issued) in unseen.filter_map(|text| Some((text.clone(), Issued::read(text)?))) {
-            if issued.order.stands() || self.seen.is_some() {
+            if issued.by != own && (issued.order.stands() || self.seen.is_some()) {
                 self.pending.push((text, issued));
-                self.tried = None;
             }
         }
-        self.seen = Some(current.iter().cloned().collect());
+        // A pause makes a breaker with no change of rules, so each second is worth a try.
+        (self.seen, self.tried) = (Some(current.iter().cloned().collect()), None);
     }
 
     /// Says whether none is left.

@@ -35,7 +35,8 @@ impl Limits {
         Self { options: self.options.expected_replicas(replicas), ..self }
     }
 
-    /// Keeps this replica out of the consoles' fleet view. It then publishes no summary, and obeys no order to the fleet.
+    /// Keeps this replica out of the consoles' fleet view. It then publishes no summary, and obeys no order to the
+    /// fleet.
     pub fn without_fleet_view(self) -> Self {
         Self { has_view: false, ..self }
     }
@@ -43,7 +44,8 @@ impl Limits {
     /// Makes the rules of `sentinel` that are in cluster mode hold across the fleet, now and after any reload.
     ///
     /// This returns at once and needs no runtime. It starts a thread, so that a busy application cannot delay its
-    /// own leases and heartbeats, and another for the fleet view. They end at `Sentinel::shutdown`, or soon after its last clone is dropped.
+    /// own leases and heartbeats, and another for the fleet view. They end at `Sentinel::shutdown`, or soon after its
+    /// last clone is dropped.
     pub fn start(self, sentinel: &Sentinel) -> Result<(), Error> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {

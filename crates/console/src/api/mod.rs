@@ -44,6 +44,7 @@ pub(crate) fn router(sentinel: Sentinel, store: Arc<Store>) -> Router {
     Router::new()
         .route("/api/status", get(overview::status))
         .route("/api/replicas", get(replicas::list))
+        .route("/api/orders/end", post(replicas::end_order))
         .route("/api/inbound", get(overview::inbound))
         .route("/api/resources", get(resources::list))
         .route("/api/resource", get(resources::one))

@@ -1,10 +1,11 @@
 //! The replicas of the fleet, and the orders that they are under.
 
-use axum::Json;
+use axum::{Json, extract::State, http::StatusCode};
 use serde_json::{Value, json};
-use tower_sentinel_fleet::{Replica, View};
+use tower_sentinel_fleet::{Order, Replica, View};
 
 use super::{
+    Api, Peer,
     figures::{Stats, millis},
     scope::Scope,
 };
@@ -28,6 +29,22 @@ pub(super) async fn list(scope: Scope) -> Result<Json<Value>, Problem> {
     };
     let rows: Vec<_> = view.replicas.iter().map(row).collect();
     Ok(Json(json!({"total": rows.len(), "rows": rows, "orders": view.orders})))
+}
+
+/// Ends an order as `list` gives it. Its breaker's rule may be gone.
+pub(super) async fn end_order(
+    State(api): State<Api>,
+    Scope(fleet): Scope,
+    Peer(peer): Peer,
+    Json(order): Json<Order>,
+) -> Result<Json<Order>, Problem> {
+    let fleet =
+        fleet.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "orders are the fleet's: add `scope=fleet`"))?;
+    let (order, peer) = (order.undone(), peer.map(tracing::field::display));
+    fleet.order(&order).await?;
+    order.obey(&api.sentinel);
+    tracing::info!(target: "tower_sentinel", ?order, peer, "the console ended an order");
+    Ok(Json(order))
 }
 
 /// The digest of this process's rules, as of its last summary, so that it is as old as the others.

@@ -138,6 +138,13 @@ async fn the_page_shows_the_fleet_and_its_own_process_while_redis_is_away() {
         page.sees(".badge", "other rules").await;
         page.sees(".card:last-child", "forced open").await;
 
+        // It can be ended from a replica that has no such rule.
+        page.open(&format!("{}/#/replicas", replicas[2].1.console.trim_end_matches('/'))).await;
+        page.click("[data-action=end]").await;
+        page.submit().await;
+        until(&replicas[1].1, "/api/breakers", "/rows/0/forced", false).await;
+        page.counts("[data-action=end]", 0).await;
+
         server.stop().await;
         for (_, site) in &replicas {
             page.open(&site.console).await;

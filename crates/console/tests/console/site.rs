@@ -86,7 +86,8 @@ impl Site {
         (0..count).for_each(|_| drop(self.sentinel.resource(resource).try_enter()));
     }
 
-    /// Gives `resource` the endpoints `good` and `bad`, of which the second is ejected, and pauses the resource `paused`.
+    /// Gives `resource` the endpoints `good` and `bad`, of which the second is ejected, and pauses the resource
+    /// `paused`.
     pub(crate) fn trouble_upstream(&self, resource: &str, bad: &str) -> [Endpoint; 2] {
         let resource = self.sentinel.resource(resource);
         let pool = Endpoints::new(&resource);

@@ -1,9 +1,10 @@
 // The replicas of the fleet: each one's part, which have gone quiet or run other rules, and the orders that stand.
 
-import { get } from '../api.js';
+import { get, request } from '../api.js';
+import { showForm } from '../dialog.js';
 import { h } from '../dom.js';
 import { duration, plural } from '../format.js';
-import { FIGURES, amount, badge, card, heading, name, notice, resourceLink, table } from '../parts.js';
+import { FIGURES, amount, badge, button, card, heading, name, notice, resourceLink, table } from '../parts.js';
 
 export const replicaTable = (rows) => table({
   columns: [
@@ -28,6 +29,18 @@ export const replicaTable = (rows) => table({
 const describe = ({ order, resource, action }) =>
   (order === 'switch' ? 'Protection is off.' : h('div.inline.wrap', badge(action.replace('force-', 'forced '), 'bad'), resourceLink(resource)));
 
+const end = (order) => showForm({
+  title: 'End this order?',
+  action: 'End',
+  content: () => [describe(order), h('p.muted', 'Every replica goes by its rules again.')],
+  submit: () => request('POST', 'orders/end', { query: { scope: 'fleet' }, body: order }),
+});
+
+const ORDER_COLUMNS = [
+  { label: 'Order', wide: true, cell: describe },
+  { label: h('span.unseen', 'Actions'), cell: (order) => button('End', () => end(order), { class: 'small', 'data-action': 'end' }) },
+];
+
 export default {
   load: () => get('replicas', { scope: 'fleet' }),
   render: ({ rows, orders }, { fleet }) => [
@@ -35,6 +48,6 @@ export default {
     fleet?.unreadable > 0 && notice('warn', `The figures leave out ${plural(fleet.unreadable, 'replica')} of another version.`),
     card(plural(rows.length, 'replica'), null, replicaTable(rows)),
     orders.length > 0 && card('What a replica obeys when it starts', null,
-      table({ columns: [{ label: 'Order', wide: true, cell: describe }], page: { rows: orders }, key: JSON.stringify })),
+      table({ columns: ORDER_COLUMNS, page: { rows: orders }, key: JSON.stringify })),
   ],
 };

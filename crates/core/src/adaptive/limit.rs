@@ -97,9 +97,10 @@ impl Limit {
         }
         self.last_met = now;
         if self.is_stale(now, self.last_progress) {
-            // Its slots are held by calls that may never end.
-            self.last_progress = now;
-            self.begin(now, State::SlowStart(SlowStart::new(now, f64::from(running) + INITIAL_WINDOW, None)));
+            // Its slots are held by calls that may never end. If it was congested, more would bury it when it wakes.
+            let mut start = SlowStart::new(now, f64::from(running) + INITIAL_WINDOW, None);
+            (start.is_recovering, self.last_progress) = (self.of_congestion().is_some(), now);
+            self.begin(now, State::SlowStart(start));
         }
         let State::SlowStart(start) = &mut self.state else { return false };
         if start.is_outdated(load, &self.cohort.so_far(now)) {

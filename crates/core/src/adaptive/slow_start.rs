@@ -16,8 +16,8 @@ pub(super) const INITIAL_WINDOW: f64 = 2.0;
 const ROUND: f64 = (20 * MILLISECOND) as f64;
 /// The most that a call adds, so the window grows fourfold in a round at most.
 const INCREASE: f64 = 3.0;
-/// Calls are always admitted at this multiple of the rate that has been served, so that a dependency that merely
-/// becomes slower keeps few waiting.
+/// Outside a flood, calls are admitted at this multiple of the rate that has been served, so that a dependency that
+/// merely becomes slower keeps few waiting.
 const PACING_GAIN: f64 = 1.25;
 /// Slow calls leave room for too few rounds in a caller's patience, so for them time opens the window. That is when
 /// none has ended this long after a cold start, or when they are known to take as long as the second.
@@ -37,7 +37,7 @@ pub(super) struct SlowStart {
     next_paced: Nanos,
     /// When time last opened the window, and the CPU time by then.
     opened: Option<(Nanos, Nanos)>,
-    /// It began with timeouts, so time shows nothing and only successes open the window.
+    /// It began with timeouts or a stall under congestion, so time shows nothing and only successes open the window.
     pub(super) is_recovering: bool,
 }
 

@@ -159,7 +159,7 @@ fn memory_is_the_working_set_of_the_fullest_group() {
 
     group("pod/app", "max", 900, 0);
     group("pod", "max", 900, 0);
-    assert_eq!(memory.usage(), None);
+    assert_eq!(memory.usage(), Some(0.75), "the last reading stands while nothing can be read");
     machine.write("proc/self/status", "VmRSS:\t  100 kB\n").write("proc/meminfo", "MemTotal:     400 kB\n");
     assert_eq!(memory.usage(), Some(0.25));
 }

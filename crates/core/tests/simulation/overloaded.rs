@@ -226,6 +226,17 @@ fn a_full_pool_comes_back_after_its_dependency_hangs() {
 }
 
 #[test]
+fn a_full_pool_is_still_protected_after_a_freeze_that_no_timeout_ends() {
+    for freeze in [3000.0, 5000.0, 8000.0] {
+        let thaw = 4000.0 + freeze;
+        let frozen = move |now| if (4000.0..thaw).contains(&now) { thaw - now } else { 0.0 };
+        let traffic = || Traffic::new(1500.0, move |now, _| vec![Await(frozen(now)), Query(20.0)]);
+        let scenario = || Scenario { hangs_up: false, length: thaw + 10_000.0, ..traffic().into() };
+        check(scenario, thaw + 4000.0, keeps(0.9 * CAPACITY, 100.0));
+    }
+}
+
+#[test]
 fn the_limit_follows_a_pool_that_is_suddenly_needed_or_not() {
     let changing = |first: Work, then: Work| {
         let traffic = Traffic::new(2000.0, move |now, _| vec![Await(40.0), if now < 4000.0 { first } else { then }]);

@@ -16,7 +16,7 @@ end
 
 if ARGV[1] == 'order' then
   prune(orders, lapsing, now - DAY)
-  if redis.call('HLEN', orders) >= MAX_ORDERS and redis.call('HEXISTS', orders, ARGV[2]) == 0 then
+  if ARGV[2] ~= 'switch' and redis.call('HLEN', orders) >= MAX_ORDERS and redis.call('HEXISTS', orders, ARGV[2]) == 0 then
     return redis.error_reply('the fleet has ' .. MAX_ORDERS .. ' orders, which is the most')
   end
   redis.call('HSET', orders, ARGV[2], ARGV[3])
@@ -26,9 +26,10 @@ elseif ARGV[1] == 'watch' then
   redis.call('ZREMRANGEBYRANK', watched, 0, -MAX_WATCHED - 1)
   redis.call('PEXPIRE', watched, MINUTE)
 elseif ARGV[1] == 'publish' then
+  -- First, so that a user who lacks the right to prune writes nothing.
+  prune(summaries, published, now - 2 * MINUTE)
   redis.call('HSET', summaries, ARGV[2], ARGV[3])
   redis.call('ZADD', published, digits(now), ARGV[2])
-  prune(summaries, published, now - 2 * MINUTE)
   redis.call('PEXPIRE', summaries, 2 * MINUTE)
   redis.call('PEXPIRE', published, 2 * MINUTE)
 end

@@ -10,7 +10,8 @@ use crate::{server::eventually, *};
 
 /// An ACL user with the rights that the manual lists.
 const USER: &str = "shop on >secret ~sentinel:* ~rules &changes +evalsha +eval +time +hgetall +hset +hdel +pexpire \
-                    +zadd +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish";
+                    +zadd +zremrangebyscore +zcard +ping +select +getrange +subscribe +set +publish \
+                    +hexists +hlen +hvals +zrange +zrangebyscore +zrem +zremrangebyrank";
 
 /// Stores rules, has three replicas follow a change to them, and checks that they share the limit.
 fn assert_shares_rules_and_limits(redis: &Redis) -> (Runtime, [Sentinel; 3]) {
