@@ -34,6 +34,7 @@ const state = {
   route: null, params: null, status: null, data: null, error: null, fleetError: null, paused: false, arrived: false,
   /** When the figures that are shown were given, or else when they were first asked for. */
   answered: performance.now(),
+  resumed: 0,
   seenLosses: 0,
 };
 let [timer, latest] = [null, 0];
@@ -89,7 +90,7 @@ function navigate(event) {
 }
 
 const age = () => performance.now() - state.answered;
-const isOffline = () => (state.error != null && !state.error.isOurs) || (!state.paused && age() > STALE_MS);
+const isOffline = () => (state.error != null && !state.error.isOurs) || (!state.paused && Math.min(age(), performance.now() - state.resumed) > STALE_MS);
 
 /** What must not be missed, on any view: each in a word for the tab's title, and in full. */
 function alarms() {
@@ -136,7 +137,7 @@ function sidebar() {
   const current = route === 'resource' ? '' : route;
   const [tone, liveness] = isOffline() ? ['blocked', 'Offline'] : paused ? ['limit', 'Paused'] : status ? ['passed', 'Live'] : ['limit', 'Connecting'];
   const pause = () => {
-    Object.assign(state, { paused: !paused, answered: paused ? performance.now() : state.answered });
+    Object.assign(state, { paused: !paused, resumed: performance.now() });
     refresh();
   };
   const choose = (name) => () => (sessionStorage.setItem(SCOPE, name), refresh());

@@ -63,6 +63,7 @@ export async function editRule(status, { list = 'flow', rule = null, preset = {}
 
   const kindPicker = (draw) => h('div.tabs', { role: 'group', 'aria-label': 'Kind of rule' },
     Object.entries(KINDS).map(([key, { label }]) => button(label, () => {
+      if (key === list) return;
       [list, preset] = [key, { resource: form.draft.resource ?? preset.resource }];
       form = start();
       draw();
@@ -85,7 +86,10 @@ export async function editRule(status, { list = 'flow', rule = null, preset = {}
     notices: () => [form.leftOver().map(({ tone, text }) => notice(tone, text)), warnings(review.of(form.rule()))],
     note: () => lifetime(status, list),
     explain: (error) => !error.own && error.message,
-    submit: (options) => review.submit(list, rule, form.rule(), options, rule ? 'changed' : 'added'),
+    submit: (options) => {
+      form.checkNames();
+      return review.submit(list, rule, form.rule(), options, rule ? 'changed' : 'added');
+    },
   });
   // In an incident it is nearly always the threshold that is to change.
   const first = document.querySelector(rule || preset.resource ? 'dialog [name=count]' : 'dialog input');

@@ -48,6 +48,15 @@ export class Form {
     return rule;
   }
 
+  /** A rule has room for one row of each name, so the server would never see the other. */
+  checkNames() {
+    for (const { path, label } of this.fields.filter((field) => field.named && isVisible(field, this.fields, this.draft))) {
+      const names = this.draft[path].map((row) => row.name ?? '');
+      const repeated = names.find((name, index) => names.indexOf(name) < index);
+      if (repeated != null) throw new Error(`${label}: “${repeated}” is listed twice.`);
+    }
+  }
+
   /** Draws it with the server's `remarks`, each `{field, message, tone}`. Those that name no visible field are left over. */
   render(remarks, draw) {
     Object.assign(this, { remarks, draw, placed: new Set() });

@@ -1,11 +1,11 @@
 //! One replica's part: publishing, and obeying.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::future;
 use tower_sentinel_core::{Sentinel, adapter::WeakSentinel};
 
-use crate::{Fleet, Membership, Requests, Store, order::Issued, summarize::Summarizer};
+use crate::{Fleet, Membership, Order, Requests, Store, order::Issued, summarize::Summarizer};
 
 /// How soon an order is tried again whose breaker does not exist yet, as when the rules are still being loaded.
 const RETRY: Duration = Duration::from_millis(50);
@@ -38,8 +38,11 @@ async fn run(weak: WeakSentinel, fleet: Fleet) -> Option<()> {
             }
             Err(_) => {}
         }
+        // A pause makes a breaker with no change of rules, so each second is worth one try.
+        let mut retry = true;
         loop {
-            let (is_done, left) = (orders.obey(&weak)?, due.saturating_sub(clock.now()));
+            let is_done = orders.obey(&weak.upgrade()?, std::mem::take(&mut retry));
+            let left = due.saturating_sub(clock.now());
             if left.is_zero() {
                 break;
             }
@@ -51,33 +54,49 @@ async fn run(weak: WeakSentinel, fleet: Fleet) -> Option<()> {
 /// Each order is obeyed once, so that an operator can still steer one replica apart.
 #[derive(Default)]
 struct Orders {
-    /// None until the fleet has first been heard from.
-    seen: Option<HashSet<String>>,
-    pending: Vec<(String, Issued)>,
-    /// The version of the rules with which the pending orders were last tried.
-    tried: Option<u64>,
+    /// By their stored text. None until the fleet has first been heard from.
+    known: Option<HashMap<String, Known>>,
+    /// Whether the last answer had a new order from another replica, which may be older than one given here since.
+    had_news: bool,
+    rules_version: u64,
+}
+
+struct Known {
+    order: Order,
+    is_due: bool,
 }
 
 impl Orders {
     fn update(&mut self, current: &[String], own: &str) {
-        self.pending.retain(|(text, issued)| current.contains(text) && issued.order.stands());
-        let unseen = current.iter().filter(|text| self.seen.as_ref().is_none_or(|seen| !seen.contains(*text)));
-        for (text, issued) in unseen.filter_map(|text| Some((text.clone(), Issued::read(text)?))) {
-            if issued.by != own && (issued.order.stands() || self.seen.is_some()) {
-                self.pending.push((text, issued));
-            }
-        }
-        // A pause makes a breaker with no change of rules, so each second is worth a try.
-        (self.seen, self.tried) = (Some(current.iter().cloned().collect()), None);
+        let (is_first, had_news) = (self.known.is_none(), std::mem::take(&mut self.had_news));
+        let mut before = self.known.take().unwrap_or_default();
+        let read = |text: &String| {
+            let known = match before.remove(text) {
+                Some(known) => Known { is_due: known.is_due && known.order.stands(), ..known },
+                None => {
+                    let Issued { order, by, .. } = Issued::read(text)?;
+                    self.had_news |= by != own;
+                    Known { is_due: (by != own || had_news) && (order.stands() || !is_first), order }
+                }
+            };
+            Some((text.clone(), known))
+        };
+        self.known = Some(current.iter().filter_map(read).collect());
     }
 
-    /// Says whether none is left.
-    fn obey(&mut self, weak: &WeakSentinel) -> Option<bool> {
-        let sentinel = weak.upgrade()?;
-        let version = Some(sentinel.rules_version());
-        if std::mem::replace(&mut self.tried, version) != version {
-            self.pending.retain(|(_, issued)| !issued.order.obey(&sentinel));
+    /// Obeys those that are due, if it is time to `retry` or the rules have changed. Says whether none is left.
+    fn obey(&mut self, sentinel: &Sentinel, retry: bool) -> bool {
+        let version = sentinel.rules_version();
+        let has_reloaded = std::mem::replace(&mut self.rules_version, version) != version;
+        let mut is_done = true;
+        for Known { order, is_due } in self.known.iter_mut().flat_map(HashMap::values_mut) {
+            // A reload may have replaced the breaker that was forced.
+            *is_due |= has_reloaded && order.stands() && matches!(order, Order::Breaker { .. });
+            if *is_due && (retry || has_reloaded) {
+                *is_due = !order.obey(sentinel);
+            }
+            is_done &= !*is_due;
         }
-        Some(self.pending.is_empty())
+        is_done
     }
 }

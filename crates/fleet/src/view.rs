@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
 
-use crate::{Branch, Counts, Detail, Order, Published, Requests, ResourceSummary, Stats, Summary, order::Issued};
+use crate::{Branch, Counts, Order, Published, Requests, ResourceSummary, Stats, Summary, order::Issued};
 
 /// A replica that has missed two summaries has gone quiet.
 const QUIET: Duration = Duration::from_secs(3);
@@ -66,14 +66,22 @@ impl View {
 }
 
 fn keep_totals(summary: &mut Summary) {
-    let total = |stats: Stats| Stats { total: stats.total, ..Stats::default() };
-    summary.inbound = total(summary.inbound);
-    summary.tree = Some(Branch::default());
+    fn keep(stats: &mut Stats) {
+        *stats = Stats { total: stats.total, ..Stats::default() };
+    }
+    fn keep_in_tree(branch: &mut Branch) {
+        keep(&mut branch.stats);
+        branch.children.values_mut().for_each(keep_in_tree);
+    }
+    keep(&mut summary.inbound);
+    // Details that it has not published will never come, so the view must not wait for them.
+    keep_in_tree(summary.tree.get_or_insert_default());
     for resource in &mut summary.resources {
-        (resource.stats, resource.adaptive_limit) = (total(resource.stats), None);
-        (resource.breakers, resource.endpoints) = Default::default();
-        let history = resource.detail.take().map(|detail| detail.history).unwrap_or_default();
-        resource.detail = Some(Box::new(Detail { history, ..Detail::default() }));
+        keep(&mut resource.stats);
+        (resource.adaptive_limit, resource.breakers, resource.endpoints) = Default::default();
+        let detail = resource.detail.get_or_insert_default();
+        detail.origins.values_mut().for_each(keep);
+        detail.hot_keys.clear();
     }
 }
 

@@ -40,6 +40,9 @@ pub(super) async fn end_order(
 ) -> Result<Json<Order>, Problem> {
     let fleet =
         fleet.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "orders are the fleet's: add `scope=fleet`"))?;
+    if !fleet.view().await?.orders.contains(&order) {
+        return Err(Problem::new(StatusCode::NOT_FOUND, "this order has been ended or replaced"));
+    }
     let (order, peer) = (order.undone(), peer.map(tracing::field::display));
     fleet.order(&order).await?;
     order.obey(&api.sentinel);

@@ -101,7 +101,7 @@ pub(super) struct FleetScope {
 pub(super) type LastView = Mutex<Option<(Instant, Result<Arc<View>, Problem>)>>;
 
 impl FleetScope {
-    async fn view(&self) -> Result<Arc<View>, Problem> {
+    pub(super) async fn view(&self) -> Result<Arc<View>, Problem> {
         let mut last = self.last.lock().await;
         if let Some((_, view)) = last.as_ref().filter(|(read, _)| read.elapsed() < FRESH) {
             return view.clone();
@@ -111,7 +111,9 @@ impl FleetScope {
     }
 
     pub(super) async fn order(&self, order: &Order) -> Result<(), Problem> {
-        self.fleet.order(order).await.map_err(away)
+        self.fleet.order(order).await.map_err(away)?;
+        *self.last.lock().await = None;
+        Ok(())
     }
 }
 

@@ -230,3 +230,19 @@ async fn comments_are_not_dropped_unannounced() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn a_tier_that_is_listed_twice_is_refused() {
+    let rules = r#"{"flow": [{"resource": "api", "limitApp": "other", "count": 6, "tiers": {"gold": 100, "pro": 5}}]}"#;
+    at_both_widths(async |page| {
+        let site = Site::new(rules).await;
+        page.open(&format!("{}/#/rules", site.console)).await;
+        page.click("[data-action=edit]").await;
+        page.fill("tiers[1].name", "gold").await;
+        page.click("dialog [type=submit]").await;
+        page.sees("dialog [role=alert]", "“gold” is listed twice").await;
+        site.assert_rules(rules);
+    })
+    .await;
+}

@@ -94,6 +94,16 @@ async fn any_console_adds_up_the_fleet_and_steers_all_of_it() {
     until(&first, "/api/status?scope=fleet", "/fleet/otherRules", 1).await;
     until(&first, "/api/breakers?scope=fleet", "/rows/0/replicas/forced open", 4).await;
 
+    // So does one whose rule is deleted and comes back.
+    for rules in ["{}", RULES] {
+        assert_eq!(answer(replicas[2].1.put_rules(rules)).await.0, 200);
+    }
+    until(&replicas[2].1, "/api/breakers", "/rows/0/forced", true).await;
+
+    let mut stale = first.get("/api/replicas?scope=fleet").await["orders"][0].take();
+    stale["action"] = "force-closed".into();
+    assert_eq!(answer(first.request(Method::POST, "/api/orders/end?scope=fleet").json(&stale)).await.0, 404);
+
     // An operator can still steer one apart.
     let reset = json!({"resource": "/products/{id}", "action": "reset"});
     answer(replicas[1].1.request(Method::POST, "/api/breakers").json(&reset)).await;
@@ -104,6 +114,7 @@ async fn any_console_adds_up_the_fleet_and_steers_all_of_it() {
     replicas[2].0.kill().await.unwrap();
     until(&first, "/api/status?scope=fleet", "/fleet/quiet", 1).await;
     until(&first, "/api/inbound?scope=fleet", "/stats/total/passed", 70).await;
+    until(&first, "/api/tree?scope=fleet", "/stats/total/passed", 70).await;
 
     server.stop().await;
     until(&first, "/api/inbound?scope=fleet", "/status", 503).await;

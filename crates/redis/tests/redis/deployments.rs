@@ -181,13 +181,16 @@ fn a_provider_renews_credentials_that_have_expired() {
         .credentials(move || std::future::ready(Ok::<_, String>(("shop".into(), current.lock().to_string()))));
     let fleet = fleet_on::<1>(&redis, &only(hourly(10)), PATIENT);
     assert_eq!(admitted(&fleet, 4), 4);
+    let both_are_connected = || server.command::<String>("CLIENT LIST").matches("user=shop").count() == 2;
+    eventually("the fleet view connects", both_are_connected);
 
     *token.lock() = "second";
     server.command::<()>("ACL SETUSER shop resetpass >second");
-    assert_eq!(server.command::<u32>("CLIENT KILL USER shop"), 1);
+    assert_eq!(server.command::<u32>("CLIENT KILL USER shop"), 2);
     eventually("the connection is lost", || fleet[0].cluster_status().outages == 1);
     await_connected(&fleet);
     assert_eq!((admitted(&fleet, 10), counted(&server)), (6, 10));
+    eventually("the fleet view connects again", both_are_connected);
 
     let failing = open(&server).credentials(|| std::future::ready(Err("no token")));
     assert!(refusal(&failing).contains("credentials failed: no token"));

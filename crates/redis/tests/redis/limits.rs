@@ -109,7 +109,11 @@ fn quota_comes_back_with_time_and_the_keys_then_expire() {
         eventually("a call is refused", || admitted(&fleet, 5) < 5);
         eventually("a call passes again", || admitted(&fleet, 1) == 1);
         drop(fleet);
-        eventually("every key has expired", || server.command::<u32>("DBSIZE") == 0);
+        // The fleet view lists a replica for two minutes after it has gone.
+        let is_going = |key: &String| {
+            key.contains(":{fleet}:") && (1..=120_000).contains(&server.command::<i64>(&format!("PTTL {key}")))
+        };
+        eventually("every other key has expired", || server.command::<Vec<String>>("KEYS *").iter().all(is_going));
     }
 }
 
