@@ -102,7 +102,10 @@ struct Slot {
 impl Callers {
     /// The slot of a call from `origin`, if that is told apart.
     pub(super) fn identify(&mut self, origin: Key, now: Nanos) -> Option<u16> {
-        let index = (origin.get() % SLOTS) as u16;
+        // It has a choice of two, or a pair of heavy callers could keep each other from a quorum.
+        let choices = [origin.get(), origin.get() / SLOTS].map(|hash| (hash % SLOTS) as u16);
+        let rival = |index| self.slots.get(&index).map_or((true, 0), |slot| (slot.origin != origin, slot.votes));
+        let index = std::cmp::min_by_key(choices[0], choices[1], |index| rival(*index));
         let newcomer = Slot { origin, votes: 0, flow: self.others, is_apart: false };
         let slot = self.slots.entry(index).or_insert(newcomer);
         if slot.origin != origin {
@@ -139,5 +142,21 @@ impl Callers {
     fn flow(&mut self, caller: Option<u16>) -> (&mut Flow, &mut Total) {
         let own = caller.and_then(|index| self.slots.get_mut(&index)).filter(|slot| slot.is_apart);
         (own.map_or(&mut self.others, |slot| &mut slot.flow), &mut self.total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_that_hash_to_one_slot_are_told_apart() {
+        let keys = (0..).map(|name| Key::of(&format!("caller {name}")));
+        let pair: Vec<_> =
+            keys.filter(|key| key.get() % SLOTS == 1 && key.get() / SLOTS % SLOTS != 1).take(2).collect();
+        let mut callers = Callers::default();
+        let mut both_call = || [pair[0], pair[1]].map(|origin| callers.identify(origin, 0));
+        (0..QUORUM).for_each(|_| _ = both_call());
+        assert!(matches!(both_call(), [Some(first), Some(second)] if first != second));
     }
 }
