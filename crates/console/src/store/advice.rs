@@ -5,9 +5,9 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures::future::join_all;
 use tokio::{task::spawn_blocking, time::timeout};
 use tower_sentinel_config::{Inspection, RuleSink, failures};
-use tower_sentinel_core::{Rules, rules::RuleKind};
+use tower_sentinel_core::Rules;
 
-use super::Store;
+use super::{Store, difference::changed_kinds};
 use crate::problem::Problem;
 
 const INSPECTION_DEADLINE: Duration = Duration::from_secs(3);
@@ -27,12 +27,10 @@ impl Store {
         let sentinel = self.sentinel.clone();
         let compare = move || {
             let old = sentinel.rules();
-            let changed: Vec<_> =
-                RuleKind::ALL.iter().filter(|&&kind| old.of_kind(kind) != new.of_kind(kind)).collect();
-            (changed, orphans(&old, &new))
+            (changed_kinds(&old, &new), orphans(&old, &new))
         };
         let (changed, mut consequences) = spawn_blocking(compare).await?;
-        let written = self.sinks.iter().filter(|sink| sink.kinds().iter().any(|kind| changed.contains(&kind)));
+        let written = self.sinks.iter().filter(|sink| sink.kinds().iter().any(|kind| changed.contains(kind)));
         if join_all(written.map(inspect)).await.iter().flatten().any(|inspection| inspection.has_comments) {
             consequences.push("Saving rewrites the rule source, and its comments will be lost.".into());
         }

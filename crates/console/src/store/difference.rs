@@ -18,8 +18,7 @@ pub(super) struct Difference {
 
 impl Difference {
     pub(super) fn between(old: &Rules, new: &Rules, shows_callers: bool) -> Self {
-        let kinds: Vec<_> =
-            RuleKind::ALL.iter().copied().filter(|&kind| old.of_kind(kind) != new.of_kind(kind)).collect();
+        let kinds = changed_kinds(old, new);
         let only_in = |these: &Rules, others: &Rules| -> Vec<Rule> {
             let of_kinds = |rules: &Rules| kinds.iter().flat_map(|&kind| rules.of_kind(kind)).collect::<Vec<_>>();
             let others: HashSet<_> = of_kinds(others).iter().map(line).collect();
@@ -33,6 +32,10 @@ impl Difference {
         let (removed, added) = (only_in(old, new), only_in(new, old));
         Self { before: list(&removed), after: list(&added), removed, added, kinds }
     }
+}
+
+pub(super) fn changed_kinds(old: &Rules, new: &Rules) -> Vec<RuleKind> {
+    RuleKind::ALL.iter().copied().filter(|&kind| old.of_kind(kind) != new.of_kind(kind)).collect()
 }
 
 fn line(rule: &Rule) -> String {
