@@ -5,18 +5,19 @@
 mod api;
 mod crowd;
 mod services;
+mod source;
 #[cfg(test)]
 mod tests;
 mod traffic;
 
-use std::{error::Error, io, net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{error::Error, io, net::SocketAddr, process::ExitCode};
 
 use clap::{Parser, builder::ArgPredicate};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tower_sentinel::{
     Sentinel,
-    config::RuleFile,
     console::{Console, ConsoleError},
+    dashboard::Dashboard,
     redis::Redis,
 };
 
@@ -27,10 +28,11 @@ struct Args {
     /// The address to serve on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
-    /// The rules, in JSON, YAML or TOML; changes apply while the shop runs
-    #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/shop/rules.yaml"))]
+    /// The rules, whose changes apply while the shop runs: a file, etcd://HOST:PORT/KEY, consul://HOST:PORT/KEY or
+    /// nacos://HOST:PORT/DATA_ID?group=GROUP&namespace=ID. A URL's query also takes kind=KIND and optional
+    #[arg(long, value_name = "FILE|URL", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/shop/rules.yaml"))]
     #[arg(default_value_if("redis", ArgPredicate::IsPresent, concat!(env!("CARGO_MANIFEST_DIR"), "/shop/fleet.yaml")))]
-    rules: PathBuf,
+    rules: String,
     /// The console's address, on loopback [default: 127.0.0.1:8719, or a free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     console: Option<SocketAddr>,
@@ -38,6 +40,9 @@ struct Args {
     /// shop/fleet.yaml
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
+    /// Join Java Sentinel's dashboard at this address, as the apps shop and shop-gateway
+    #[arg(long, value_name = "ADDR")]
+    dashboard: Option<String>,
     /// Only serve: do not send the sample requests
     #[arg(long)]
     no_traffic: bool,
@@ -60,7 +65,7 @@ async fn run(args: Args) -> Result<(), Box<dyn Error>> {
     let Shop { sentinel, address, console, server } = open(&args).await?;
     println!("Listening on http://{address}");
     println!("Console on http://{console}");
-    println!("Watching {} (rules: {})", args.rules.display(), sentinel.rules().len());
+    println!("Watching {} (rules: {})", args.rules, sentinel.rules().len());
 
     if !args.no_traffic {
         tokio::spawn(traffic::demonstrate(address, console, sentinel.clone()));
@@ -86,13 +91,21 @@ async fn open(args: &Args) -> Result<Shop, Box<dyn Error>> {
     if let Some(url) = &args.redis {
         Redis::open(url)?.limits("shop").start(&sentinel)?;
     }
-    RuleFile::new(&args.rules).watch(&sentinel).await?;
+    let sink = source::watch(&sentinel, &args.rules).await?;
 
     let listener = TcpListener::bind(args.listen)
         .await
         .map_err(|error| format!("cannot listen on {}: {error}; choose another address with --listen", args.listen))?;
     let address = listener.local_addr()?;
-    let console = start_console(Console::new(sentinel.clone()), args.console).await?;
+    let console = sink.clone().into_iter().fold(Console::new(sentinel.clone()), Console::save_to);
+    let console = start_console(console, args.console).await?;
+    if let Some(dashboard) = &args.dashboard {
+        // The dashboard shows an app either its gateway pages or its others.
+        let app = |name| Dashboard::unauthenticated(&sentinel, name, dashboard);
+        for app in [app("shop"), app("shop-gateway").gateway()] {
+            sink.clone().into_iter().fold(app, Dashboard::save_to).start().await?;
+        }
+    }
     let app = api::router(sentinel.clone()).into_make_service_with_connect_info::<SocketAddr>();
     Ok(Shop { sentinel, address, console, server: tokio::spawn(axum::serve(listener, app).into_future()) })
 }

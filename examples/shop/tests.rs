@@ -76,6 +76,8 @@ async fn a_shop_that_cannot_start_says_why() {
     for (args, cause) in [
         (Args { listen: first.address, ..args(&[]) }, "choose another address with --listen"),
         (args(&["--rules", "missing.yaml"]), "missing.yaml: cannot read"),
+        (args(&["--rules", "zookeeper://127.0.0.1:2181/shop"]), "etcd://, consul:// or nacos://"),
+        (args(&["--dashboard", "ftp://127.0.0.1"]), "is not a dashboard's address"),
         (args(&["--redis", "localhost"]), "invalid Redis URL"),
     ] {
         let error = open(&args).await.err().expect(cause).to_string();

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::{Stream, StreamExt, future};
+use futures::{Stream, StreamExt, TryStreamExt, future};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tower_sentinel_core::{
@@ -14,7 +14,7 @@ use tower_sentinel_core::{
     rules::{RuleError, RuleKind, Rules},
 };
 
-use crate::codec::unblocked;
+use crate::source::unblocked;
 
 /// Loads the first rules of `source`, and then each change on a background task.
 ///
@@ -43,6 +43,15 @@ pub async fn watch(
     sentinel: &Sentinel,
     kinds: &[RuleKind],
     source: impl Stream<Item = Result<Rules, RuleError>> + Send + 'static,
+) -> Result<Watching, RuleError> {
+    follow(sentinel, kinds, source.map_ok(Some)).await
+}
+
+/// As [`watch`], where `None` leaves the rules as they are.
+pub(crate) async fn follow(
+    sentinel: &Sentinel,
+    kinds: &[RuleKind],
+    source: impl Stream<Item = Result<Option<Rules>, RuleError>> + Send + 'static,
 ) -> Result<Watching, RuleError> {
     let mut source = Box::pin(source);
     let first =
@@ -80,7 +89,7 @@ struct Watched(Mutex<Vec<Weak<Failure>>>);
 async fn reload(
     sentinel: WeakSentinel,
     kinds: Vec<RuleKind>,
-    mut source: impl Stream<Item = Result<Rules, RuleError>> + Unpin,
+    mut source: impl Stream<Item = Result<Option<Rules>, RuleError>> + Unpin,
     last_failure: Arc<Failure>,
 ) {
     while let Some(item) = source.next().await {
@@ -101,7 +110,8 @@ async fn reload(
     tracing::warn!(target: "tower_sentinel", "a rule source ended; its last rules stay");
 }
 
-async fn load(sentinel: &Sentinel, kinds: &[RuleKind], rules: Rules) -> Result<(), RuleError> {
+async fn load(sentinel: &Sentinel, kinds: &[RuleKind], rules: Option<Rules>) -> Result<(), RuleError> {
+    let Some(rules) = rules else { return Ok(()) };
     let (sentinel, kinds) = (sentinel.clone(), kinds.to_vec());
     unblocked(move || sentinel.load_kinds(&kinds, rules)).await
 }

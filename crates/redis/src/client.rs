@@ -101,7 +101,7 @@ impl Redis {
 
     /// The rules that are stored at `key`, and whose every change is published in full on `channel`.
     pub fn rules(&self, key: impl Into<String>, channel: impl Into<String>) -> RuleKey {
-        RuleKey::new(self.clone(), key.into(), channel.into())
+        crate::rules::Key::source(self.clone(), key.into(), channel.into())
     }
 
     /// Connects once, for a service that would rather not start than start without Redis.

@@ -26,4 +26,4 @@ mod tokens;
 pub use client::Redis;
 pub use error::Error;
 pub use limits::Limits;
-pub use rules::{RuleKey, WritableKey};
+pub use rules::RuleKey;

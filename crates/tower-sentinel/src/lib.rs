@@ -55,6 +55,8 @@
 //! | `config` | yes | The [`config`] module: YAML, TOML and watched files |
 //! | `tokio` | yes | Waits on tokio's timer. Without it they use a timer thread, under any executor |
 //! | `config-http`, `config-https` | no | Rules polled from a URL |
+//! | `etcd`, `consul`, `nacos` | no | Rules from a config centre, in [`config`] |
+//! | `dashboard` | no | The `dashboard` module: joins Java Sentinel's dashboard |
 //! | `console` | no | The `console` module: an admin page and API, and Prometheus metrics |
 //! | `prometheus` | no | The `metrics` module: Prometheus's text, with no web server |
 //! | `metrics`, `opentelemetry` | no | The same metrics for the `metrics` facade, or for OpenTelemetry |
@@ -76,6 +78,10 @@ pub use tower_sentinel_config as config;
 #[cfg(feature = "console")]
 #[doc(inline)]
 pub use tower_sentinel_console as console;
+
+#[cfg(feature = "dashboard")]
+#[doc(inline)]
+pub use tower_sentinel_dashboard as dashboard;
 
 #[cfg(feature = "prometheus")]
 #[doc(inline)]

@@ -8,38 +8,33 @@ use std::{
 
 use futures::{Stream, stream};
 use tokio::time::{Instant, sleep};
-use tower_sentinel_core::{
-    Sentinel,
-    rules::{RuleError, Rules},
-};
+use tower_sentinel_core::rules::RuleError;
 
-use crate::{RuleFile, Watching, codec::unblocked, watch};
+use super::{File, content};
+use crate::source::{Backend, Content, unblocked};
 
 const POLL: Duration = Duration::from_millis(200);
 /// The coarsest step of file times. Within it, a file can change again and keep its stamp.
 const STAMP_STEP: Duration = Duration::from_secs(3);
 
-impl RuleFile {
-    /// Loads the rules now, and again after each change. See [`watch`] for failures, and for when it ends.
-    pub async fn watch(&self, sentinel: &Sentinel) -> Result<Watching, RuleError> {
-        watch(sentinel, &self.codec.kinds, self.changes()).await
-    }
+impl Backend for File {
+    const MISSING: &'static str = "cannot read the file: it does not exist";
 
-    /// The file as a source: its rules now, and again each time that it has changed and then settled.
-    pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<> {
+    /// An item comes each time that the file has changed and then settled.
+    fn contents(&self) -> impl Stream<Item = Result<Option<Content>, RuleError>> + Send + use<> {
         let watcher = Watcher { file: Arc::new(self.clone()), seen: None, saves: self.saves.load(Relaxed) };
         stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
     }
 }
 
 struct Watcher {
-    file: Arc<RuleFile>,
+    file: Arc<File>,
     seen: Option<Snapshot>,
     saves: u64,
 }
 
 impl Watcher {
-    async fn next(&mut self) -> Result<Rules, RuleError> {
+    async fn next(&mut self) -> Result<Option<Content>, RuleError> {
         let settle = self.file.settle;
         let (mut seen, mut due) = match self.seen.take() {
             Some(seen) => (seen, None),
@@ -47,7 +42,7 @@ impl Watcher {
                 // At the start, the time since the last write counts, so that an old file is applied at once.
                 let first = self.look(None).await;
                 let due = Instant::now() + settle.saturating_sub(first.age.unwrap_or_default());
-                let due = if first.content.is_ok() { due } else { Instant::now() };
+                let due = if matches!(first.content, Ok(Some(_))) { due } else { Instant::now() };
                 (first, Some(due))
             }
         };
@@ -60,8 +55,8 @@ impl Watcher {
             }
             (seen, self.saves) = (now, saves);
         }
-        let (file, content) = (self.file.clone(), self.seen.insert(seen).content.clone()?);
-        unblocked(move || file.codec.read(&content).map(|reading| reading.rules)).await
+        let content = self.seen.insert(seen).content.clone()?;
+        Ok(content.map(|content| Content { version: self.saves.to_string(), ..content }))
     }
 
     async fn look(&self, last: Option<Snapshot>) -> Snapshot {
@@ -73,21 +68,21 @@ impl Watcher {
 
 #[derive(Clone)]
 struct Snapshot {
-    content: Result<Arc<Vec<u8>>, RuleError>,
+    content: Result<Option<Content>, RuleError>,
     /// While the file has this stamp, it need not be read again.
     stamp: Option<Stamp>,
     age: Option<Duration>,
 }
 
 impl Snapshot {
-    fn take(file: &RuleFile, last: Option<Self>) -> Result<Self, RuleError> {
-        let opened = file.open()?;
+    fn take(file: &File, last: Option<Self>) -> Result<Self, RuleError> {
+        let Some(opened) = file.open()? else { return Ok(Self { content: Ok(None), stamp: None, age: None }) };
         let stamp = || opened.metadata().ok().and_then(|metadata| Stamp::of(&metadata));
         let before = stamp();
         if let Some(last) = last.filter(|last| last.stamp.is_some() && last.stamp == before) {
             return Ok(last);
         }
-        let content = Ok(Arc::new(file.content(&opened)?));
+        let content = Ok(Some(content(&opened)?));
         let age = before.filter(|_| stamp() == before).and_then(|stamp| stamp.modified.elapsed().ok());
         Ok(Self { content, stamp: before.filter(|_| age > Some(STAMP_STEP)), age })
     }

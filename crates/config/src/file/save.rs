@@ -7,90 +7,66 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use futures::future::BoxFuture;
 use tempfile::NamedTempFile;
-use tower_sentinel_core::rules::{RuleError, RuleKind, Rules};
+use tower_sentinel_core::rules::RuleError;
 
-use crate::{Inspection, RuleFile, RuleSink, SaveError, codec::unblocked};
+use super::File;
+use crate::{
+    Format,
+    source::{Content, Over, WritableBackend, unblocked},
+};
 
-/// A [`RuleFile`] that edits may be saved to. See [`RuleFile::writable`].
-#[derive(Clone, Debug)]
-pub struct WritableFile(RuleFile);
-
-impl RuleFile {
-    /// Allows edits to be saved to the file.
-    ///
-    /// A save replaces the file atomically, in its own format and with its permissions. It writes the canonical form,
-    /// so comments, layout and unknown fields are lost.
-    pub fn writable(&self) -> WritableFile {
-        WritableFile(self.clone())
+impl WritableBackend for File {
+    async fn get(&self) -> Result<Option<Content>, RuleError> {
+        let file = self.clone();
+        unblocked(move || file.writable_path().and_then(|_| file.stored())).await
     }
 
-    fn save(&self, rules: &Rules, expected: Option<&Rules>) -> Result<(), SaveError> {
-        let (path, unwritable) = (self.writable_path()?, |error| self.unwritable(&error));
-        let draft = draft(&path, &self.codec.write(rules)?).map_err(unwritable)?;
-        let stored = if expected.is_some() { self.stored()? } else { None };
-        if let Some((content, expected)) = stored.as_ref().zip(expected) {
-            self.codec.check(content, expected)?;
-        }
+    async fn put(&self, text: String, _: Format, over: Over) -> Result<bool, RuleError> {
+        let file = self.clone();
+        unblocked(move || file.replace(&text, &over)).await
+    }
+}
+
+impl File {
+    fn replace(&self, text: &str, over: &Over) -> Result<bool, RuleError> {
+        let path = self.writable_path()?;
+        let draft = draft(&path, text).map_err(unwritable)?;
 
         // Other saves take this lock too. An editor does not, so the last look comes after all the slow work.
         #[cfg(unix)]
         let _lock = match fs::File::open(&path) {
-            Ok(file) if matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) => {
-                return Err(SaveError::Conflict(self.codec.named(RuleError::new("another program is saving it"))));
-            }
+            Ok(file) if matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) => return Ok(false),
             opened => opened,
         };
-        if expected.is_some() && self.stored()? != stored {
-            return Err(self.codec.conflict());
-        }
-        let must_be_new = expected.is_some() && stored.is_none();
-        match if must_be_new { draft.persist_noclobber(path) } else { draft.persist(path) } {
+        let persisted = match over {
+            Over::Only(content) if self.stored()?.as_ref() != Some(content) => return Ok(false),
+            Over::Only(_) | Over::Anything => draft.persist(path),
+            Over::Nothing => draft.persist_noclobber(path),
+        };
+        match persisted {
             Ok(_) => {
                 self.saves.fetch_add(1, Relaxed);
-                Ok(())
+                Ok(true)
             }
-            Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Err(self.codec.conflict()),
-            Err(failed) => Err(unwritable(failed.error).into()),
+            Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            Err(failed) => Err(unwritable(failed.error)),
         }
     }
 
     /// The file to replace. Replacing needs only the folder's permission, but one who made the file read-only meant it.
     fn writable_path(&self) -> Result<PathBuf, RuleError> {
-        let path = target(&self.path).map_err(|error| self.unwritable(&error))?;
+        let path = target(&self.path).map_err(unwritable)?;
         match fs::File::options().append(true).open(&path).and_then(|file| file.metadata()) {
-            Ok(file) if file.permissions().readonly() => Err(self.unwritable(&io::ErrorKind::PermissionDenied.into())),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.unwritable(&error)),
+            Ok(file) if file.permissions().readonly() => Err(unwritable(io::ErrorKind::PermissionDenied.into())),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unwritable(error)),
             _ => Ok(path),
         }
     }
-
-    fn unwritable(&self, error: &io::Error) -> RuleError {
-        self.codec.named(RuleError::new(format!("cannot write the file: {error}")))
-    }
-
-    /// The content, if the file exists.
-    fn stored(&self) -> Result<Option<Vec<u8>>, RuleError> {
-        let exists = self.path.try_exists().map_err(|error| self.unreadable(&error))?;
-        exists.then(|| self.content(&self.open()?)).transpose()
-    }
 }
 
-impl RuleSink for WritableFile {
-    fn kinds(&self) -> &[RuleKind] {
-        &self.0.codec.kinds
-    }
-
-    fn save<'a>(&'a self, rules: &'a Rules, expected: Option<&'a Rules>) -> BoxFuture<'a, Result<(), SaveError>> {
-        let (file, rules, expected) = (self.0.clone(), rules.clone(), expected.cloned());
-        Box::pin(unblocked(move || file.save(&rules, expected.as_ref())))
-    }
-
-    fn inspect(&self) -> BoxFuture<'_, Result<Inspection, RuleError>> {
-        let file = self.0.clone();
-        Box::pin(unblocked(move || file.writable_path().and_then(|_| file.codec.inspect(file.stored()?.as_deref()))))
-    }
+fn unwritable(error: io::Error) -> RuleError {
+    RuleError::new(format!("cannot write the file: {error}"))
 }
 
 /// The file to replace. A symlink stays, even if what it points to is missing.
