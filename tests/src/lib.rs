@@ -8,6 +8,42 @@ struct RulesPage;
 #[cfg(doctest)]
 struct RuleFilesPage;
 
+#[doc = include_str!("../../docs/sources/README.md")]
+#[cfg(doctest)]
+struct SourcesPage;
+
+#[doc = include_str!("../../docs/sources/file.md")]
+#[cfg(doctest)]
+struct FileSourcePage;
+
+#[doc = include_str!("../../docs/sources/configmap.md")]
+#[cfg(doctest)]
+struct ConfigMapSourcePage;
+
+#[doc = include_str!("../../docs/sources/url.md")]
+#[cfg(doctest)]
+struct UrlSourcePage;
+
+#[doc = include_str!("../../docs/sources/redis.md")]
+#[cfg(doctest)]
+struct RedisSourcePage;
+
+#[doc = include_str!("../../docs/sources/etcd.md")]
+#[cfg(doctest)]
+struct EtcdSourcePage;
+
+#[doc = include_str!("../../docs/sources/consul.md")]
+#[cfg(doctest)]
+struct ConsulSourcePage;
+
+#[doc = include_str!("../../docs/sources/nacos.md")]
+#[cfg(doctest)]
+struct NacosSourcePage;
+
+#[doc = include_str!("../../docs/dashboard.md")]
+#[cfg(doctest)]
+struct DashboardPage;
+
 #[doc = include_str!("../../docs/http.md")]
 #[cfg(doctest)]
 struct HttpPage;
