@@ -1,9 +1,10 @@
-//! `sentinel check`: reads a rule file as a running service would.
+//! `sentinel check`: reads a rule file, or a folder for Envoy, as a running service would.
 
 use std::{error::Error, io::Write, path::PathBuf};
 
 use tower_sentinel_config::{Format, RuleFile};
 use tower_sentinel_core::rules::{RuleError, RuleKind, format::Reading};
+use tower_sentinel_server::envoy::Config;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -19,7 +20,7 @@ pub(crate) struct Args {
     /// Fail if there is a warning
     #[arg(long)]
     strict: bool,
-    /// The rule file
+    /// The rule file, or a folder of envoyproxy/ratelimit's files
     file: PathBuf,
 }
 
@@ -32,14 +33,29 @@ pub(crate) fn read(path: PathBuf, kind: Option<RuleKind>, format: Option<Format>
 }
 
 pub(crate) fn run(args: Args, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
-    let reading = read(args.file, args.kind, args.format)?;
-    if args.strict && !reading.warnings.is_empty() {
-        return Err("--strict allows no warnings".into());
+    if args.file.is_dir() {
+        return check_folder(&args, out);
     }
-    match reading.rules.len() {
-        _ if args.print => writeln!(out, "{}", reading.rules.to_json()),
-        1 => writeln!(out, "1 rule"),
-        count => writeln!(out, "{count} rules"),
-    }?;
-    Ok(())
+    let reading = read(args.file, args.kind, args.format)?;
+    check_warnings(args.strict, &reading.warnings)?;
+    let summary = if args.print { reading.rules.to_json() } else { counted(reading.rules.len(), "rule") };
+    Ok(writeln!(out, "{summary}")?)
+}
+
+fn check_folder(args: &Args, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
+    if args.print || args.kind.is_some() || args.format.is_some() {
+        return Err("--kind, --format and --print are for a rule file, and this is a folder".into());
+    }
+    let config = Config::read(&args.file)?;
+    config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    check_warnings(args.strict, config.warnings())?;
+    Ok(writeln!(out, "{} in {}", counted(config.limits(), "limit"), counted(config.domains(), "domain"))?)
+}
+
+fn check_warnings(strict: bool, warnings: &[RuleError]) -> Result<(), &'static str> {
+    if strict && !warnings.is_empty() { Err("--strict allows no warnings") } else { Ok(()) }
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod replay;
+mod serve;
 
 use std::{
     error::Error,
@@ -12,7 +13,7 @@ use std::{
 use clap::{Parser, Subcommand};
 use tower_sentinel_core::rules::{RuleKind, format::json_schema};
 
-/// Tools for tower-sentinel's rule files.
+/// Tools for tower-sentinel's rule files, and a server of limits.
 #[derive(Debug, Parser)]
 #[command(name = "sentinel", version)]
 struct Cli {
@@ -22,10 +23,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Validate a rule file, and warn of rules that cannot do what they seem to
+    /// Validate a rule file or a folder for Envoy, and warn of rules that cannot do what they seem to
     Check(check::Args),
     /// Show what a rule file would have done to recorded calls
     Replay(replay::Args),
+    /// Serve limits to Envoy and to Java Sentinel's token clients
+    Serve(serve::Args),
     /// Print a JSON Schema of rule files, for editors
     Schema {
         /// Describe a bare list of this kind instead of a whole document
@@ -54,6 +57,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Check(args) => check::run(args, out),
         Command::Replay(args) => replay::run(args, out),
+        Command::Serve(args) => serve::run(args, out),
         Command::Schema { kind } => Ok(writeln!(out, "{}", json_schema(kind))?),
     }
 }

@@ -1,15 +1,11 @@
 //! The commands that the dashboard sends. An error is the reason for a refusal.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use tokio::task::spawn_blocking;
 use tower_sentinel_core::{Sentinel, adapter::WeakSentinel, rules::RuleKind};
 
-use crate::{
-    VERSION,
-    rules::{self, Editor},
-    statistics,
-};
+use crate::{VERSION, rules::Editor, statistics};
 
 const NO_CLUSTER: &str = r#"{"mode":-1,"lastModified":-1,"clientAvailable":false,"serverAvailable":false}"#;
 
@@ -41,35 +37,40 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub(crate) async fn run(&self, command: Command) -> Result<String, String> {
+    pub(crate) async fn run(self: Arc<Self>, command: Command) -> Result<String, String> {
         let sentinel = self.sentinel.upgrade().ok_or("the service is shutting down")?;
         let kind = match &*command.name {
             "setRules" => command.kind()?,
             "setParamFlowRules" => RuleKind::ParamFlow,
             "gateway/updateRules" => RuleKind::GatewayFlow,
             "gateway/updateApiDefinitions" => RuleKind::ApiGroup,
-            _ => return spawn_blocking(move || read(&sentinel, &command)).await.map_err(|error| error.to_string())?,
+            _ => {
+                return spawn_blocking(move || read(&sentinel, &self.editor, &command))
+                    .await
+                    .map_err(|error| error.to_string())?;
+            }
         };
         let peer = command.peer;
         match self.editor.replace(sentinel, kind, command).await {
-            Ok(saved) => {
-                tracing::info!(target: "tower_sentinel", %kind, saved, %peer, "the dashboard changed the rules");
-                Ok("success".into())
+            Ok(true) => tracing::info!(target: "tower_sentinel", %kind, %peer, "the dashboard changed the rules"),
+            Ok(false) => {
+                tracing::warn!(target: "tower_sentinel", %kind, %peer, "the dashboard changed rules that no source saves");
             }
             Err(error) => {
                 tracing::error!(target: "tower_sentinel", %kind, %peer, %error, "refused the dashboard's change of rules");
-                Err(error.to_string())
+                return Err(error.to_string());
             }
         }
+        Ok("success".into())
     }
 }
 
-fn read(sentinel: &Sentinel, command: &Command) -> Result<String, String> {
+fn read(sentinel: &Sentinel, editor: &Editor, command: &Command) -> Result<String, String> {
     Ok(match &*command.name {
-        "getRules" => rules::list(sentinel, command.kind()?),
-        "getParamFlowRules" => rules::list(sentinel, RuleKind::ParamFlow),
-        "gateway/getRules" => rules::list(sentinel, RuleKind::GatewayFlow),
-        "gateway/getApiDefinitions" => rules::list(sentinel, RuleKind::ApiGroup),
+        "getRules" => editor.list(sentinel, command.kind()?),
+        "getParamFlowRules" => editor.list(sentinel, RuleKind::ParamFlow),
+        "gateway/getRules" => editor.list(sentinel, RuleKind::GatewayFlow),
+        "gateway/getApiDefinitions" => editor.list(sentinel, RuleKind::ApiGroup),
         "metric" => {
             let (start, end) = (command.number("startTime")?, command.number("endTime")?);
             let millis = start.unwrap_or(u64::MAX)..=end.unwrap_or(u64::MAX);

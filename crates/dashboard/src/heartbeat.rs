@@ -9,13 +9,16 @@ use std::{
 
 use reqwest::{Client, Url, redirect};
 use serde::Deserialize;
-use tokio::net::{UdpSocket, lookup_host};
+use tokio::{
+    net::{UdpSocket, lookup_host},
+    time::{sleep, timeout},
+};
 
 use crate::{VERSION, port::Peers};
 
 /// The dashboard gives up on a machine after a minute of silence.
 const INTERVAL: Duration = Duration::from_secs(10);
-const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -36,19 +39,24 @@ struct Answer {
 
 impl Heartbeat {
     pub(crate) async fn run(self) {
-        let (mut client, mut last) = (None, None);
+        let (app, mut client, mut last) = (&self.app, None, None);
         loop {
-            let outcome = self.beat(&mut client).await.map_err(|error| {
-                let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
-                causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-            });
+            let outcome = timeout(TIMEOUT, self.beat(&mut client))
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+                .map_err(|error| {
+                    let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+                    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+                });
             match &outcome {
                 _ if last.as_ref() == Some(&outcome) => {}
-                Ok(()) => tracing::info!(target: "tower_sentinel", app = self.app, "the dashboard lists this service"),
-                Err(error) => tracing::warn!(target: "tower_sentinel", error, "cannot send the dashboard a heartbeat"),
+                Ok(()) => tracing::info!(target: "tower_sentinel", app, "the dashboard lists this service"),
+                Err(error) => {
+                    tracing::warn!(target: "tower_sentinel", app, error, "cannot send the dashboard a heartbeat")
+                }
             }
             last = Some(outcome);
-            tokio::time::sleep(INTERVAL).await;
+            sleep(INTERVAL).await;
         }
     }
 
@@ -74,8 +82,7 @@ impl Heartbeat {
             None => client.insert(Client::builder().no_proxy().redirect(redirect::Policy::none()).build()?),
         };
         let url = format!("{}/registry/machine", self.url.as_str().trim_end_matches('/'));
-        let answer =
-            async { client.post(url).form(&form).timeout(TIMEOUT).send().await?.error_for_status()?.json().await };
+        let answer = async { client.post(url).form(&form).send().await?.error_for_status()?.json().await };
         match answer.await.map_err(reqwest::Error::without_url)? {
             Answer { code: 0, .. } => Ok(()),
             Answer { msg, .. } => Err(format!("the dashboard refused it: {:?}", msg.unwrap_or_default()).into()),

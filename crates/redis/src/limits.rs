@@ -1,13 +1,13 @@
 //! Starts sharing a `Sentinel`'s limits.
 
-use std::{thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use tower_sentinel_core::{Sentinel, cluster::ClusterOptions};
 
 use crate::{
     Error, Redis,
     fleet::FleetKeys,
-    tokens::{Tokens, prefix},
+    tokens::{StandsFor, Tokens, prefix},
 };
 
 /// The settings of a service's shared limits. See [`Redis::limits`].
@@ -18,11 +18,18 @@ pub struct Limits {
     namespace: String,
     options: ClusterOptions,
     has_view: bool,
+    stands_for: StandsFor,
 }
 
 impl Limits {
     pub(crate) fn new(redis: Redis, namespace: String) -> Self {
-        Self { redis, namespace, options: ClusterOptions::default(), has_view: true }
+        Self {
+            redis,
+            namespace,
+            options: ClusterOptions::default(),
+            has_view: true,
+            stands_for: StandsFor(Arc::new(|| 1)),
+        }
     }
 
     /// Fixes the longest that a call waits for Redis. By default that follows the round trip, up to 900 ms.
@@ -33,6 +40,13 @@ impl Limits {
     /// Sets the size of the fleet that a replica assumes if it starts while Redis is down. The default is 1.
     pub fn expected_replicas(self, replicas: u32) -> Self {
         Self { options: self.options.expected_replicas(replicas), ..self }
+    }
+
+    /// Counts this process as `replicas()` of the fleet, as a proxy that decides for so many clients is.
+    ///
+    /// That number multiplies a threshold for each replica, and gives the process those replicas' shares.
+    pub fn stands_for(self, replicas: impl Fn() -> u32 + Send + Sync + 'static) -> Self {
+        Self { stands_for: StandsFor(Arc::new(replicas)), ..self }
     }
 
     /// Keeps this replica out of the consoles' fleet view. It then publishes no summary, and obeys no order to the
@@ -54,7 +68,10 @@ impl Limits {
         // Here, so that the thread does not race an application that installs its own provider later.
         self.redis.prepare_tls();
         let keys = FleetKeys::new(self.redis.clone(), &prefix(&self.namespace));
-        spawn("sentinel-redis", sentinel.run_token_service(Tokens::new(self.redis, &self.namespace), self.options)?)?;
+        spawn(
+            "sentinel-redis",
+            sentinel.run_token_service(Tokens::new(self.redis, &self.namespace, self.stands_for), self.options)?,
+        )?;
         if self.has_view { spawn("sentinel-fleet", tower_sentinel_fleet::join(sentinel, keys)) } else { Ok(()) }
     }
 }

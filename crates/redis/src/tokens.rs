@@ -1,6 +1,7 @@
 //! The token service: the names of its keys, and the scripts that decide.
 
 use std::{
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -26,8 +27,19 @@ pub(crate) struct Tokens {
     redis: Redis,
     prefix: String,
     replica: String,
+    stands_for: StandsFor,
     acquire: Script,
     heartbeat: Script,
+}
+
+/// Gives the number of replicas that this process counts as.
+#[derive(Clone)]
+pub(crate) struct StandsFor(pub(crate) Arc<dyn Fn() -> u32 + Send + Sync>);
+
+impl fmt::Debug for StandsFor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0().fmt(f)
+    }
 }
 
 pub(crate) struct Session {
@@ -52,8 +64,9 @@ pub(crate) fn prefix(namespace: &str) -> String {
 }
 
 impl Tokens {
-    pub(crate) fn new(redis: Redis, namespace: &str) -> Self {
+    pub(crate) fn new(redis: Redis, namespace: &str, stands_for: StandsFor) -> Self {
         Self {
+            stands_for,
             redis,
             prefix: prefix(namespace),
             replica: uuid::Uuid::new_v4().to_string(),
@@ -131,7 +144,8 @@ impl TokenService for Tokens {
 
     async fn heartbeat(&self, session: &Session, lifetime: Duration) -> Result<u32, ServiceError> {
         session.check_master()?;
-        let (key, args) = (format!("{}:replicas", self.prefix), (&self.replica, lifetime.as_millis() as u64));
+        let (key, args) =
+            (format!("{}:replicas", self.prefix), (&self.replica, lifetime.as_millis() as u64, self.stands_for()));
         // Loading goes with the first heartbeat, which saves a new replica's calls a round trip.
         let load = async {
             if !session.is_loaded.swap(true, Relaxed) {
@@ -139,6 +153,10 @@ impl TokenService for Tokens {
             }
         };
         Ok(future::join(load, session.connection.query(&self.heartbeat.eval(&[&key], args))).await.1?)
+    }
+
+    fn stands_for(&self) -> u32 {
+        self.stands_for.0()
     }
 
     async fn acquire(&self, session: &Session, requests: &[TokenRequest]) -> Result<Vec<TokenGrant>, ServiceError> {

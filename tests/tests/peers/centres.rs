@@ -139,23 +139,21 @@ async fn saves<B: WritableBackend>(source: Source<B>) {
 /// The server stays up and is written to, while the network between is down.
 async fn cut_off<B: WritableBackend>(server: &Server, offset: u16, source: fn(&str, &str) -> Source<B>) {
     let (port, target) = (free_port(), server.port + offset);
-    let connect = async || {
-        let listener = TcpListener::bind(("127.0.0.1", port + offset)).await.unwrap();
-        tokio::spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((mut near, _)) = listener.accept().await {
-                let mut far = TcpStream::connect(("127.0.0.1", target)).await.unwrap();
-                connections.spawn(async move { copy_bidirectional(&mut near, &mut far).await });
-            }
-        })
+    let listen = async || TcpListener::bind(("127.0.0.1", port + offset)).await.unwrap();
+    let forward = |listener: TcpListener| async move {
+        let mut connections = JoinSet::new();
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut far = TcpStream::connect(("127.0.0.1", target)).await.unwrap();
+            connections.spawn(async move { copy_bidirectional(&mut near, &mut far).await });
+        }
     };
-    let network = connect().await;
+    let network = tokio::spawn(forward(listen().await));
     let sentinel = watching(server, "cut", source(&format!("127.0.0.1:{port}"), "cut")).await;
     network.abort();
     until_failure(&sentinel, "refused").await;
     server.put("cut", &limit(2).to_json()).await;
     assert_eq!(sentinel.rules(), limit(1));
-    let network = connect().await;
+    let network = tokio::spawn(forward(listen().await));
     until_limit(&sentinel, 2).await;
     network.abort();
 }

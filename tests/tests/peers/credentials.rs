@@ -69,7 +69,7 @@ async fn etcd_takes_a_password_and_a_client_certificate() {
     run(server.process.dir.path(), &format!("{etcdctl} user add"), &[&format!("root:{SECRET}")]);
     run(server.process.dir.path(), &format!("{etcdctl} auth enable"), &[]);
 
-    let etcd = |tls: &Tls| Etcd::new(&format!("https://127.0.0.1:{secure}")).unwrap().tls(tls.clone());
+    let etcd = |tls: &Tls| Etcd::new(&format!("127.0.0.1:{secure}")).unwrap().tls(tls.clone());
     let bad = [
         (etcd(&mutual).rules("rules"), "user name is empty"),
         (etcd(&mutual).login("root", "s3cret?").rules("rules"), "cannot log in"),

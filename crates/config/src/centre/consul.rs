@@ -38,9 +38,9 @@ pub struct Consul {
 }
 
 impl Consul {
-    /// The agent at `address`, which is a URL or `host:port`. Of several with commas between, one that answers is used.
+    /// The agent at `address`, which is a URL or `host[:port]`. Of several with commas between, one that answers is used.
     pub fn new(address: &str) -> Result<Self, RuleError> {
-        Ok(Self { servers: Servers::new(address)?, token: None })
+        Ok(Self { servers: Servers::new(address, 8500)?, token: None })
     }
 
     /// Sends an ACL token with each request. It is never logged.
@@ -51,7 +51,7 @@ impl Consul {
         Ok(Self { token: Some(token), ..self })
     }
 
-    /// Sets the certificates for an `https` address.
+    /// Uses TLS, with these certificates.
     #[must_use]
     pub fn tls(self, tls: Tls) -> Self {
         Self { servers: self.servers.with_tls(tls), ..self }

@@ -39,9 +39,9 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// The members at `addresses`, which are URLs or `host:port` with commas between. One that answers is used.
+    /// The members at `addresses`, which are URLs or `host[:port]` with commas between. One that answers is used.
     pub fn new(addresses: &str) -> Result<Self, RuleError> {
-        Ok(Self { servers: Servers::new(addresses)?, login: None })
+        Ok(Self { servers: Servers::new(addresses, 2379)?, login: None })
     }
 
     /// Logs in as `user`, and again whenever the token has expired.
@@ -50,7 +50,7 @@ impl Etcd {
         Self { login: Some(Login::new(user.into(), password.into())), ..self }
     }
 
-    /// Sets the certificates for `https` addresses.
+    /// Uses TLS, with these certificates.
     #[must_use]
     pub fn tls(self, tls: Tls) -> Self {
         Self { servers: self.servers.with_tls(tls), ..self }

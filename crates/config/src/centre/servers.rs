@@ -21,11 +21,15 @@ pub(super) struct Servers {
 }
 
 impl Servers {
-    /// `addresses` is a list with commas, of URLs or of `host:port`.
-    pub(super) fn new(addresses: &str) -> Result<Self, RuleError> {
+    /// `addresses` is a list with commas, of URLs or of `host[:port]`.
+    pub(super) fn new(addresses: &str, default_port: u16) -> Result<Self, RuleError> {
         let urls = addresses.split(',').map(str::trim).map(|address| {
-            let scheme = if address.contains("://") { "" } else { "http://" };
-            let url = http::parse_url(&format!("{scheme}{address}"))?;
+            let has_port = address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+            let url = match (address.contains("://"), has_port) {
+                (true, _) => http::parse_url(address),
+                (false, true) => http::parse_url(&format!("http://{address}")),
+                (false, false) => http::parse_url(&format!("http://{address}:{default_port}")),
+            }?;
             if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
                 return Err(RuleError::new("a config centre's address takes no credentials and no query"));
             }
@@ -35,7 +39,9 @@ impl Servers {
         Ok(Self { urls, current: Arc::default(), tls: Tls::new(), client: Arc::default() })
     }
 
-    pub(super) fn with_tls(self, tls: Tls) -> Self {
+    /// One who gives certificates does not mean a password to travel in clear, so every address becomes `https`.
+    pub(super) fn with_tls(mut self, tls: Tls) -> Self {
+        self.urls.iter_mut().for_each(|url| url.set_scheme("https").expect("both schemes are HTTP's"));
         Self { tls, client: Arc::default(), ..self }
     }
 

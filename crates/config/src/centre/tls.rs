@@ -7,7 +7,7 @@ use tower_sentinel_core::rules::RuleError;
 
 use crate::http::failed;
 
-/// The certificates for a config centre at an `https` address. Without these, the system's are trusted.
+/// The certificates for a config centre. Without these, an `https` address is checked against the system's.
 ///
 /// ```no_run
 /// use std::fs::read;

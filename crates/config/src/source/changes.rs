@@ -1,8 +1,9 @@
 //! Follows a source through its edits and outages.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use futures::{Stream, StreamExt, future::ready, stream};
+use tokio::time::{Instant, sleep};
 use tower_sentinel_core::{
     Sentinel,
     rules::{RuleError, Rules},
@@ -11,7 +12,8 @@ use tower_sentinel_core::{
 use super::{Backend, Source, unblocked};
 use crate::{Watching, watch::follow};
 
-const RECONNECT: Duration = Duration::from_millis(500);
+/// The pause before connecting again doubles while attempts fail. A change made in an outage is seen within the longest.
+const PAUSES: RangeInclusive<Duration> = Duration::from_millis(250)..=Duration::from_secs(4);
 
 impl<B: Backend> Source<B> {
     /// Loads the rules now, and again after each change. See [`watch`](crate::watch) for failures, and for when it ends.
@@ -21,19 +23,25 @@ impl<B: Backend> Source<B> {
 
     /// The rules now, and again after each change. A failure is an item too, and the stream goes on after it.
     ///
-    /// An [optional](Self::optional) source that does not exist yet gives an empty set.
+    /// An [optional](Self::optional) source gives nothing until it exists.
     pub fn changes(&self) -> impl Stream<Item = Result<Rules, RuleError>> + Send + use<B> {
-        self.readings().map(|reading| reading.map(Option::unwrap_or_default))
+        self.readings().filter_map(|reading| ready(reading.transpose()))
     }
 
     /// An item is `None` while an optional source has never existed.
     fn readings(&self) -> impl Stream<Item = Result<Option<Rules>, RuleError>> + Send + use<B> {
         let Self { backend, codec, is_optional: mut may_be_missing } = self.clone();
-        let connections = stream::unfold((backend, false), async |(backend, is_retry)| {
-            if is_retry {
-                tokio::time::sleep(RECONNECT).await;
+        let connections = stream::unfold((backend, None::<(Instant, Duration)>), async |(backend, last)| {
+            let pause = match last {
+                None => Duration::ZERO,
+                Some((opened, _)) if opened.elapsed() > *PAUSES.end() => *PAUSES.start(),
+                Some((_, pause)) => (2 * pause).clamp(*PAUSES.start(), *PAUSES.end()),
+            };
+            // Replicas that lost a server together do not all come back at once.
+            if !pause.is_zero() {
+                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             }
-            Some((backend.contents(), (backend, true)))
+            Some((backend.contents(), (backend, Some((Instant::now(), pause)))))
         });
         let mut last = None;
         let changed = connections.flatten().filter(move |now| ready(last.replace(now.clone()).as_ref() != Some(now)));
@@ -42,7 +50,11 @@ impl<B: Backend> Source<B> {
             let codec = codec.clone();
             unblocked(move || match content.map_err(|error| codec.named(error))? {
                 Some(content) => codec.read(&content).map(|reading| Some(reading.rules)),
-                None if may_be_missing => Ok(None),
+                None if may_be_missing => {
+                    let source = codec.named(RuleError::new("it is optional, and does not exist yet"));
+                    tracing::info!(target: "tower_sentinel", "{source}");
+                    Ok(None)
+                }
                 None => Err(codec.named(RuleError::new(B::MISSING))),
             })
         })

@@ -60,7 +60,7 @@ impl Codec {
 
     /// The error for content that someone else has changed.
     pub(super) fn conflict(&self) -> SaveError {
-        SaveError::Conflict(self.named(RuleError::new("its rules have changed")))
+        SaveError::Conflict(self.named(RuleError::new("its rules have changed, or another program is saving it")))
     }
 
     fn owned(&self, rules: &Rules) -> Rules {

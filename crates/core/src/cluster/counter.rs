@@ -194,7 +194,7 @@ impl RemoteCounter {
     ) -> Decision {
         let (known, own) = state.used(terms, now);
         // A share that rounds to nothing would refuse every call, so it is at least one.
-        let fits = own == 0 || own + units <= terms.capacity.saturating_sub(known) / terms.replicas;
+        let fits = own == 0 || own + units <= terms.capacity.saturating_sub(known) / terms.shares;
         if !(is_open || fits && known + own + units <= terms.capacity) {
             return Decision::Refused(Some(now + RETRY_SOON));
         }

@@ -173,6 +173,7 @@ impl<S: TokenService> Driver<S> {
             let live = &mut *self.live.lock();
             *live = [count, live[0], live[1]];
             self.link.replicas.store(live[0].max(live[1]).max(live[2]), Relaxed);
+            self.link.own_replicas.store(self.service.stands_for(), Relaxed);
             Ok(())
         };
         self.round_trip(&[], count).await

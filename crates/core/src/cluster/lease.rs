@@ -75,7 +75,7 @@ impl Lease {
             self.until.checked_sub(now).filter(|left| *left > round_trip).map_or(horizon, |left| horizon.min(2 * left));
         let wanted = (demand * lasting as f64 / REVIEW as f64).ceil() as u64;
         // A replica that dies takes its lease with it. Of a long window, all leases together are thus a hundredth.
-        let small = terms.limit / 100 / terms.replicas;
+        let small = terms.limit / 100 / terms.shares;
         let most = (terms.limit as f64 * horizon as f64 / terms.interval as f64) as u64;
         wanted.max(small.min(SMALL_LEASE)).min(most.max(small))
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Once, OnceLock},
+    sync::{Arc, Once, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use arc_swap::ArcSwap;
@@ -45,7 +45,8 @@ pub(super) struct Config {
 
 impl Config {
     pub(super) fn terms(&self, key: Key, tier: u8) -> Terms {
-        self.thresholds.load().terms(key, tier, self.link.replicas())
+        let terms = self.thresholds.load().terms(key, tier, self.link.replicas());
+        Terms { shares: terms.shares.div_ceil(self.link.own_replicas.load(Relaxed).max(1).into()), ..terms }
     }
 }
 

@@ -46,6 +46,8 @@ pub(crate) struct Link {
     closing: AtomicBool,
     pub(super) ever_up: AtomicBool,
     pub(super) replicas: AtomicU32,
+    /// Those of them that this process stands for.
+    pub(super) own_replicas: AtomicU32,
     pub(super) round_trip: AtomicU64,
     pub(super) queue: Mutex<Queue>,
     pub(super) driver: AtomicWaker,

@@ -28,6 +28,11 @@ pub trait TokenService: Send + Sync + 'static {
         lifetime: Duration,
     ) -> impl Future<Output = Result<u32, ServiceError>> + Send;
 
+    /// How many of those replicas this process is, as when it decides for several clients. It gets their shares.
+    fn stands_for(&self) -> u32 {
+        1
+    }
+
     /// Answers each request, in their order. Each is one atomic step, on the service's own clock.
     fn acquire(
         &self,

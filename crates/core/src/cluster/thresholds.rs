@@ -31,7 +31,8 @@ pub(super) struct Terms {
     pub(super) limit: u64,
     /// The limit with its burst.
     pub(super) capacity: u64,
-    pub(super) replicas: u64,
+    /// This process has one of so many equal shares.
+    pub(super) shares: u64,
     /// The window over which use of the share counts.
     pub(super) span: Span,
     pub(super) falls_back: bool,
@@ -92,7 +93,7 @@ impl Thresholds {
             interval,
             limit,
             capacity,
-            replicas: replicas.into(),
+            shares: replicas.into(),
             span,
             falls_back,
             has_tiers: !self.tiers.is_empty(),

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 use tower_sentinel_core::rules::RuleKind;
 
-/// Each kind's fields with Java's defaults. A list has the fields of its items, and an object may be absent.
+/// Each kind's fields with Java's defaults, in which `0` is an `int` and `0.0` a `double`. A list has the fields of its
+/// items, and an object may be absent.
 static FIELDS: LazyLock<Value> = LazyLock::new(|| {
     json!({
         "flow": {
@@ -67,6 +68,14 @@ fn view(kind: RuleKind, rule: &Value, convert: Convert) -> Value {
     let mut view = project(rule, &FIELDS[kind.key()], convert);
     if view["clusterMode"] != true {
         view.as_object_mut().and_then(|fields| fields.remove("clusterConfig"));
+    }
+    // The dashboard keeps a group's paths in a set.
+    if let Some(Value::Array(paths)) = view.get_mut("predicateItems") {
+        paths.sort_by_cached_key(Value::to_string);
+        paths.dedup();
+    }
+    if let (RuleKind::Authority, Some(origins)) = (kind, view["limitApp"].as_str()) {
+        view["limitApp"] = origins.split(',').map(str::trim).collect::<Vec<_>>().join(",").into();
     }
     view
 }

@@ -27,18 +27,14 @@ const DENIED: [u16; 2] = [401, 403];
 /// A digest that no content has. Nacos creates a missing config whatever digest it is told to compare.
 const NO_MD5: &str = "00000000000000000000000000000000";
 
-/// How the data ids of each kind end. The first for a kind is the one that [`Nacos::app`] uses.
-const SUFFIXES: [(&str, RuleKind); 11] = [
+/// How the data id of each kind ends. Gateway rules come before flow rules, whose ending they share.
+const SUFFIXES: [(&str, RuleKind); 7] = [
     ("-gw-flow-rules", RuleKind::GatewayFlow),
-    ("-gateway-flow-rules", RuleKind::GatewayFlow),
     ("-gw-api-group-rules", RuleKind::ApiGroup),
-    ("-gateway-api-rules", RuleKind::ApiGroup),
     ("-param-rules", RuleKind::ParamFlow),
-    ("-param-flow-rules", RuleKind::ParamFlow),
     ("-flow-rules", RuleKind::Flow),
     ("-degrade-rules", RuleKind::Degrade),
     ("-authority-rules", RuleKind::Authority),
-    ("-auth-rules", RuleKind::Authority),
     ("-system-rules", RuleKind::System),
 ];
 
@@ -65,11 +61,11 @@ pub struct Nacos {
 }
 
 impl Nacos {
-    /// The servers at `addresses`, which are URLs or `host:port` with commas between. One that answers is used.
+    /// The servers at `addresses`, which are URLs or `host[:port]` with commas between. One that answers is used.
     ///
     /// Give the main port, usually 8848. Configs travel over the gRPC port, which is 1000 higher.
     pub fn new(addresses: &str) -> Result<Self, RuleError> {
-        let servers = Servers::new(addresses)?;
+        let servers = Servers::new(addresses, 8848)?;
         Ok(Self { servers, login: None, namespace: String::new(), group: "SENTINEL_GROUP".into() })
     }
 
@@ -79,7 +75,7 @@ impl Nacos {
         Self { login: Some(Login::new(user.into(), password.into())), ..self }
     }
 
-    /// Sets the certificates for `https` addresses.
+    /// Uses TLS, with these certificates.
     #[must_use]
     pub fn tls(self, tls: Tls) -> Self {
         Self { servers: self.servers.with_tls(tls), ..self }
@@ -107,6 +103,8 @@ impl Nacos {
         let source = Source::from_backend(config, name, Format::of_path(data_id));
         let stem = data_id.rsplit_once('.').filter(|(_, extension)| extension.parse::<Format>().is_ok());
         let stem = stem.map_or(data_id, |(stem, _)| stem);
+        // Many teams spell the id of param flow rules this way.
+        let stem = stem.replace("-param-flow-rules", "-param-rules");
         match SUFFIXES.iter().find(|(suffix, _)| stem.ends_with(suffix)) {
             Some(&(_, kind)) => source.kind(kind),
             None => source,
@@ -115,8 +113,7 @@ impl Nacos {
 
     /// An [optional](Source::optional) source for each kind of rule: `<app>-flow-rules`, `<app>-degrade-rules` and so on.
     pub fn app(&self, app: &str) -> Vec<Source<Config>> {
-        let suffixes = RuleKind::ALL.iter().filter_map(|kind| SUFFIXES.iter().find(|(_, of)| of == kind));
-        suffixes.map(|&(suffix, kind)| self.rules(&format!("{app}{suffix}")).kind(kind).optional()).collect()
+        SUFFIXES.iter().map(|&(suffix, kind)| self.rules(&format!("{app}{suffix}")).kind(kind).optional()).collect()
     }
 
     async fn token(&self, server: &Url) -> Result<Option<String>, RuleError> {

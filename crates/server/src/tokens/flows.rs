@@ -1,0 +1,123 @@
+//! The rules that Java clients ask for, by their `flowId`.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use arc_swap::ArcSwap;
+use tower_sentinel_core::{
+    Arg, Call, Sentinel,
+    rules::{Grade, LimitApp, Rule, RuleError, RuleKind, Rules, ThresholdType},
+};
+
+use crate::envoy;
+
+/// No Java method has more parameters.
+const MAX_INDEX: u32 = 255;
+
+#[derive(Debug, Default)]
+pub(super) struct Flows(HashMap<(RuleKind, u64), Flow>);
+
+#[derive(Debug)]
+pub(super) struct Flow {
+    /// As in the file, except that no other rule has its resource. A client asks for each rule by itself.
+    pub(super) rule: Rule,
+    /// Counts the clients of the namespace that asks for it.
+    clients: ArcSwap<AtomicU32>,
+    /// What its thresholds are multiplied by, where there is no Redis to do that.
+    factor: AtomicU32,
+}
+
+impl Flows {
+    /// Takes the limits on a rate that have a `flowId`. Clients enforce any other rule themselves.
+    pub(super) fn new(rules: &Rules) -> Result<Self, RuleError> {
+        let served = rules.iter().filter_map(|rule| match &rule {
+            Rule::Flow(flow) if flow.grade == Grade::Qps => Some((rule.cluster()?.flow_id?, rule)),
+            Rule::ParamFlow(param) if param.limit.grade == Grade::Qps && param.index.unsigned_abs() <= MAX_INDEX => {
+                Some((rule.cluster()?.flow_id?, rule))
+            }
+            _ => None,
+        });
+        let (served, mut uses, mut flows) = (Vec::from_iter(served), HashMap::<_, usize>::new(), HashMap::new());
+        served.iter().for_each(|(_, rule)| *uses.entry(rule.resource()).or_default() += 1);
+        for (id, original) in &served {
+            let (kind, mut rule) = (original.kind(), original.clone());
+            let resource = match &mut rule {
+                Rule::Flow(rule) => &mut rule.resource,
+                Rule::ParamFlow(rule) => &mut rule.resource,
+                _ => continue,
+            };
+            if uses[&original.resource()] > 1 || resource.starts_with(envoy::PREFIX) {
+                *resource = format!("{kind} {id} of {resource}");
+            }
+            if flows.insert((kind, *id), Flow { rule, clients: ArcSwap::default(), factor: 1.into() }).is_some() {
+                return Err(RuleError::new(format!("two {kind} rules have the flowId {id}")));
+            }
+        }
+        if served.len() < rules.len() {
+            let (served, others) = (served.len(), rules.len() - served.len());
+            tracing::warn!(target: "tower_sentinel", served, others, "only QPS rules in cluster mode with a flowId are served");
+        }
+        Ok(Self(flows))
+    }
+
+    pub(super) fn get(&self, kind: RuleKind, id: u64) -> Option<&Flow> {
+        self.0.get(&(kind, id))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Flow> {
+        self.0.values()
+    }
+}
+
+impl Flow {
+    /// Follows the number of clients, if the threshold is one for each. It says whether the rule has changed.
+    pub(super) fn rescale(&self, askers: &Arc<AtomicU32>) -> bool {
+        if self.rule.cluster().is_none_or(|config| config.threshold != ThresholdType::PerReplica) {
+            return false;
+        }
+        // The first namespace to ask keeps the rule while it has clients.
+        if self.clients.load().load(Relaxed) == 0 {
+            self.clients.store(askers.clone());
+        }
+        let factor = self.clients.load().load(Relaxed).max(1);
+        self.factor.swap(factor, Relaxed) != factor
+    }
+
+    /// The rule for a server with no Redis.
+    pub(super) fn local_rule(&self) -> Rule {
+        let (mut rule, factor) = (self.rule.clone(), self.factor.load(Relaxed));
+        match &mut rule {
+            Rule::Flow(rule) => (rule.cluster, rule.count) = (None, rule.count * f64::from(factor)),
+            Rule::ParamFlow(rule) => {
+                let limit = &mut rule.limit;
+                let counts = limit.items.values_mut().chain([&mut limit.count, &mut limit.burst]);
+                counts.for_each(|count| *count *= u64::from(factor));
+                limit.cluster = None;
+            }
+            _ => {}
+        }
+        rule
+    }
+
+    /// A call that meets the rule. The client has already found that it applies.
+    pub(super) fn call<'a>(&self, sentinel: &Sentinel, count: u32, values: &'a [String]) -> Call<'a> {
+        let call = sentinel.call(self.rule.resource().unwrap_or_default()).count(count).inbound();
+        match &self.rule {
+            Rule::Flow(rule) => match &rule.limit_app {
+                LimitApp::Origin(origin) => call.origin(origin),
+                LimitApp::Other => call.anonymous(),
+                _ => call,
+            },
+            Rule::ParamFlow(rule) => {
+                let missing = |count: i32| (0..count).map(|_| Arg::missing());
+                call.args(missing(rule.index)).arg(Arg::list(values)).args(missing(-1 - rule.index))
+            }
+            _ => call,
+        }
+    }
+}
