@@ -39,6 +39,9 @@ pub(crate) struct Args {
     /// [default: 127.0.0.1:8719, or a free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     console: Option<SocketAddr>,
+    /// Answer requests for this host name on the console's port, beside localhost and addresses; may be repeated
+    #[arg(long, value_name = "NAME")]
+    console_host: Vec<String>,
 }
 
 #[tokio::main]
@@ -56,6 +59,7 @@ pub(crate) async fn run(args: Args, out: &mut impl Write) -> Result<(), Box<dyn 
         tokens: args.tokens,
         console: args.console,
         console_token: std::env::var("SENTINEL_CONSOLE_TOKEN").ok(),
+        console_hosts: args.console_host,
         sentinel: None,
     };
     let server = Server::start(options).await?;

@@ -20,20 +20,22 @@ const HEADER_DEADLINE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(crate) struct Consoles {
     token: Option<String>,
+    hosts: Vec<String>,
     /// The main engine's is under the empty name.
     routers: Arc<Mutex<HashMap<String, Router>>>,
 }
 
 impl Consoles {
     /// Without a `token`, the port must be on loopback.
-    pub(crate) fn new(token: Option<String>) -> Self {
-        Self { token, routers: Arc::default() }
+    pub(crate) fn new(token: Option<String>, hosts: Vec<String>) -> Self {
+        Self { token, hosts, routers: Arc::default() }
     }
 
     pub(crate) fn add(&self, namespace: &str, sentinel: Sentinel) -> Result<(), ConsoleError> {
+        let console = self.hosts.iter().fold(Console::new(sentinel), Console::allow_host);
         let router = match &self.token {
-            Some(token) => Console::new(sentinel).token(token).router()?,
-            None => Console::new(sentinel).authenticated_by_app().router()?,
+            Some(token) => console.token(token).router()?,
+            None => console.authenticated_by_app().router()?,
         };
         let nested = |router| Router::new().nest_service(&format!("/namespaces/{namespace}"), router);
         self.routers.lock().insert(namespace.into(), if namespace.is_empty() { router } else { nested(router) });

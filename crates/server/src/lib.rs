@@ -14,6 +14,7 @@
 
 mod console;
 pub mod envoy;
+mod owner;
 mod port;
 mod server;
 mod tokens;

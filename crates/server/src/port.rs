@@ -31,9 +31,10 @@ impl Ports {
             let mut was_full = false;
             while let Some((socket, _)) = closing.run_until_cancelled(Listener::accept(&mut listener)).await {
                 let place = room.clone().try_acquire_owned();
-                if !std::mem::replace(&mut was_full, place.is_err()) && was_full {
+                if place.is_err() && !was_full {
                     tracing::warn!(target: "tower_sentinel", limit, "a port is at its limit of connections");
                 }
+                was_full = place.is_err();
                 if let Ok(place) = place {
                     socket.set_nodelay(true).ok();
                     // A token of its own keeps the connections from sharing a lock.

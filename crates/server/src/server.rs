@@ -46,6 +46,8 @@ pub struct Options {
     pub console: Option<SocketAddr>,
     /// The console's token, which it needs to listen beyond loopback.
     pub console_token: Option<String>,
+    /// The names by which the console is reached, beside `localhost` and addresses.
+    pub console_hosts: Vec<String>,
     /// The engine, such as one with a manual clock. The default is a new one.
     pub sentinel: Option<Sentinel>,
 }
@@ -66,6 +68,9 @@ pub enum Error {
     /// The console cannot be served as asked.
     #[error(transparent)]
     Console(#[from] ConsoleError),
+    /// Too many namespaces have clients.
+    #[error("clients of {0} namespaces are connected, which is the limit")]
+    Namespaces(usize),
     /// A port cannot be opened.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
@@ -88,7 +93,18 @@ pub struct Server {
 impl Server {
     /// Loads the limits, and then opens the ports.
     pub async fn start(options: Options) -> Result<Self, Error> {
-        let Options { rules, envoy_config, redis, namespace, rls, tokens, console, console_token, sentinel } = options;
+        let Options {
+            rules,
+            envoy_config,
+            redis,
+            namespace,
+            rls,
+            tokens,
+            console,
+            console_token,
+            console_hosts,
+            sentinel,
+        } = options;
         match (&rules, tokens, &envoy_config, rls) {
             (None, _, None, _) => {
                 return Err(Error::Options("give --envoy-config for Envoy, or --rules for Java clients"));
@@ -101,7 +117,7 @@ impl Server {
         {
             return Err(ConsoleError::Exposed(exposed).into());
         }
-        let (sentinel, consoles) = (sentinel.unwrap_or_default(), Consoles::new(console_token));
+        let (sentinel, consoles) = (sentinel.unwrap_or_default(), Consoles::new(console_token, console_hosts));
         let shared = redis.clone().map(|redis| tokens::Shared {
             redis,
             main: namespace.clone().unwrap_or(DEFAULT_NAMESPACE.into()),
@@ -174,10 +190,4 @@ async fn follow<T: Send + 'static>(
         unblocked(move || load(change?).map(|()| Rules::new()))
     });
     watch(sentinel, &[], loads).await.map(drop)
-}
-
-/// Replaces the rules whose resource `is_own` by `rules`.
-pub(crate) fn replace_rules(sentinel: &Sentinel, is_own: impl Fn(&str) -> bool, rules: Rules) -> Result<(), RuleError> {
-    let others = |old: Rules| old.into_list().into_iter().filter(|rule| !rule.resource().is_some_and(&is_own));
-    sentinel.update_rules(|old| others(old).chain(rules.into_list()).collect())
 }

@@ -5,11 +5,11 @@ use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 use tower_sentinel_core::rules::{ClusterConfig, FlowRule, RuleError};
 
 use super::{
-    PREFIX,
     folder::{self, Files},
     messages::{Pair, Unit},
     yaml,
 };
+use crate::owner::ENVOY;
 
 const DAY: u64 = 86_400;
 const UNITS: [(Unit, &str, u64); 7] = [
@@ -120,7 +120,7 @@ impl Config {
         if self.domains.contains_key(&domain) {
             return Err(RuleError::new(format!("another file has the domain {domain:?}")));
         }
-        let (mut root, mut resource) = (Node::default(), format!("{PREFIX}:"));
+        let (mut root, mut resource) = (Node::default(), ENVOY.to_owned());
         escape(&domain, &mut resource);
         self.add_children(&mut root, file.descriptors, &resource, false)?;
         self.domains.insert(domain, root);

@@ -24,10 +24,10 @@ pub(super) type Files = Vec<(String, Vec<u8>)>;
 pub(super) fn read(folder: &Path) -> Result<Files, RuleError> {
     let in_folder = |error: RuleError| error.in_file(folder.display().to_string());
     let unreadable = |error: &dyn std::fmt::Display| in_folder(RuleError::new(format!("cannot read it: {error}")));
-    // A ConfigMap keeps its real files under `..data`, and editors leave swap files and backups.
+    // A ConfigMap keeps its real files under `..data`, editors leave swap files and backups, and people a README.
     let is_config = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with(['.', '#']) || name.ends_with('~'))
+        entry.depth() == 0 || !(name.starts_with(['.', '#']) || name.ends_with('~') || name.ends_with(".md"))
     };
     let (mut files, mut size) = (Files::new(), 0);
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_config) {

@@ -55,7 +55,10 @@ where
 {
     // hyper waits for the client's preface without a deadline.
     let ((mut reader, writer), mut preface) = (socket.into_split(), [0; 24]);
-    closing.run_until_cancelled(timeout(DEADLINE, reader.read_exact(&mut preface))).await.ok_or("closing")???;
+    let Some(read) = closing.run_until_cancelled(timeout(DEADLINE, reader.read_exact(&mut preface))).await else {
+        return Ok(());
+    };
+    read??;
     let socket = TokioIo::new(tokio::io::join(Cursor::new(preface).chain(reader), writer));
 
     let reporter = HealthReporter::new();

@@ -9,13 +9,13 @@ use tonic::Status;
 use tower_sentinel_core::{Admission, Call, Outcome, Sentinel, rules::RuleError};
 
 use super::{
-    Config, PREFIX,
+    Config,
     config::{Limit, Rate, push_entry},
     messages::{Code, Descriptor, DescriptorStatus, Pair, RateLimit, RateLimitRequest, RateLimitResponse, Seconds},
     overrides::Overrides,
     overspent::Overspent,
 };
-use crate::server::replace_rules;
+use crate::owner::Owner;
 
 const MAX_DESCRIPTORS: usize = 256;
 const MAX_ENTRIES: usize = 64;
@@ -51,9 +51,8 @@ impl Limiter {
     }
 
     pub(crate) fn load(&self, config: Config) -> Result<(), RuleError> {
-        let (prefix, rules) =
-            (format!("{PREFIX}:"), config.limits.iter().filter_map(|limit| limit.rule(self.is_shared)));
-        replace_rules(&self.sentinel, |resource| resource.starts_with(&prefix), rules.collect())?;
+        let rules = config.limits.iter().filter_map(|limit| limit.rule(self.is_shared));
+        Owner::EnvoyConfig.load(&self.sentinel, rules.collect())?;
         config.warnings().iter().for_each(|warning| tracing::warn!(target: "tower_sentinel", "{warning}"));
         self.config.store(Arc::new(config));
         self.overspent.clear();

@@ -14,6 +14,3 @@ mod yaml;
 
 pub use self::{config::Config, grpc::serve_connection};
 pub(crate) use self::{folder::changes, grpc::serve, limiter::Limiter};
-
-/// How the resource of each of its rules starts.
-pub(crate) const PREFIX: &str = "envoy";

@@ -14,11 +14,8 @@ use tonic::Status;
 use tower_sentinel_config::adapter::unblocked;
 use tower_sentinel_core::Sentinel;
 
-use super::{
-    PREFIX,
-    config::{Limit, Rate},
-};
-use crate::server::replace_rules;
+use super::config::{Limit, Rate};
+use crate::owner::{OVERRIDE, Owner};
 
 const MAX_RATES: usize = 4096;
 
@@ -63,14 +60,13 @@ impl Overrides {
                 "{MAX_RATES} different overrides are in use, which is the limit"
             )));
         }
-        let prefix = format!("{PREFIX}-override:");
-        let resource = format!("{prefix}{}/{:?}", rate.count, rate.unit).to_lowercase();
+        let resource = format!("{OVERRIDE}{}/{:?}", rate.count, rate.unit).to_lowercase();
         let limit = Arc::new(Limit { resource, rate: Some(rate), is_per_value: true, ..Limit::default() });
         limits.insert(rate, Arc::new(Override { limit: limit.clone(), needed_until: rate.window_end(now).into() }));
 
         let (sentinel, rules) =
             (sentinel.clone(), limits.values().filter_map(|each| each.limit.rule(is_shared)).collect());
-        let load = move || replace_rules(&sentinel, |resource| resource.starts_with(&prefix), rules);
+        let load = move || Owner::Overrides.load(&sentinel, rules);
         unblocked(load).await.map_err(|error| Status::internal(error.to_string()))?;
         *self.limits.write() = limits;
         Ok(limit)

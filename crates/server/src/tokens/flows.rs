@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
@@ -14,7 +14,7 @@ use tower_sentinel_core::{
     rules::{Grade, LimitApp, Rule, RuleError, RuleKind, Rules, ThresholdType},
 };
 
-use crate::envoy;
+use crate::owner::Owner;
 
 /// No Java method has more parameters.
 const MAX_INDEX: u32 = 255;
@@ -30,6 +30,7 @@ pub(super) struct Flow {
     clients: ArcSwap<AtomicU32>,
     /// What its thresholds are multiplied by, where there is no Redis to do that.
     factor: AtomicU32,
+    second_namespace: Once,
 }
 
 impl Flows {
@@ -51,10 +52,16 @@ impl Flows {
                 Rule::ParamFlow(rule) => &mut rule.resource,
                 _ => continue,
             };
-            if uses[&original.resource()] > 1 || resource.starts_with(envoy::PREFIX) {
+            if uses[&original.resource()] > 1 || Owner::of(resource) != Owner::RuleFile {
                 *resource = format!("{kind} {id} of {resource}");
             }
-            if flows.insert((kind, *id), Flow { rule, clients: ArcSwap::default(), factor: 1.into() }).is_some() {
+            if flows
+                .insert(
+                    (kind, *id),
+                    Flow { rule, clients: ArcSwap::default(), factor: 1.into(), second_namespace: Once::new() },
+                )
+                .is_some()
+            {
                 return Err(RuleError::new(format!("two {kind} rules have the flowId {id}")));
             }
         }
@@ -75,15 +82,30 @@ impl Flows {
 }
 
 impl Flow {
+    /// Whether the rule is of the namespace that has these clients. The first to ask keeps it while it has any.
+    fn is_of(&self, askers: &Arc<AtomicU32>) -> bool {
+        if self.clients.load().load(Relaxed) == 0 {
+            self.clients.store(askers.clone());
+        }
+        Arc::ptr_eq(&self.clients.load(), askers)
+    }
+
+    /// Java's server would keep one count for them all.
+    pub(super) fn warn_of_second_namespace(&self, askers: &Arc<AtomicU32>) {
+        if !self.is_of(askers) {
+            let message =
+                "two namespaces ask for this rule, and each has the whole limit; --namespace makes them share it";
+            self.second_namespace
+                .call_once(|| tracing::warn!(target: "tower_sentinel", resource = ?self.rule.resource(), "{message}"));
+        }
+    }
+
     /// Follows the number of clients, if the threshold is one for each. It says whether the rule has changed.
     pub(super) fn rescale(&self, askers: &Arc<AtomicU32>) -> bool {
         if self.rule.cluster().is_none_or(|config| config.threshold != ThresholdType::PerReplica) {
             return false;
         }
-        // The first namespace to ask keeps the rule while it has clients.
-        if self.clients.load().load(Relaxed) == 0 {
-            self.clients.store(askers.clone());
-        }
+        self.is_of(askers);
         let factor = self.clients.load().load(Relaxed).max(1);
         self.factor.swap(factor, Relaxed) != factor
     }

@@ -22,7 +22,7 @@ use tower_sentinel_core::{
 use tower_sentinel_redis::Redis;
 
 use super::{flows::Flows, frame::Answer};
-use crate::{Error, console::Consoles, envoy, server::replace_rules};
+use crate::{Error, console::Consoles, owner::Owner};
 
 /// Each has two threads and two connections to Redis.
 const MAX_ENGINES: usize = 64;
@@ -87,7 +87,7 @@ impl Namespaces {
 
     fn load_into(&self, engine: &Engine, flows: &Flows) -> Result<(), RuleError> {
         let rules = flows.iter().map(|flow| if self.shared.is_some() { flow.rule.clone() } else { flow.local_rule() });
-        replace_rules(&engine.sentinel, |resource| !resource.starts_with(envoy::PREFIX), rules.collect())
+        Owner::RuleFile.load(&engine.sentinel, rules.collect())
     }
 
     /// A client that has not pinged.
@@ -108,7 +108,7 @@ impl Namespaces {
         let mut engine = Engine { sentinel: self.main.sentinel.clone(), clients: Arc::default() };
         if let Some(shared) = &self.shared {
             if named.len() >= MAX_ENGINES {
-                return Err(Error::Options("clients of 64 namespaces are connected, which is the limit"));
+                return Err(Error::Namespaces(MAX_ENGINES));
             }
             engine.sentinel = Sentinel::new();
             engine.share(&shared.redis, namespace, 0)?;
@@ -158,7 +158,9 @@ impl Client {
         let flows = self.namespaces.flows.load_full();
         let kind = if values.is_some() { RuleKind::ParamFlow } else { RuleKind::Flow };
         let Some(flow) = flows.get(kind, flow_id) else { return Answer::NoRule };
-        if self.namespaces.shared.is_none() && flow.rescale(&self.engine.clients) {
+        if self.namespaces.shared.is_some() {
+            flow.warn_of_second_namespace(&self.engine.clients);
+        } else if flow.rescale(&self.engine.clients) {
             let namespaces = self.namespaces.clone();
             let reload = move || {
                 let _loading = namespaces.named.lock();

@@ -46,6 +46,7 @@ fn a_folder_as_people_keep_it_is_read() {
     let config = read(&[
         ("a.yml", windows.as_bytes()),
         ("team/b", &utf16),
+        ("README.md", b"# Our limits: edit with care: really"),
         ("a.yml~", windows.as_bytes()),
         ("..2027_01_01/a.yml", windows.as_bytes()),
         (".a.yml.swp", b"\0\xff"),
