@@ -1,93 +1,50 @@
 //! Tests of tower-sentinel as its users see it. Each folder under `tests/` is one test program.
 
-#[doc = include_str!("../../docs/rules.md")]
-#[cfg(doctest)]
-struct RulesPage;
+/// Makes doctests of the Rust in each page. List every page that has any.
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $path))]
+        struct $name;
+    )*};
+}
 
-#[doc = include_str!("../../docs/rule-files.md")]
-#[cfg(doctest)]
-struct RuleFilesPage;
+pages! {
+    Readme: "README.md",
+    ConceptsPage: "docs/concepts.md",
 
-#[doc = include_str!("../../docs/sources/README.md")]
-#[cfg(doctest)]
-struct SourcesPage;
+    AnswerARefusalRecipe: "docs/recipes/answer-a-refusal.md",
+    BreakerRecipe: "docs/recipes/breaker.md",
+    CorsRecipe: "docs/recipes/cors.md",
+    KubernetesRecipe: "docs/recipes/kubernetes.md",
+    LimitARouteRecipe: "docs/recipes/limit-a-route.md",
+    LimitByKeyRecipe: "docs/recipes/limit-by-key.md",
+    ShadowModeRecipe: "docs/recipes/shadow-mode.md",
+    SurviveOverloadRecipe: "docs/recipes/survive-overload.md",
+    TestingRecipe: "docs/recipes/testing.md",
+    TieredApiRecipe: "docs/recipes/tiered-api.md",
+    TowerGovernorRecipe: "docs/recipes/tower-governor.md",
 
-#[doc = include_str!("../../docs/sources/file.md")]
-#[cfg(doctest)]
-struct FileSourcePage;
-
-#[doc = include_str!("../../docs/sources/configmap.md")]
-#[cfg(doctest)]
-struct ConfigMapSourcePage;
-
-#[doc = include_str!("../../docs/sources/url.md")]
-#[cfg(doctest)]
-struct UrlSourcePage;
-
-#[doc = include_str!("../../docs/sources/redis.md")]
-#[cfg(doctest)]
-struct RedisSourcePage;
-
-#[doc = include_str!("../../docs/sources/etcd.md")]
-#[cfg(doctest)]
-struct EtcdSourcePage;
-
-#[doc = include_str!("../../docs/sources/consul.md")]
-#[cfg(doctest)]
-struct ConsulSourcePage;
-
-#[doc = include_str!("../../docs/sources/nacos.md")]
-#[cfg(doctest)]
-struct NacosSourcePage;
-
-#[doc = include_str!("../../docs/dashboard.md")]
-#[cfg(doctest)]
-struct DashboardPage;
-
-#[doc = include_str!("../../docs/http.md")]
-#[cfg(doctest)]
-struct HttpPage;
-
-#[doc = include_str!("../../docs/quotas.md")]
-#[cfg(doctest)]
-struct QuotasPage;
-
-#[doc = include_str!("../../docs/gateway.md")]
-#[cfg(doctest)]
-struct GatewayPage;
-
-#[doc = include_str!("../../docs/grpc.md")]
-#[cfg(doctest)]
-struct GrpcPage;
-
-#[doc = include_str!("../../docs/clients.md")]
-#[cfg(doctest)]
-struct ClientsPage;
-
-#[doc = include_str!("../../docs/java-sentinel.md")]
-#[cfg(doctest)]
-struct JavaSentinelPage;
-
-#[doc = include_str!("../../docs/macro.md")]
-#[cfg(doctest)]
-struct MacroPage;
-
-#[doc = include_str!("../../docs/cluster.md")]
-#[cfg(doctest)]
-struct ClusterPage;
-
-#[doc = include_str!("../../docs/console.md")]
-#[cfg(doctest)]
-struct ConsolePage;
-
-#[doc = include_str!("../../docs/metrics.md")]
-#[cfg(doctest)]
-struct MetricsPage;
-
-#[doc = include_str!("../../docs/overload.md")]
-#[cfg(doctest)]
-struct OverloadPage;
-
-#[doc = include_str!("../../README.md")]
-#[cfg(doctest)]
-struct Readme;
+    ClientsPage: "docs/clients.md",
+    ClusterPage: "docs/cluster.md",
+    ConsolePage: "docs/console.md",
+    DashboardPage: "docs/dashboard.md",
+    GatewayPage: "docs/gateway.md",
+    GrpcPage: "docs/grpc.md",
+    HttpPage: "docs/http.md",
+    JavaSentinelPage: "docs/java-sentinel.md",
+    MacroPage: "docs/macro.md",
+    MetricsPage: "docs/metrics.md",
+    OverloadPage: "docs/overload.md",
+    QuotasPage: "docs/quotas.md",
+    RuleFilesPage: "docs/rule-files.md",
+    RulesPage: "docs/rules.md",
+    SourcesPage: "docs/sources/README.md",
+    ConfigMapSourcePage: "docs/sources/configmap.md",
+    ConsulSourcePage: "docs/sources/consul.md",
+    EtcdSourcePage: "docs/sources/etcd.md",
+    FileSourcePage: "docs/sources/file.md",
+    NacosSourcePage: "docs/sources/nacos.md",
+    RedisSourcePage: "docs/sources/redis.md",
+    UrlSourcePage: "docs/sources/url.md",
+}
