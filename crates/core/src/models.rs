@@ -183,6 +183,15 @@ fn a_key_keeps_what_it_has_used_while_two_threads_split_its_table() {
 }
 
 #[test]
+fn a_hot_keys_lease_is_either_spent_or_recalled() {
+    model(Rules::new().with(FlowRule::qps("r", 5).per_origin()), |rig| {
+        let passes = |rig: &Rig, calls| (0..calls).filter(|_| rig.r.call().origin("a").try_enter().is_ok()).count();
+        let (one, other) = rig.race(move |rig| passes(rig, 2), move |rig| passes(rig, 2));
+        assert_eq!((one + other, passes(rig, 2)), (4, 1));
+    });
+}
+
+#[test]
 fn a_new_concurrency_rule_never_loses_sight_of_an_older_call() {
     model(Rules::new(), |rig| {
         let _older = rig.hold(1);

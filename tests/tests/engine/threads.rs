@@ -62,6 +62,35 @@ fn a_high_limit_is_neither_exceeded_nor_cut_short_and_no_call_goes_uncounted() {
 }
 
 #[test]
+fn hot_keys_get_exactly_their_limits_through_their_leases() {
+    let by_origin = |count: u32| Rules::new().with(FlowRule::qps("r", count).per_origin().tier("low", count / 2));
+    let by_arg = |count: u32| Rules::new().with(ParamFlowRule::new("r", 0, KeyedLimit::qps(count.into())));
+    let rules: [&dyn Fn(u32) -> Rules; 2] = [&by_origin, &by_arg];
+    // More keys than shards, so that some take a lease from each other.
+    for (rules, keys) in rules.into_iter().flat_map(|rules| [(rules, 1), (rules, 3), (rules, 60)]) {
+        let (limit, names) = (60_000 / keys as u32, Vec::from_iter((0..keys).map(|key| format!("key {key}"))));
+        let rig = Rig::new(rules(4 * limit));
+        let call = |index: usize| rig.call("r").origin(&names[index % keys]).arg(&names[index % keys]);
+        let passes = |calls| {
+            race(4, || (0..calls).filter(|&index| call(index).try_enter().is_ok()).count()).iter().sum::<usize>()
+        };
+
+        // A lower threshold meets what has been used, and not what was leased.
+        assert_eq!(passes(12_000), 48_000);
+        rig.load_rules(rules(limit)).unwrap();
+        assert_eq!(passes(12_000), 12_000);
+
+        rig.at(2000);
+        assert_eq!(passes(12_000), 48_000);
+        assert!((0..keys).all(|key| call(key).quota().unwrap().remaining == u64::from(limit) / 5));
+        assert_eq!(passes(600), 2400);
+        let low = call(0).tier("low").try_enter();
+        assert_eq!(low.is_ok(), rig.rules().flow.is_empty());
+        assert_eq!(passes(12_000) + usize::from(low.is_ok()), 9600);
+    }
+}
+
+#[test]
 fn a_concurrency_limit_holds_through_churn_and_ends_with_every_slot_free() {
     let (rig, running) = (Rig::new(rules![FlowRule::concurrency("r", 12)]), AtomicUsize::new(0));
     race(8, || {

@@ -200,7 +200,9 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn decide(mut self, can_wait: bool) -> Admission {
-        match self.check(can_wait) {
+        self.inherit();
+        let by_lease = self.input.receipt.is_none().then(|| self.state.admit_by_lease(&self.input));
+        match by_lease.flatten().unwrap_or_else(|| self.check(can_wait)) {
             Decision::Admitted => Admission::Admitted(Entry(self.state)),
             Decision::Refused => Admission::Blocked(Blocked(Refused(self.state))),
             Decision::Waiting(wait) => Admission::Waiting(Waiting::new(wait, self.state)),
@@ -208,7 +210,6 @@ impl<'a> Call<'a> {
     }
 
     fn check(&mut self, can_wait: bool) -> Decision {
-        self.inherit();
         let decision = self.state.admit(&self.input, can_wait);
         self.input.args.leave_room(&mut self.state.args);
         decision

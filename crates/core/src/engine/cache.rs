@@ -244,21 +244,41 @@ impl Cache {
             .unwrap_or_else(|| Self::local_of(engine, &engine.resolve(name, trust)))
     }
 
-    /// Keeps the state of a call that has ended for the thread's next one.
-    #[inline]
-    pub(super) fn recycle(state: Box<CallState>) {
-        let mut state = Some(state);
-        Self::with(|cache| {
-            let local = state.as_ref()?.local();
-            let Hot { cached, spare: spare @ None } = &mut cache.hot[Self::place(local.hash)] else { return None };
-            let cached = cached.as_ref().filter(|cached| cached.id == local.id && local.is_current())?;
-            increment(&cached.thread.uses.dropped);
-            *spare = state.take();
-            Some(())
-        });
-        if let Some(state) = state {
+    /// Ends a call, and keeps its state for the thread's next one.
+    pub(super) fn end(state: Box<CallState>) {
+        let Err(mut state) = Self::keep_if(state, CallState::finish_untimed) else { return };
+        // This may call listeners, which are free to make calls, so the cache is not held.
+        state.finish();
+        if let Err(mut state) = Self::keep_if(state, |_, _| true) {
+            state.clear();
             Self::recycle_slowly(state);
         }
+    }
+
+    /// Keeps `state` if its resource is hot, there is room, and the call `has_ended`.
+    #[inline]
+    fn keep_if(
+        state: Box<CallState>,
+        has_ended: impl FnOnce(&mut CallState, &Stripe) -> bool,
+    ) -> Result<(), Box<CallState>> {
+        let mut state = Some(state);
+        Self::with(|cache| {
+            let call = state.as_mut()?;
+            let Hot { cached, spare } = &mut cache.hot[Self::place(call.local().hash)];
+            let cached = cached.as_ref().filter(|cached| cached.id == call.local().id && call.local().is_current())?;
+            if !(spare.is_none() || cache.spares.len() < MAX_SPARES) || !has_ended(call, &cached.stripe) {
+                return None;
+            }
+            call.clear();
+            increment(&cached.thread.uses.dropped);
+            if spare.is_none() {
+                *spare = state.take()
+            } else {
+                cache.spares.extend(state.take())
+            }
+            Some(())
+        });
+        state.map_or(Ok(()), Err)
     }
 
     fn recycle_slowly(state: Box<CallState>) {

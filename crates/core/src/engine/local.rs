@@ -11,7 +11,8 @@ use super::{Cache, Engine, Name, Node, Observer, Trust};
 use crate::{
     base::{Clock, Id},
     chain::{Chain, Timing},
-    slots::AnyCheck,
+    limit::{Rate, Shared},
+    slots::{AnyCheck, sole_limit},
     stats::RtSampler,
 };
 
@@ -24,6 +25,8 @@ pub(crate) struct LocalResource {
     pub(crate) engine: Arc<Engine>,
     pub(crate) node: Arc<Node>,
     pub(crate) chain: Chain<AnyCheck>,
+    /// The whole of the chain, if that is one limit on a rate and the switch is on.
+    pub(super) sole_limit: Option<Arc<Shared<Rate>>>,
     pub(super) sampler: RtSampler,
     epoch: u64,
     /// For each of [`METHODS`], two bits: whether it has been looked up, and whether rules are about it.
@@ -48,7 +51,9 @@ impl LocalResource {
         if engine.observer.is_some() || engine.env.clock.tick() == 0 {
             chain.needs.timing = Timing::Response;
         }
+        let is_enabled = engine.enabled.load(Ordering::Relaxed);
         Self {
+            sole_limit: sole_limit(&chain.steps).filter(|_| is_enabled),
             engine: engine.clone(),
             node: node.clone(),
             chain,
@@ -58,7 +63,7 @@ impl LocalResource {
             id: node.id,
             hash: node.hash,
             clock: engine.env.clock.clone(),
-            is_enabled: engine.enabled.load(Ordering::Relaxed),
+            is_enabled,
             has_listeners: engine.observer.is_some(),
             has_method_rules: index.has_method_rules,
             has_api_groups: !index.api_groups.is_empty(),

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::{Ask, Control, Denial, Grant, KeyedControl, Rate, Role, Standing, WarmUp, Window};
+use super::{Ask, Control, Denial, Grant, KeyedControl, Loan, Rate, Role, Standing, WarmUp, Window};
 use crate::base::{Balance, Nanos};
 
 /// The default number of buckets in a window that is longer than a second.
@@ -171,6 +171,14 @@ impl Control for CompactRate {
 
     fn give_back(&self, state: &mut CompactWindow, amount: u64, at: Nanos, role: Role) {
         unpacked!(mut state, |window| self.0.give_back_to(window, amount, at, role));
+    }
+
+    fn lend(&self, state: &mut CompactWindow, parts: u64, most: u64) -> Option<Loan> {
+        unpacked!(mut state, |window| self.0.lend_from(window, parts, most))
+    }
+
+    fn loan_length(&self) -> Nanos {
+        self.0.loan_length()
     }
 
     fn needs_precise_time(&self) -> bool {

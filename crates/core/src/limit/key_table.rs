@@ -11,7 +11,7 @@ use std::sync::{
 
 use hashbrown::HashTable;
 
-use super::{Standing, hot::MostRefused};
+use super::{Standing, hot::MostRefused, key_lease::KeyLease};
 use crate::base::{Key, Mutex, MutexGuard, Nanos, OnceLock};
 
 /// With this many, a million keys fill their shards' tables well.
@@ -30,9 +30,12 @@ pub(crate) struct KeyedCap {
 
 pub(super) struct KeyTable<S> {
     cap: Arc<KeyedCap>,
+    split_at: usize,
     /// Empty once there are `shards`, which are made under its lock.
     whole: Mutex<Shard<S>>,
     shards: OnceLock<Box<[Padded<S>]>>,
+    /// One for each of `shards`, once threads have met on one.
+    leases: OnceLock<Box<[KeyLease]>>,
 }
 
 #[repr(align(64))]
@@ -100,7 +103,9 @@ fn place(key: u64, shards: usize) -> usize {
 
 impl<S> KeyTable<S> {
     pub(super) fn new(cap: &Arc<KeyedCap>) -> Self {
-        Self { cap: cap.clone(), whole: Mutex::new(Shard::new()), shards: OnceLock::new() }
+        let (whole, shards, leases) = (Mutex::new(Shard::new()), OnceLock::new(), OnceLock::new());
+        let table = Self { cap: cap.clone(), split_at: 0, whole, shards, leases };
+        Self { split_at: SPLIT_AT.min(table.shard_cap()), ..table }
     }
 
     /// Locks the shard that has `key`.
@@ -112,10 +117,36 @@ impl<S> KeyTable<S> {
         }
     }
 
+    /// Locks the shard that has `key`. If another thread had it, the key may be hot, so its shard's lease comes too.
+    #[inline]
+    pub(super) fn lock_for_call(&self, key: Key) -> (MutexGuard<'_, Shard<S>>, Option<&KeyLease>) {
+        let Some(shards) = self.shards.get() else { return (self.lock_whole(key), None) };
+        let place = place(key.get(), shards.len());
+        let lease = || &self.leases.get_or_init(|| shards.iter().map(|_| KeyLease::default()).collect())[place];
+        shards[place].0.try_lock().map_or_else(|| (shards[place].0.lock(), Some(lease())), |shard| (shard, None))
+    }
+
+    /// The lease of the shard that has `key`, whichever key holds it.
+    #[inline]
+    pub(super) fn lease(&self, key: Key) -> Option<&KeyLease> {
+        self.leases.get().map(|leases| &leases[place(key.get(), leases.len())])
+    }
+
+    /// Visits each lease with its shard.
+    pub(super) fn each_lease(&self, mut visit: impl FnMut(&KeyLease, &mut Shard<S>)) {
+        let shards = self.shards.get().into_iter().flatten();
+        self.leases
+            .get()
+            .into_iter()
+            .flatten()
+            .zip(shards)
+            .for_each(|(lease, shard)| visit(lease, &mut shard.0.lock()));
+    }
+
     fn lock_whole(&self, key: Key) -> MutexGuard<'_, Shard<S>> {
         let (mut whole, is_contended) =
             self.whole.try_lock().map_or_else(|| (self.whole.lock(), true), |whole| (whole, false));
-        if self.shards.get().is_none() && !is_contended && whole.slots.len() < SPLIT_AT.min(self.shard_cap()) {
+        if self.shards.get().is_none() && !is_contended && whole.slots.len() < self.split_at {
             return whole;
         }
         let shards = self.shards.get_or_init(|| self.split(std::mem::replace(&mut whole, Shard::new())));

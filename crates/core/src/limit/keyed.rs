@@ -3,12 +3,16 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Ask, CompactRate, Concurrency, Control, Denial, Grant, KeyedControl, Pace, Role, Standing, TokenBucket,
+    Ask, CompactRate, Concurrency, Control, Denial, Grant, KeyedControl, Loan, MAX_LOAN, Pace, Role, Standing,
+    TokenBucket,
+    key_lease::{Holder, KeyLease},
     key_table::{KeyTable, KeyedCap, Shard, Slot},
 };
-use crate::base::{Balance, Key, Nanos, SECOND};
+use crate::base::{Balance, Id, Key, MutexGuard, Nanos, SECOND};
 
 pub(crate) struct Keyed<C: KeyedControl> {
+    /// Tells these thresholds from those before a reload, which share the table.
+    id: Id,
     control: C,
     /// The keys with a threshold of their own, by [short key](Key::short).
     items: HashMap<u64, C, foldhash::fast::RandomState>,
@@ -28,7 +32,7 @@ impl<C: KeyedControl> Keyed<C> {
         cap: &Arc<KeyedCap>,
     ) -> Arc<Self> {
         let items = items.into_iter().map(|(key, control)| (key.short(), control)).collect();
-        Arc::new(Self { control, items, tiers, judge, table: Arc::new(KeyTable::new(cap)) })
+        Arc::new(Self { id: Id::next(), control, items, tiers, judge, table: Arc::new(KeyTable::new(cap)) })
     }
 
     /// These thresholds, over the keys of `old`.
@@ -43,8 +47,71 @@ impl<C: KeyedControl> Keyed<C> {
     }
 
     fn take(&self, key: Key, value: Key, text: &str, ask: &Ask) -> Result<Grant, Denial> {
-        let control = self.control(value, ask.tier);
-        let shard = &mut *self.table.lock(key);
+        let (control, holder) = (self.control(value, ask.tier), Holder::new(key, self.id, ask.tier));
+        if self.table.lease(key).is_some_and(|lease| lease.withdraw(holder, ask, control.loan_length())) {
+            return Ok(Grant::at_once(ask));
+        }
+        let (mut shard, contended) = self.table.lock_for_call(key);
+        match contended.or_else(|| self.table.lease(key).filter(|lease| lease.is_of(key))) {
+            None => self.take_exactly(&mut shard, control, key, value, text, ask),
+            Some(lease) => self.take_hot(&mut shard, lease, holder, value, text, ask),
+        }
+    }
+
+    /// Decides a call of a key that may be hot, and leases this thread more of its quota.
+    #[cold]
+    fn take_hot(
+        &self,
+        shard: &mut Shard<C::State>,
+        lease: &KeyLease,
+        holder: Holder,
+        value: Key,
+        text: &str,
+        ask: &Ask,
+    ) -> Result<Grant, Denial> {
+        let (control, key) = (self.control(value, ask.tier), holder.key);
+        // While leases are out the count is an upper bound, so only a plain admission can be trusted.
+        let slot = shard.slot(key).filter(|_| lease.is_open(holder, ask.now));
+        let plain =
+            slot.and_then(|slot| control.take(&mut slot.state, &Ask { prioritized: false, ..*ask }, Role::Take).ok());
+        let grant = plain.map(Ok).unwrap_or_else(|| {
+            self.recall(shard, key);
+            self.take_exactly(shard, control, key, value, text, ask)
+        })?;
+        let loan = shard.slot(key).and_then(|slot| control.lend(&mut slot.state, 2 * lease.width(), MAX_LOAN));
+        self.repay(shard, loan.and_then(|loan| lease.open(holder, loan)));
+        Ok(grant)
+    }
+
+    fn recall(&self, shard: &mut Shard<C::State>, key: Key) {
+        self.repay(shard, self.table.lease(key).filter(|lease| lease.is_of(key)).and_then(KeyLease::recall));
+    }
+
+    fn repay(&self, shard: &mut Shard<C::State>, left: Option<(Key, Loan)>) {
+        if let Some((key, Loan { until, amount })) = left
+            && let Some(slot) = shard.slot(key)
+        {
+            self.control.give_back(&mut slot.state, amount, until - 1, Role::Take);
+        }
+    }
+
+    /// Locks the shard of `key`, with none of its quota leased.
+    fn lock_exact(&self, key: Key) -> MutexGuard<'_, Shard<C::State>> {
+        let mut shard = self.table.lock(key);
+        self.recall(&mut shard, key);
+        shard
+    }
+
+    #[inline]
+    fn take_exactly(
+        &self,
+        shard: &mut Shard<C::State>,
+        control: &C,
+        key: Key,
+        value: Key,
+        text: &str,
+        ask: &Ask,
+    ) -> Result<Grant, Denial> {
         let result = match shard.slot(key) {
             Some(slot) => control.take(&mut slot.state, ask, Role::Take).inspect_err(|_| slot.refuse()),
             None => {
@@ -60,7 +127,7 @@ impl<C: KeyedControl> Keyed<C> {
 
     /// Visits the state of `key` with the control of `value`. A new key is kept if the visit has left anything in it.
     fn with<R>(&self, key: Key, value: Key, ask: &Ask, visit: impl FnOnce(&C, &mut C::State) -> R) -> R {
-        let (control, shard) = (self.control(value, ask.tier), &mut *self.table.lock(key));
+        let (control, shard) = (self.control(value, ask.tier), &mut *self.lock_exact(key));
         if let Some(slot) = shard.slot(key) {
             return visit(control, &mut slot.state);
         }
@@ -155,7 +222,7 @@ impl KeyedLimiter {
 
     /// Forgets what `key` has used.
     pub(crate) fn reset(&self, key: Key) {
-        dispatch!(self, limit => limit.table.lock(key).slot(key).into_iter().for_each(|slot| slot.state = Default::default()));
+        dispatch!(self, limit => limit.lock_exact(key).slot(key).into_iter().for_each(|slot| slot.state = Default::default()));
     }
 
     /// Goes on from the state of `old`, if that is of the same sort.
@@ -163,6 +230,7 @@ impl KeyedLimiter {
         match (self, old) {
             // Calls on the old chain go on using its buckets, so the keys are copied.
             (Self::Rate(new), Self::Rate(old)) if new.control.0.span != old.control.0.span => {
+                old.table.each_lease(|lease, shard| old.repay(shard, lease.recall()));
                 new.table.copy_from(&old.table, |state| new.control.carry_over(&old.control, state, now));
             }
             (Self::Rate(new), Self::Rate(old)) => *new = new.over(old),

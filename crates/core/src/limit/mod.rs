@@ -6,6 +6,7 @@
 mod compact_rate;
 mod concurrency;
 mod hot;
+mod key_lease;
 mod key_table;
 mod keyed;
 mod lease;
@@ -30,6 +31,9 @@ use crate::base::{Balance, MILLISECOND, Nanos, Refusal};
 
 /// A period this long is ten ticks of the usual coarse clock, which is then enough to tell one period from the next.
 const LONG_PERIOD: Nanos = 40 * MILLISECOND;
+
+/// Enough to make a lock's cost vanish.
+const MAX_LOAN: u64 = 4096;
 
 /// What a call wants of a limit.
 #[derive(Clone, Copy, Debug)]

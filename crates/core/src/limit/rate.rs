@@ -106,6 +106,17 @@ impl Rate {
         }
     }
 
+    pub(super) fn lend_from<const N: usize>(&self, window: &mut Window<N>, parts: u64, most: u64) -> Option<Loan> {
+        let bucket = window.newest;
+        let amount = (self.limit(window).saturating_sub(self.used(window, bucket)) / parts).min(most);
+        let settled = window.warmth.as_ref().is_none_or(|warmth| warmth.is_synced(self.span.start(bucket)));
+        (amount > 0 && settled).then(|| {
+            let until = self.span.start(bucket + 1);
+            window.add(bucket, until - 1, amount);
+            Loan { until, amount }
+        })
+    }
+
     pub(super) fn balance_of<const N: usize>(&self, window: &Window<N>, ask: &Ask) -> Balance {
         let (bucket, limit) = (self.span.bucket(ask.now).max(window.newest), self.limit(window));
         let used = self.used(window, bucket);
@@ -151,14 +162,7 @@ impl Control for Rate {
     }
 
     fn lend(&self, window: &mut Window, parts: u64, most: u64) -> Option<Loan> {
-        let bucket = window.newest;
-        let amount = (self.limit(window).saturating_sub(self.used(window, bucket)) / parts).min(most);
-        let settled = window.warmth.as_ref().is_none_or(|warmth| warmth.is_synced(self.span.start(bucket)));
-        (amount > 0 && settled).then(|| {
-            let until = self.span.start(bucket + 1);
-            window.add(bucket, until - 1, amount);
-            Loan { until, amount }
-        })
+        self.lend_from(window, parts, most)
     }
 
     fn needs_precise_time(&self) -> bool {

@@ -5,11 +5,8 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use super::{Ask, Control, Denial, Grant, Inheriting, Leases, Pace, Rate, Role};
+use super::{Ask, Control, Denial, Grant, Inheriting, Leases, MAX_LOAN, Pace, Rate, Role};
 use crate::base::{AtomicU64, Balance, Mutex, Nanos, Span};
-
-/// Enough to make the lock's cost vanish.
-const MAX_LOAN: u64 = 4096;
 
 pub(crate) struct Shared<C: Control> {
     front: Front,
@@ -24,6 +21,23 @@ struct Front {
     full_until: AtomicU64,
     /// What such a call is told; zero if unknown.
     retry_at: AtomicU64,
+}
+
+impl Front {
+    /// Takes `amount` from this thread's lease if that has the `need`, or repeats a remembered refusal.
+    #[inline]
+    fn try_take(&self, ask: &Ask, role: Role, need: u64, amount: u64) -> Option<Result<(), Denial>> {
+        let leased = match role {
+            Role::Peek => self.leases.covers(ask.now, need.max(1)),
+            Role::Take | Role::Count => self.leases.withdraw(ask.now, self.loan_length, need.max(1), amount),
+        };
+        if leased {
+            return Some(Ok(()));
+        }
+        let until = self.full_until.load(Ordering::Acquire);
+        let retry_at = || Some(self.retry_at.load(Ordering::Relaxed)).filter(|at| *at > 0);
+        (ask.now < until && is_plain(ask, role)).then(|| Err(Denial { retry_at: retry_at(), until }))
+    }
 }
 
 struct Inner<C: Control> {
@@ -133,6 +147,12 @@ impl Shared<Inheriting> {
 }
 
 impl Shared<Rate> {
+    /// As [`Limiter::try_take`], for a call that is checked and counted.
+    #[inline]
+    pub(crate) fn try_take(&self, ask: &Ask) -> Option<Result<(), Denial>> {
+        self.front.try_take(ask, Role::Take, ask.units.into(), ask.units.into())
+    }
+
     fn span(&self) -> Span {
         self.inner.lock().control.span
     }
@@ -179,18 +199,9 @@ impl Limiter {
     /// Answers from this thread's lease, or from a remembered refusal, if either can.
     #[inline(always)] // Otherwise an admitted call takes about 15% longer.
     pub(crate) fn try_take(&self, ask: &Ask, role: Role) -> Option<Result<Grant, Denial>> {
-        let Front { leases, loan_length, full_until, retry_at } = dispatch!(self, limit => &limit.front);
-        let need = if ask.is_cost { self.amount(ask.units) } else { ask.units.into() }.max(1);
-        let leased = match role {
-            Role::Peek => leases.covers(ask.now, need),
-            Role::Take | Role::Count => leases.withdraw(ask.now, *loan_length, need, self.amount(ask.units)),
-        };
-        if leased {
-            return Some(Ok(Grant::at_once(ask)));
-        }
-        let until = full_until.load(Ordering::Acquire);
-        let retry_at = || Some(retry_at.load(Ordering::Relaxed)).filter(|at| *at > 0);
-        (ask.now < until && is_plain(ask, role)).then(|| Err(Denial { retry_at: retry_at(), until }))
+        let need = if ask.is_cost { self.amount(ask.units) } else { ask.units.into() };
+        let answer = dispatch!(self, limit => &limit.front).try_take(ask, role, need, self.amount(ask.units))?;
+        Some(answer.map(|()| Grant::at_once(ask)))
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ask, Control, Denial, Grant, KeyedControl, LONG_PERIOD, Role, Standing};
+use super::{Ask, Control, Denial, Grant, KeyedControl, LONG_PERIOD, Loan, Role, Standing};
 use crate::base::{Balance, MILLISECOND, Nanos, nanos};
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +61,17 @@ impl Control for TokenBucket {
         *tokens = Tokens { used: used + units, refilled };
         // A thread that read the clock just before another refilled the bucket has taken from that refill.
         Ok(Grant::new(ask.wait, ask.now.max(refilled)))
+    }
+
+    fn lend(&self, tokens: &mut Tokens, parts: u64, most: u64) -> Option<Loan> {
+        // An unused bucket has not begun its interval.
+        let amount = (self.capacity.saturating_sub(tokens.used) / parts).min(most) * u64::from(tokens.used > 0);
+        tokens.used += amount;
+        (amount > 0).then(|| Loan { until: tokens.refilled + self.interval, amount })
+    }
+
+    fn loan_length(&self) -> Nanos {
+        self.interval
     }
 
     fn needs_precise_time(&self) -> bool {

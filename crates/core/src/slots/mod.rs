@@ -24,7 +24,7 @@ pub(crate) use self::{
     compile::{Compiled, Environment, Subject, rule_state},
     custom::Layout,
     degrade::{Attempt, Changed, Pause, Pool, Readiness},
-    flow::reads_traffic_of,
+    flow::{reads_traffic_of, sole_limit},
     system::system_steps,
 };
 pub use self::{

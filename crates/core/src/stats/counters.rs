@@ -64,13 +64,14 @@ pub(crate) struct LocalCounters {
     rt: Cell,
     /// Negative on a thread that ends more calls than it starts.
     in_flight: Cell,
-    /// An entrance has these in place of `blocked` and `completed`. There may be many origins, so they have none.
+    /// An entrance has these, which `blocked` and `completed` leave out. There may be many origins, so they have none.
     details: Option<Box<Details>>,
 }
 
 #[derive(Debug, Default)]
 struct Details {
-    completed: [Cell; Latency::BUCKETS],
+    /// The histogram but for its first bucket, which is `completed`. Only the quickest calls would notice a cache miss.
+    slower: [Cell; Latency::BUCKETS - 1],
     /// Most nodes never refuse a call.
     refusals: OnceLock<Box<Refusals>>,
 }
@@ -111,10 +112,10 @@ impl LocalCounters {
                 if outcome == Outcome::Cancelled {
                     self.cancelled.add(units.into());
                 } else {
-                    let details = self.details.as_ref();
-                    details
-                        .map_or(&self.completed, |details| &details.completed[Latency::bucket(rt)])
-                        .add(units.into());
+                    match (Latency::bucket(rt).checked_sub(1), &self.details) {
+                        (Some(bucket), Some(details)) => details.slower[bucket].add(units.into()),
+                        _ => self.completed.add(units.into()),
+                    }
                     let sum = f64::from_bits(self.rt.get()) + rt.cast_signed() as f64 * f64::from(units);
                     self.rt.0.store(sum.to_bits(), Relaxed);
                 }
@@ -139,7 +140,7 @@ impl LocalCounters {
     }
 
     fn histogram(&self) -> &[Cell] {
-        self.details.as_ref().map_or(&[], |details| &details.completed)
+        self.details.as_ref().map_or(&[], |details| &details.slower)
     }
 
     fn refused(&self) -> Option<&Refusals> {
@@ -160,7 +161,8 @@ impl LocalCounters {
 
     pub(super) fn add_to(&self, totals: &mut Totals) {
         let add = |sums: &mut [u64], cells: &[Cell]| sums.iter_mut().zip(cells).for_each(|(sum, c)| *sum += c.get());
-        add(&mut totals.latency.0, self.histogram());
+        totals.latency.0[0] += self.completed.get();
+        add(&mut totals.latency.0[1..], self.histogram());
         if let Some(refusals) = self.refused() {
             let sums = totals.refusals.get_or_insert_default();
             add(&mut sums.blocked, &refusals.blocked);

@@ -2,8 +2,8 @@
 
 use super::{CallState, Input, Phase, Refused, Wait, input::Labeller, resources::Entered};
 use crate::{
-    base::Nanos,
-    chain::{CallInfo, Check, CheckContext, Paid, Position, Reach, Step, Stopwatch, Timing},
+    base::{Key, Nanos},
+    chain::{CallInfo, Charge, Check, CheckContext, Paid, Position, Reach, Reservation, Step, Stopwatch, Timing},
     engine::{Cache, Observer},
     limit::Ask,
     slots::AnyCheck,
@@ -17,7 +17,29 @@ pub(crate) enum Decision {
 }
 
 impl CallState {
-    /// Every way of entering comes here.
+    /// The commonest resource has one limit on its rate. This thread's lease of it, or a remembered refusal, then
+    /// decides nearly every call, with no walk of the chain. Without this, such a call takes about a third longer.
+    #[inline]
+    pub(crate) fn admit_by_lease(&mut self, input: &Input<'_>) -> Option<Decision> {
+        let Entered { local, reach, keys, .. } = &mut self.resources.own;
+        let limit = local.sole_limit.as_ref().filter(|_| self.resources.further.is_empty() && local.is_current())?;
+        self.timing = local.chain.needs.timing;
+        let ask = Ask { prioritized: self.prioritized, ..Ask::new(self.timing.read(&local.clock), self.units) };
+        let (answer, charge) = (limit.try_take(&ask)?, Charge::new(Key::NO_VALUE, &ask));
+        (*reach, *keys) = (Reach::own(self.inbound), NodeKeys::new(self.entrance, self.inbound, self.origin.as_ref()));
+        match answer {
+            Ok(()) => {
+                self.reserved.push(Position::default(), Reservation::Quota(charge));
+                Some(self.start(ask.now, input))
+            }
+            Err(denial) => {
+                (self.refusal, self.reserved.refused) = ((Position::default(), denial.at(ask.now)), Some(charge));
+                Some(self.refuse(ask.now, input))
+            }
+        }
+    }
+
+    /// Every other call comes here.
     #[inline]
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
         let Self { entrance, units, is_cost, inbound, prioritized, .. } = *self;

@@ -6,9 +6,8 @@ use super::{CallState, Phase};
 use crate::{
     base::{Exit, Nanos, Outcome},
     chain::{CallInfo, Check, Holds, Reservation, Timing},
-    engine::Cache,
     slots::AnyCheck,
-    stats::Event,
+    stats::{Event, Stripe},
 };
 
 impl CallState {
@@ -39,16 +38,16 @@ impl CallState {
     }
 
     /// Ends the call, whatever its phase.
-    #[inline]
-    pub(super) fn finish(&mut self) {
+    pub(in crate::engine) fn finish(&mut self) {
         if self.phase == Phase::Arriving {
             self.hand_back();
             (self.longest_refusal, self.reserved.refused) = (None, None);
-        } else if !self.finish_untimed() {
+        } else {
             self.finish_running();
         }
-        self.reserved.list.clear();
-        (self.reserved.is_watched, self.reserved.awaits_start) = (false, false);
+        if !self.resources.further.is_empty() {
+            self.resources.further.clear();
+        }
     }
 
     fn finish_running(&mut self) {
@@ -127,17 +126,16 @@ impl CallState {
 
     /// Ends the usual call of a busy resource: a success that was not timed, and that only the statistics hear of.
     ///
-    /// It goes in the thread's current bucket, with no reading of the clock. Returns whether the call was such a one.
+    /// It goes in the `stripe`'s current bucket, with no reading of the clock. Returns whether the call was such a one.
     #[inline]
-    fn finish_untimed(&mut self) -> bool {
+    pub(in crate::engine) fn finish_untimed(&mut self, stripe: &Stripe) -> bool {
         let Phase::Running { since, is_timed: false } = self.phase else { return false };
         let Some(rt) = self.local().sampler.estimate() else { return false };
-        let units = self.units;
-        let event = move || Event::Complete { exit: Exit { outcome: Outcome::Success, rt }, units, released: true };
+        let event = Event::Complete { exit: Exit { outcome: Outcome::Success, rt }, units: self.units, released: true };
         self.outcome == Outcome::Success
             && !self.reserved.is_watched
             && self.resources.further.is_empty()
             && !thread::panicking()
-            && Cache::try_count(&self.resources.own.local, since, &mut self.resources.own.keys, event)
+            && stripe.try_record(since, &mut self.resources.own.keys, event)
     }
 }

@@ -45,7 +45,7 @@ pub(crate) use self::{
 use super::{LocalResource, Name, Trust, cache::Cache};
 use crate::{
     base::{Arg, Key, Nanos, Origin, Outcome, Refusal},
-    chain::{CallInfo, Position, Reach, Reserved, Timing},
+    chain::{CallInfo, Position, Reach, Reservation, Reserved, Timing},
     slots::Attempt,
 };
 
@@ -114,6 +114,17 @@ impl CallState {
             outcome: Outcome::Success,
             attempt: None,
         })
+    }
+
+    /// Readies the state of a call that has ended for the next.
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.reserved.list.clear();
+        (self.reserved.is_watched, self.reserved.awaits_start) = (false, false);
+        (self.resources.own.unlisted, self.entrance, self.origin, self.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
+        (self.inbound, self.prioritized, self.is_cost) = (false, false, false);
+        (self.phase, self.outcome) = (Phase::Arriving, Outcome::Success);
+        self.tier.clear();
     }
 
     /// The call's own resource.
@@ -196,15 +207,19 @@ impl CallState {
     /// Lists what the call has been charged.
     #[inline]
     pub(crate) fn add_to(&self, bill: &mut Bill) {
-        bill.charges.extend(self.charges());
-        let receipt = &mut bill.paid;
+        let Bill { paid, charges } = bill;
         if self.inbound {
-            receipt.push(self.local().engine.id, Key::NO_VALUE, self.units);
+            paid.push(self.local().engine.id, Key::NO_VALUE, self.units);
         }
-        self.locals().for_each(|local| receipt.push(local.id, Origin::key_of(self.origin.as_ref()), self.units));
-        for (position, reservation) in &self.reserved.list {
+        for local in self.locals() {
+            paid.push(local.id, Origin::key_of(self.origin.as_ref()), self.units);
+        }
+        for &(position, reservation) in &self.reserved.list {
             let (key, units) = reservation.covers();
-            receipt.push(self.resources.step(*position).id, key, units);
+            paid.push(self.resources.step(position).id, key, units);
+            if let Reservation::Quota(charge) = reservation {
+                charges.push(self.charged(position, charge));
+            }
         }
     }
 }
@@ -247,19 +262,7 @@ impl Drop for Pooled {
     #[inline]
     fn drop(&mut self) {
         if let Some(state) = self.0.take() {
-            recycle(state);
+            Cache::end(state);
         }
     }
-}
-
-fn recycle(mut state: Box<CallState>) {
-    state.finish();
-    if !state.resources.further.is_empty() {
-        state.resources.further.clear();
-    }
-    (state.resources.own.unlisted, state.entrance, state.origin, state.units) = (None, Key::DEFAULT_ENTRANCE, None, 1);
-    (state.inbound, state.prioritized, state.phase, state.outcome) = (false, false, Phase::Arriving, Outcome::Success);
-    state.is_cost = false;
-    state.tier.clear();
-    Cache::recycle(state);
 }

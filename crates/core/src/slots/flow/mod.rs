@@ -8,11 +8,11 @@ use std::sync::Arc;
 pub(crate) use compile::reads_traffic_of;
 pub(super) use compile::{Flows, count_for_reader, count_other_origins, drop_covered, keyed_limiter, shared_limiter};
 
-use super::{AnyCheck, limit::Selector};
+use super::{AnyCheck, limit::Selector, meter::Meter};
 use crate::{
     base::{Key, KeySet, Refusal},
-    chain::{Applied, CallInfo, LoadedRule},
-    limit::Ask,
+    chain::{Applied, CallInfo, LoadedRule, Step},
+    limit::{Ask, Limiter, Rate, Role, Shared},
     rules::Counts,
 };
 
@@ -97,6 +97,15 @@ impl Selector for Callers {
 
     fn covered(&self) -> &[Arc<LoadedRule>] {
         self.0.as_ref().map_or(&[], |scope| &scope.covered)
+    }
+}
+
+/// The limit of `steps`, if they are one plain limit on the rate of all calls.
+pub(crate) fn sole_limit(steps: &[Step<AnyCheck>]) -> Option<Arc<Shared<Rate>>> {
+    let [Step { check: AnyCheck::Flow(check), shadow: false, .. }] = steps else { return None };
+    match (&check.selector, &check.meter) {
+        (Callers(None), Meter::Shared(Limiter::Rate(limit), Role::Take)) => Some(limit.clone()),
+        _ => None,
     }
 }
 
