@@ -21,6 +21,23 @@ fn any_err_is_a_failure_whatever_the_type_is_called() {
 }
 
 #[test]
+fn a_nested_block_behind_a_transparent_error_is_no_failure() {
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Hidden(#[from] Blocked);
+
+    #[sentinel_resource(name = "r")]
+    fn relay(blocked: Blocked) -> Result<(), Hidden> {
+        Err(blocked.into())
+    }
+
+    let (world, other) = (World::open(), tower_sentinel::Sentinel::new());
+    other.update_rules(|rules| rules.with(tower_sentinel::rules::FlowRule::qps("inner", 0))).unwrap();
+    assert!(world.sync(|| relay(other.call("inner").try_enter().unwrap_err())).is_err());
+    assert_eq!((world.total().errors, world.total().cancelled), (0, 1));
+}
+
+#[test]
 fn none_is_no_failure() {
     #[sentinel_resource(name = "r", block_handler = |_| None)]
     fn find() -> Option<u8> {

@@ -18,7 +18,7 @@
 //! | Apply rules on `GET:/orders`, and API groups | [`Call::add_method`], [`Call::add_route`], [`Call::add_path`] |
 //! | Parse only what rules read | [`Call::arg_use`], [`Call::needs_request`], [`Call::key_sources`] |
 //! | Be stacked with other adapters | A [`Receipt`] |
-//! | Charge a cost, settle it, and say what is left | [`Call::cost`], [`Receipt::usage`], [`Receipt::quotas`], [`Blocked::quota`] |
+//! | Charge a cost, settle it, and say what is left | [`Call::cost`], [`Receipt::usage`], [`Receipt::quotas`], [`Blocked::quota`](crate::Blocked::quota) |
 //! | Stream a response | [`Entry::complete`], [`Entry::stop_clock`], [`Entry::holds_place`] |
 //! | Wait for the caller, as for an upload | [`Entry::pause_clock`], [`Entry::resume_clock`] |
 //! | Obey an upstream that asks for a pause | [`Entry::pause_resource`] |
@@ -31,7 +31,7 @@ use std::{error::Error, io, iter, time::Duration};
 pub use super::answer::{outcome_of_response, problem, set_ietf_rate_limit_headers, set_rate_limit_headers};
 pub use super::receipt::{Receipt, Usage};
 pub use super::weak::WeakSentinel;
-use super::{Blocked, Call, Entry, ResourceType, Sentinel};
+use super::{Call, Entry, ResourceType, Sentinel, blocked::NotAdmitted};
 pub use crate::chain::ArgUse;
 use crate::{
     base::{Outcome, nanos},
@@ -40,7 +40,7 @@ use crate::{
     rules::{KeySource, Rule},
 };
 
-/// The outcome of a call that ends in `error`: a failure, unless the error is a [`Blocked`] or has one among its sources.
+/// The outcome of a call that ends in `error`: a failure, unless the error is a [`Blocked`](crate::Blocked) or has one among its sources.
 ///
 /// A nested call's refusal says nothing of this call's health, so this one then counts as cancelled.
 pub fn outcome_of_error(error: &(dyn Error + 'static)) -> Outcome {
@@ -49,7 +49,7 @@ pub fn outcome_of_error(error: &(dyn Error + 'static)) -> Outcome {
         let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
         wrapped.map(|wrapped| wrapped as _).or_else(|| error.source())
     });
-    if causes.any(|cause| cause.is::<Blocked>()) { Outcome::Cancelled } else { Outcome::Failure }
+    if causes.any(|cause| cause.is::<NotAdmitted>()) { Outcome::Cancelled } else { Outcome::Failure }
 }
 
 /// For [adapters](self).

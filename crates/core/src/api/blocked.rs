@@ -1,6 +1,6 @@
 //! The refusal of a call.
 
-use std::{fmt, time::Duration};
+use std::{error::Error, fmt, time::Duration};
 
 use crate::{base::BlockKind, chain::Timing, engine::Refused, rules::Rule, slots::Pause};
 
@@ -78,4 +78,13 @@ impl fmt::Debug for Blocked {
     }
 }
 
-impl std::error::Error for Blocked {}
+impl Error for Blocked {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&NotAdmitted)
+    }
+}
+
+/// The source of every [`Blocked`]. A wrapper that is `#[error(transparent)]` hides the error in it, but passes this on.
+#[derive(Debug, thiserror::Error)]
+#[error("the call was not admitted")]
+pub(super) struct NotAdmitted;

@@ -13,7 +13,6 @@ use tower_sentinel::{
 use crate::{
     peers::PLENTY,
     scale,
-    table::verdict,
     timing::{Work, compare},
 };
 
@@ -60,9 +59,9 @@ pub(crate) fn overhead() {
     for threads in [1, 2] {
         let [a, b, c, d] = compare(threads, [&annotated, &by_hand, &annotated_async, &by_hand_async]);
         for (sort, ours, by_hand) in [("sync", a, b), ("async", c, d)] {
-            let (added, verdict) = (ours - by_hand, verdict(ours - by_hand, Some(15.0)));
             println!(
-                "| Macro, {sort} | {threads} | {ours:.1} ns | by hand | {by_hand:.1} ns | {added:+.1} ns | {verdict} | |"
+                "| Macro, {sort} | {threads} | {ours:.1} ns | by hand | {by_hand:.1} ns | {:+.1} ns |",
+                ours - by_hand
             );
         }
     }

@@ -12,7 +12,7 @@ use tower_sentinel::{
 
 use crate::{
     peers::{self, PLENTY},
-    table::{Bounds, row, target},
+    table::row,
     timing::{Work, compare},
 };
 
@@ -48,12 +48,12 @@ pub(crate) fn one_rule() {
     let governor = Work::new(move |_| assert!(black_box(&limiter).check().is_ok()));
     let port = Work::new(|_| peers::sentinel_core_call(RESOURCE));
     let work = "Admit and exit, one QPS rule";
-    for (threads, bounds) in [(1, target(3.0).goal(2.0)), (2, target(0.5).goal(0.33))] {
+    for threads in [1, 2] {
         let [ours, governor, port] = compare(threads, [&ours, &governor, &port]);
-        row(work, threads, "ns", ours, ("governor", governor), bounds);
-        row(work, threads, "ns", ours, ("sentinel-core", port), target(0.05));
+        row(work, threads, "ns", ours, ("governor", governor));
+        row(work, threads, "ns", ours, ("sentinel-core", port));
     }
-    row(work, 1, "allocations", ours.allocations(), ("sentinel-core", port.allocations()), target(0.001));
+    row(work, 1, "allocations", ours.allocations(), ("sentinel-core", port.allocations()));
 }
 
 pub(crate) fn refusal() {
@@ -64,9 +64,9 @@ pub(crate) fn refusal() {
     let governor = Work::new(move |_| assert!(black_box(&limiter).check().is_err()));
     for threads in [1, 2] {
         let [ours, governor] = compare(threads, [&ours, &governor]);
-        row("Refuse", threads, "ns", ours, ("governor", governor), target(2.5));
+        row("Refuse", threads, "ns", ours, ("governor", governor));
     }
-    println!("| Refuse | 1 | {:.1} allocations | | | | | |", ours.allocations());
+    println!("| Refuse | 1 | {:.1} allocations | | | |", ours.allocations());
 }
 
 pub(crate) fn stack() {
@@ -81,10 +81,10 @@ pub(crate) fn stack() {
         let _slot = slots.try_acquire().expect("there is room");
         assert!(breaker.call(|| black_box(Ok::<(), ()>(()))).is_ok());
     });
-    for (threads, most) in [(1, 2.0), (2, 0.5)] {
+    for threads in [1, 2] {
         let [ours, stack] = compare(threads, [&ours, &stack]);
         let peer = ("governor + recloser + Semaphore", stack);
-        row("QPS + breaker + concurrency", threads, "ns", ours, peer, target(most));
+        row("QPS + breaker + concurrency", threads, "ns", ours, peer);
     }
 }
 
@@ -101,14 +101,15 @@ fn per_key(count: u32, interval: Duration) -> [(&'static str, Resource, KeyedCal
 }
 
 pub(crate) fn keyed() {
-    for (sort, resource, call) in per_key(PLENTY, Duration::from_secs(1)) {
-        let (keys, same_keys) = (keys(10_000), keys(10_000));
+    let cases = |(count, label)| per_key(PLENTY, Duration::from_secs(1)).map(|case| (count, label, case));
+    for (count, label, (sort, resource, call)) in [(10_000, "10,000"), (3, "three hot")].into_iter().flat_map(cases) {
+        let (keys, same_keys) = (keys(count), keys(count));
         let ours = Work::new(move |index| assert!(call(&resource, pick::<String>(&keys, index))));
         let limiter = RateLimiter::keyed(peers::plenty());
         let governor = Work::new(move |index| assert!(limiter.check_key(pick(&same_keys, index)).is_ok()));
-        for (threads, most) in [(1, 1.5), (2, 1.0)] {
+        for threads in [1, 2] {
             let [ours, governor] = compare(threads, [&ours, &governor]);
-            row(&format!("Per key, 10,000 {sort}"), threads, "ns", ours, ("governor", governor), target(most));
+            row(&format!("Per key, {label} {sort}"), threads, "ns", ours, ("governor", governor));
         }
     }
 }
@@ -121,7 +122,7 @@ pub(crate) fn many_keys() {
         let ours = Work::new(move |index| assert!(call(&resource, pick::<String>(&keys, index))));
         let governor = Work::new(move |index| assert!(limiter.check_key(pick(&same_keys, index)).is_ok()));
         let [ours, governor] = compare(1, [&ours, &governor]);
-        row(&format!("Per key, a million {sort}"), 1, "ns", ours, ("governor", governor), Bounds(None, None));
+        row(&format!("Per key, a million {sort}"), 1, "ns", ours, ("governor", governor));
     }
 }
 
@@ -135,6 +136,6 @@ pub(crate) fn keyed_memory() {
     for (sort, resource, call) in per_key(1, Duration::from_secs(3600)) {
         let ours = held(&|key| call(&resource, key));
         assert!(!keys.iter().any(|key| call(&resource, key)), "every key is remembered");
-        row(&format!("A million {sort}"), 1, "MiB", ours, ("governor", governor), Bounds(Some(0.5), None));
+        row(&format!("A million {sort}"), 1, "MiB", ours, ("governor", governor));
     }
 }

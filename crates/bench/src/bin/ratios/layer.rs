@@ -26,7 +26,7 @@ use crate::{
     calls::{keys, pick, sentinel},
     peers::PLENTY,
     scale,
-    table::{row, target},
+    table::row,
     timing::{Work, compare},
 };
 
@@ -106,12 +106,12 @@ pub(crate) fn admit() {
         governor_by_address(),
     ]
     .map(admitted);
-    for (threads, bounds) in [(1, target(1.5).goal(1.0)), (2, target(1.0).goal(0.5))] {
+    for threads in [1, 2] {
         let times = compare(threads, works.each_ref());
         let [_, ours, governor, port, ours_keyed, governor_keyed] = times.map(|time| time - times[0]);
-        row("Layer, one limit", threads, "ns", ours, ("tower_governor", governor), bounds);
-        row("Layer, one limit", threads, "ns", ours, ("sentinel-tower", port), target(0.2));
-        row("Layer, per address", threads, "ns", ours_keyed, ("tower_governor", governor_keyed), bounds);
+        row("Layer, one limit", threads, "ns", ours, ("tower_governor", governor));
+        row("Layer, one limit", threads, "ns", ours, ("sentinel-tower", port));
+        row("Layer, per address", threads, "ns", ours_keyed, ("tower_governor", governor_keyed));
     }
 }
 
@@ -119,7 +119,7 @@ pub(crate) fn refusal() {
     let refusing = [ours([FlowRule::qps(ROUTE, 1).per(HOUR)]), governor_for_all(HOUR, 1)];
     let [ours, governor] = refusing.map(|router| requests(router, StatusCode::TOO_MANY_REQUESTS));
     let [bare, ours, governor] = compare(1, [&admitted(bare()), &ours, &governor]);
-    row("Layer, refusing", 1, "ns", ours - bare, ("tower_governor", governor - bare), target(0.25));
+    row("Layer, refusing", 1, "ns", ours - bare, ("tower_governor", governor - bare));
 }
 
 /// Whole requests, for the table of scale.

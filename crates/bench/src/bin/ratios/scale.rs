@@ -20,7 +20,6 @@ use tower_sentinel::{
 use crate::{
     calls::{RESOURCE, keys, pick, sentinel},
     peers::PLENTY,
-    table::verdict,
     timing::{Work, compare},
 };
 
@@ -186,7 +185,7 @@ pub(crate) fn keyed() {
 
 /// The memory of a resource with one rule: after one call, and after a call in each bucket of two minutes.
 pub(crate) fn resource_memory() {
-    println!("\n| KiB for a resource with | Quiet | Goal | Under traffic | Goal |\n|---|--:|---|--:|---|");
+    println!("\n| KiB for a resource with | Quiet | Under traffic |\n|---|--:|--:|");
     memory_line("A QPS rule", |name| FlowRule::qps(name, 100).into());
     memory_line("A concurrency rule", |name| FlowRule::concurrency(name, 100).into());
     memory_line("A breaker", |name| DegradeRule::error_ratio(name, 0.5, SECOND).into());
@@ -210,6 +209,5 @@ fn memory_line(label: &str, rule: fn(&str) -> Rule) {
             call_all(bucket % 10);
         }
     });
-    let (busy, goal) = (quiet + more, |kib, most| verdict(kib, Some(most)));
-    println!("| {label} | {quiet:.2} | {} | {busy:.2} | {} |", goal(quiet, 2.0), goal(busy, 8.0));
+    println!("| {label} | {quiet:.2} | {:.2} |", quiet + more);
 }

@@ -83,16 +83,10 @@ pub(crate) fn throughput() {
         }
         rounds
     });
-    println!("\n| Over real connections | Throughput, as a share of the bare server's | Goal |\n|---|--:|---|");
+    println!("\n| Over real connections | Throughput, as a share of the bare server's |\n|---|--:|");
     for (index, name) in (1..).zip(["Our Layer", "tower_governor", "A layer that does nothing"]) {
         let mut shares = rounds.map(|round| 100.0 * round[0] / round[index]);
         shares.sort_by(f64::total_cmp);
-        let share = shares[ROUNDS / 2];
-        let goal = match index {
-            1 if share >= 98.0 => "98 met",
-            1 => "98 missed",
-            _ => "",
-        };
-        println!("| {name} | {share:.1}% | {goal} |");
+        println!("| {name} | {:.1}% |", shares[ROUNDS / 2]);
     }
 }

@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use tokio::time::sleep;
 use tower_sentinel::{
     Blocked, CallInfo, Listener, Refusal, Sentinel, Slot,
-    axum::{OriginSource, SentinelLayer},
+    axum::{OriginSource, SentinelLayer, Usage},
     sentinel_resource,
 };
 
@@ -24,6 +24,8 @@ pub(crate) const CALLER: &str = "x-caller";
 pub(crate) fn router(sentinel: Sentinel, meters: Arc<Meters>) -> Router {
     let layer = SentinelLayer::new(sentinel)
         .origin(OriginSource::header(CALLER))
+        .tier(|head| head.headers.get(CALLER).is_some_and(|caller| caller != "regular").then(|| "pro".into()))
+        .rate_limit_headers()
         .route_block_handler("/panic/block-handler", |_, _| planned_panic());
     Router::new()
         .route("/limited", get("ok"))
@@ -33,6 +35,9 @@ pub(crate) fn router(sentinel: Sentinel, meters: Arc<Meters>) -> Router {
         .route("/function", get(lookup))
         .route("/flaky/{n}", get(flaky))
         .route("/slow", get(slow))
+        .route("/queued", get(async || sleep(Duration::from_millis(30)).await))
+        .route("/adaptive", get(async || sleep(Duration::from_millis(10)).await))
+        .route("/quota", get(async |usage: Usage| usage.settle(3)))
         .route("/stream", get(streamed))
         .route("/panic/handler", get(async || planned_panic()))
         .route("/panic/block-handler", get("ok"))

@@ -26,13 +26,14 @@ enum Kind {
     NewPath,
     NewResource,
     Flaky,
+    Quota,
     /// A route that takes time, and whether the client leaves before the end.
     Slow(&'static str, bool),
     Panic(&'static str),
 }
 
 /// Each kind of client, how many of it there are, and the milliseconds between the calls of one.
-const CLIENTS: [(Kind, u64, u64); 19] = [
+const CLIENTS: [(Kind, u64, u64); 24] = [
     (Kind::Limited, 4, 2),
     (Kind::Function, 4, 2),
     (Kind::GreedyOrigin, 2, 2),
@@ -48,6 +49,11 @@ const CLIENTS: [(Kind, u64, u64); 19] = [
     (Kind::Slow("/stream", true), 2, 70),
     (Kind::Slow("/paced", false), 2, 40),
     (Kind::Slow("/paced", true), 2, 70),
+    (Kind::Slow("/queued", false), 4, 40),
+    (Kind::Slow("/queued", true), 2, 70),
+    (Kind::Slow("/adaptive", false), 2, 20),
+    (Kind::Slow("/adaptive", true), 2, 70),
+    (Kind::Quota, 2, 5),
     (Kind::Panic("handler"), 2, 100),
     (Kind::Panic("slot"), 2, 100),
     (Kind::Panic("listener"), 2, 100),
@@ -120,6 +126,9 @@ impl Load {
             Kind::NewKey => (format!("/items/{serial}"), regular(), None),
             Kind::NewPath => (format!("/nowhere/{serial}"), regular(), None),
             Kind::Flaky => (format!("/flaky/{serial}"), regular(), None),
+            Kind::Quota => {
+                ("/quota".into(), if serial.is_multiple_of(2) { regular() } else { format!("visitor-{serial}") }, None)
+            }
             Kind::Slow(path, _) => (path.into(), regular(), None),
             Kind::Panic(place) => (format!("/panic/{place}"), regular(), None),
             Kind::NewResource => {
@@ -144,7 +153,9 @@ impl Load {
 impl Kind {
     fn expects(self, status: u16) -> bool {
         let expected: &[u16] = match self {
-            Self::Limited | Self::Function | Self::GreedyOrigin | Self::HotKey | Self::Slow(_, false) => &[200, 429],
+            Self::Limited | Self::Function | Self::GreedyOrigin | Self::HotKey | Self::Quota | Self::Slow(_, false) => {
+                &[200, 429]
+            }
             Self::NewOrigin | Self::NewKey | Self::NewResource | Self::Panic("listener") => &[200],
             Self::NewPath => &[404],
             Self::Flaky => &[200, 500, 503],

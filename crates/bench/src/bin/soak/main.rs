@@ -7,6 +7,7 @@ mod load;
 mod memory;
 mod meters;
 mod rules;
+mod services;
 
 use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
 
@@ -45,12 +46,17 @@ async fn main() -> Result<ExitCode, Box<dyn Error>> {
     tokio::spawn(axum::serve(listener, app).into_future());
 
     println!("Soaking for {duration:?}");
-    let (load, reloads, memory) =
-        tokio::join!(load.run(duration), rules::keep_reloading(&sentinel, duration), memory::watch(duration));
+    let (load, reloads, memory, serve, dashboard) = tokio::join!(
+        load.run(duration),
+        rules::keep_reloading(&sentinel, duration),
+        memory::watch(duration),
+        services::serve(duration),
+        services::dashboard(&sentinel, duration),
+    );
     // The server needs a moment to notice the last disconnects.
     sleep(Duration::from_secs(1)).await;
 
-    let mut findings = vec![load?, reloads, memory?, every_call_ended(&sentinel)];
+    let mut findings = vec![load?, reloads, memory?, serve?, dashboard?, every_call_ended(&sentinel)];
     findings.extend(meters.findings());
     for Finding { holds, text } in &findings {
         println!("{:<7}{text}", if *holds { "ok" } else { "FAILED" });

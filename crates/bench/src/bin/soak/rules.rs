@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tower_sentinel::{
     Rules, Sentinel,
-    rules::{DegradeRule, FlowRule, KeyedLimit, ParamFlowRule},
+    rules::{DegradeRule, FlowRule, KeyedLimit, ParamFlowRule, RuleKind},
 };
 
 use crate::Finding;
@@ -16,6 +16,9 @@ pub(crate) const FUNCTION_QPS: u32 = 60;
 pub(crate) const ORIGIN_QPS: u32 = 20;
 pub(crate) const KEY_QPS: u32 = 10;
 pub(crate) const CONCURRENCY: u32 = 4;
+
+/// The dashboard edits authority rules.
+const KINDS: [RuleKind; 3] = [RuleKind::Flow, RuleKind::ParamFlow, RuleKind::Degrade];
 
 /// Odd rounds lower the thresholds, and each round names a new resource.
 pub(crate) fn of_round(round: u32) -> Rules {
@@ -28,6 +31,9 @@ pub(crate) fn of_round(round: u32) -> Rules {
         .with(FlowRule::concurrency("/slow", now(CONCURRENCY)))
         .with(FlowRule::concurrency("/stream", now(CONCURRENCY)))
         .with(FlowRule::qps("/paced", 50).pace(Duration::from_millis(40)))
+        .with(FlowRule::concurrency("/queued", now(2)).queue(Duration::from_millis(40)))
+        .with(FlowRule::adaptive("/adaptive"))
+        .with(FlowRule::qps("/quota", now(ORIGIN_QPS)).per_origin().tier("pro", 1000))
         // These are never reached, unless a panic leaks a slot.
         .with(FlowRule::concurrency("/panic/handler", 10))
         .with(FlowRule::concurrency("/panic/slot", 10))
@@ -43,7 +49,7 @@ pub(crate) async fn keep_reloading(sentinel: &Sentinel, duration: Duration) -> F
     while Instant::now() < end {
         sleep(Duration::from_millis(250)).await;
         rounds += 1;
-        wrong += u32::from(sentinel.load_rules(of_round(rounds)).is_err());
+        wrong += u32::from(sentinel.load_kinds(&KINDS, of_round(rounds)).is_err());
         wrong += u32::from(sentinel.load_rules(Rules::new().with(FlowRule::qps("/limited", -1))).is_ok());
     }
     Finding { holds: wrong == 0, text: format!("reloads: {rounds} valid and {rounds} invalid, {wrong} misjudged") }
