@@ -28,9 +28,18 @@ type Warn<'a> = &'a mut dyn FnMut(&str, &str);
 /// effect.
 pub(super) fn lint(rules: &Rules, warnings: &mut Vec<RuleError>) {
     let groups = rules.api_groups.iter().map(|group| &*group.name).collect();
-    let mut flow_ids = HashMap::new();
+    let (mut flow_ids, mut tiers) = (HashMap::new(), HashMap::new());
     each(RuleKind::Flow, &rules.flow, warnings, |rule, warn| {
         flow(rule, warn);
+        for tier in rule.tiers.keys() {
+            let first = *tiers.entry(tier.trim().to_lowercase()).or_insert(tier);
+            if first != tier {
+                warn(
+                    "tiers",
+                    &format!("{} is another tier than {}, since names are exact", Quoted(tier), Quoted(first)),
+                );
+            }
+        }
         if let Some(id) = rule.cluster.as_ref().and_then(|config| config.flow_id)
             && *flow_ids.entry(id).or_insert(&rule.resource) != &rule.resource
         {

@@ -30,6 +30,7 @@ fn each_doubtful_rule_gets_one_warning() {
         (Flow, "{resource: a, count: 1, limitApp: others}", "`other`"),
         (Flow, "{resource: a, count: 1, grade: 0, controlBehavior: 2}", "no effect"),
         (Flow, "{resource: a, count: 1, clusterConfig: {flowId: 1}}", "without clusterMode"),
+        (Flow, "[{resource: a, count: 1, tiers: {pro: 2}}, {resource: b, count: 1, tiers: {Pro: 2}}]", "another tier"),
         (Degrade, "{resource: a, count: 0.5, timeWindow: 5}", "an error ratio is grade 1"),
         (Degrade, "{resource: a, count: 50, timeWindow: 5000}", "seconds"),
         (Degrade, "{resource: a, count: 50, timeWindow: 5, limitApp: web}", "every caller"),

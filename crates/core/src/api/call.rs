@@ -202,17 +202,13 @@ impl<'a> Call<'a> {
     fn decide(mut self, can_wait: bool) -> Admission {
         self.inherit();
         let by_lease = self.input.receipt.is_none().then(|| self.state.admit_by_lease(&self.input));
-        match by_lease.flatten().unwrap_or_else(|| self.check(can_wait)) {
+        let decision = by_lease.flatten().unwrap_or_else(|| self.state.admit(&self.input, can_wait));
+        self.input.args.leave_room(&mut self.state.args);
+        match decision {
             Decision::Admitted => Admission::Admitted(Entry(self.state)),
             Decision::Refused => Admission::Blocked(Blocked(Refused(self.state))),
             Decision::Waiting(wait) => Admission::Waiting(Waiting::new(wait, self.state)),
         }
-    }
-
-    fn check(&mut self, can_wait: bool) -> Decision {
-        let decision = self.state.admit(&self.input, can_wait);
-        self.input.args.leave_room(&mut self.state.args);
-        decision
     }
 }
 

@@ -142,7 +142,7 @@ impl<S: TokenService> Driver<S> {
 
     fn warn(&self, cause: &str) {
         let replicas = self.link.replicas();
-        tracing::warn!(target: "tower_sentinel", cause, replicas, "cannot use the token service; cluster rules fall back");
+        tracing::warn!(target: "tower_sentinel", cause, replicas, "cannot use the token service, such as Redis; cluster rules fall back");
     }
 
     /// Connects, and uses the connection until it fails or the link is closed.

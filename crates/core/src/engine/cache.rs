@@ -246,7 +246,8 @@ impl Cache {
 
     /// Ends a call, and keeps its state for the thread's next one.
     pub(super) fn end(state: Box<CallState>) {
-        let Err(mut state) = Self::keep_if(state, CallState::finish_untimed) else { return };
+        let kept = if state.is_usual() { Self::keep_if(state, CallState::finish_untimed) } else { Err(state) };
+        let Err(mut state) = kept else { return };
         // This may call listeners, which are free to make calls, so the cache is not held.
         state.finish();
         if let Err(mut state) = Self::keep_if(state, |_, _| true) {

@@ -18,6 +18,8 @@ use crate::base::{Key, Mutex, MutexGuard, Nanos, OnceLock};
 const MAX_SHARDS: usize = 40;
 /// A table is one shard until it has more keys than this, or two threads meet on it. Most stay small that way.
 const SPLIT_AT: usize = 200;
+/// One in this many calls that wait for a shard take its lease. Two hot keys in a shard then rarely trade it.
+const CONTENTIONS_PER_LEASE: u8 = 32;
 /// A table lists its keys in no order, so its first few stand for all.
 const SAMPLE: usize = 64;
 
@@ -46,6 +48,8 @@ pub(super) struct Shard<S> {
     /// The size at which the shard is next swept.
     room: usize,
     hot: Option<Box<MostRefused>>,
+    /// How often a thread has found it locked.
+    contentions: u8,
 }
 
 /// Three words in all.
@@ -86,7 +90,7 @@ impl<S> Slot<S> {
 
 impl<S> Shard<S> {
     pub(super) fn new() -> Self {
-        Self { slots: HashTable::new(), room: 0, hot: None }
+        Self { slots: HashTable::new(), room: 0, hot: None, contentions: 0 }
     }
 
     #[inline]
@@ -117,13 +121,19 @@ impl<S> KeyTable<S> {
         }
     }
 
-    /// Locks the shard that has `key`. If another thread had it, the key may be hot, so its shard's lease comes too.
+    /// Locks the shard that has `key`. If another thread had it, the key may be hot, so its shard's lease may come too.
     #[inline]
     pub(super) fn lock_for_call(&self, key: Key) -> (MutexGuard<'_, Shard<S>>, Option<&KeyLease>) {
         let Some(shards) = self.shards.get() else { return (self.lock_whole(key), None) };
         let place = place(key.get(), shards.len());
-        let lease = || &self.leases.get_or_init(|| shards.iter().map(|_| KeyLease::default()).collect())[place];
-        shards[place].0.try_lock().map_or_else(|| (shards[place].0.lock(), Some(lease())), |shard| (shard, None))
+        if let Some(shard) = shards[place].0.try_lock() {
+            return (shard, None);
+        }
+        let mut shard = shards[place].0.lock();
+        let is_due = shard.contentions.is_multiple_of(CONTENTIONS_PER_LEASE);
+        shard.contentions = shard.contentions.wrapping_add(1);
+        let leases = || self.leases.get_or_init(|| shards.iter().map(|_| KeyLease::default()).collect());
+        (shard, is_due.then(|| &leases()[place]))
     }
 
     /// The lease of the shard that has `key`, whichever key holds it.

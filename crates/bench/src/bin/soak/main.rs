@@ -13,7 +13,7 @@ use std::{error::Error, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 use tokio::{net::TcpListener, time::sleep};
-use tower_sentinel::Sentinel;
+use tower_sentinel::{Counts, Resource, Sentinel};
 
 use crate::{app::Faulty, load::Load, meters::Meters};
 
@@ -70,9 +70,15 @@ fn every_call_ended(sentinel: &Sentinel) -> Finding {
     let (passed, completed) = (sum(|stats| stats.total.passed), sum(|stats| stats.total.completed));
     let cancelled = sum(|stats| stats.total.cancelled);
     let in_flight = sum(|stats| stats.in_flight) + sentinel.inbound_stats().in_flight;
+    // A call that is dropped while it waits is cancelled and has never passed, so there the sum is only a bound.
+    let adds_up = |resource: &Resource| {
+        let Counts { passed, completed, cancelled, .. } = resource.stats().total;
+        let can_wait = ["/paced", "/queued", "/adaptive"].contains(&resource.name());
+        passed == completed + cancelled || can_wait && (completed..completed + cancelled).contains(&passed)
+    };
     let health = sentinel.health();
     Finding {
-        holds: in_flight == 0 && passed == completed + cancelled && cancelled > 0,
+        holds: in_flight == 0 && sentinel.resources().iter().all(adds_up) && cancelled > 0,
         text: format!(
             "calls: {passed} passed, {completed} completed, {cancelled} cancelled, {in_flight} in flight ({} keys \
              evicted, {} names over the cap)",

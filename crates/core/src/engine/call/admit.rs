@@ -17,30 +17,32 @@ pub(crate) enum Decision {
 }
 
 impl CallState {
-    /// The commonest resource has one limit on its rate. This thread's lease of it, or a remembered refusal, then
-    /// decides nearly every call, with no walk of the chain. Without this, such a call takes about a third longer.
+    /// Most resources have no rule, or one limit on their rate. This thread's lease of that, or a remembered refusal,
+    /// then decides nearly every call with no walk of the chain. Without this, such a call takes about a third longer.
     #[inline]
     pub(crate) fn admit_by_lease(&mut self, input: &Input<'_>) -> Option<Decision> {
         let Entered { local, reach, keys, .. } = &mut self.resources.own;
-        let limit = local.sole_limit.as_ref().filter(|_| self.resources.further.is_empty() && local.is_current())?;
+        let is_simple = local.sole_limit.is_some() || local.chain.steps.is_empty();
+        if !(is_simple && self.resources.further.is_empty() && local.is_current()) {
+            return None;
+        }
         self.timing = local.chain.needs.timing;
         let ask = Ask { prioritized: self.prioritized, ..Ask::new(self.timing.read(&local.clock), self.units) };
-        let (answer, charge) = (limit.try_take(&ask)?, Charge::new(Key::NO_VALUE, &ask));
+        let charge = Charge::new(Key::NO_VALUE, &ask);
+        let answer = if let Some(limit) = &local.sole_limit { Some(limit.try_take(&ask)?) } else { None };
         (*reach, *keys) = (Reach::own(self.inbound), NodeKeys::new(self.entrance, self.inbound, self.origin.as_ref()));
         match answer {
-            Ok(()) => {
-                self.reserved.push(Position::default(), Reservation::Quota(charge));
-                Some(self.start(ask.now, input))
-            }
-            Err(denial) => {
+            None => {}
+            Some(Ok(())) => self.reserved.push(Position::default(), Reservation::Quota(charge)),
+            Some(Err(denial)) => {
                 (self.refusal, self.reserved.refused) = ((Position::default(), denial.at(ask.now)), Some(charge));
-                Some(self.refuse(ask.now, input))
+                return Some(self.refuse(ask.now, input));
             }
         }
+        Some(self.start(ask.now, input))
     }
 
     /// Every other call comes here.
-    #[inline]
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
         let Self { entrance, units, is_cost, inbound, prioritized, .. } = *self;
         let Entered { local, reach, keys, .. } = &mut self.resources.own;

@@ -38,6 +38,7 @@ impl CallState {
     }
 
     /// Ends the call, whatever its phase.
+    #[inline]
     pub(in crate::engine) fn finish(&mut self) {
         if self.phase == Phase::Arriving {
             self.hand_back();
@@ -124,18 +125,23 @@ impl CallState {
         }
     }
 
-    /// Ends the usual call of a busy resource: a success that was not timed, and that only the statistics hear of.
-    ///
-    /// It goes in the `stripe`'s current bucket, with no reading of the clock. Returns whether the call was such a one.
+    /// Whether it is the usual call of a busy resource: a success that was not timed, and that only statistics hear of.
     #[inline]
-    pub(in crate::engine) fn finish_untimed(&mut self, stripe: &Stripe) -> bool {
-        let Phase::Running { since, is_timed: false } = self.phase else { return false };
-        let Some(rt) = self.local().sampler.estimate() else { return false };
-        let event = Event::Complete { exit: Exit { outcome: Outcome::Success, rt }, units: self.units, released: true };
-        self.outcome == Outcome::Success
+    pub(in crate::engine) fn is_usual(&self) -> bool {
+        matches!(self.phase, Phase::Running { is_timed: false, .. })
+            && self.outcome == Outcome::Success
             && !self.reserved.is_watched
             && self.resources.further.is_empty()
             && !thread::panicking()
-            && stripe.try_record(since, &mut self.resources.own.keys, event)
+    }
+
+    /// Ends such a call in the `stripe`'s current bucket, with no reading of the clock. Returns whether it could.
+    #[inline]
+    pub(in crate::engine) fn finish_untimed(&mut self, stripe: &Stripe) -> bool {
+        let (Phase::Running { since, .. }, Some(rt)) = (self.phase, self.local().sampler.estimate()) else {
+            return false;
+        };
+        let event = Event::Complete { exit: Exit { outcome: Outcome::Success, rt }, units: self.units, released: true };
+        stripe.try_record(since, &mut self.resources.own.keys, event)
     }
 }
