@@ -3,8 +3,11 @@ import com.alibaba.csp.sentinel.SphU;
 import com.alibaba.csp.sentinel.cluster.ClusterStateManager;
 import com.alibaba.csp.sentinel.cluster.client.TokenClientProvider;
 import com.alibaba.csp.sentinel.cluster.client.config.*;
+import com.alibaba.csp.sentinel.cluster.client.handler.*;
+import com.alibaba.csp.sentinel.cluster.response.ClusterResponse;
 import com.alibaba.csp.sentinel.slots.block.BlockException;
 import com.alibaba.csp.sentinel.slots.block.flow.*;
+import io.netty.channel.*;
 import java.nio.file.*;
 import java.util.List;
 
@@ -19,6 +22,7 @@ public class Shop {
         ClusterStateManager.applyState(ClusterStateManager.CLUSTER_CLIENT);
         var client = TokenClientProvider.getClient();
         while (!Files.exists(Path.of("go"))) Thread.sleep(10);
+        holdEarlyAnswers((Channel) field(field(client, "transportClient"), "channel"));
 
         int orders = 0, users = 0, searches = 0;
         for (int call = 0; call < 60; call++) {
@@ -33,5 +37,24 @@ public class Shop {
         System.out.println("admitted " + orders + " " + users + " " + searches);
         System.out.println("done");
         Thread.sleep(Long.MAX_VALUE);
+    }
+
+    /** The client sends a request before it notes that it awaits the answer, and drops one that comes in between. */
+    static void holdEarlyAnswers(Channel channel) {
+        var reader = channel.pipeline().context(TokenClientHandler.class).name();
+        channel.pipeline().addBefore(reader, "hold", new ChannelInboundHandlerAdapter() {
+            @Override
+            public void channelRead(ChannelHandlerContext context, Object message) {
+                var answer = (ClusterResponse<?>) message;
+                while (answer.getType() != 0 && TokenClientPromiseHolder.getEntry(answer.getId()) == null) Thread.yield();
+                context.fireChannelRead(message);
+            }
+        });
+    }
+
+    static Object field(Object owner, String name) throws ReflectiveOperationException {
+        var field = owner.getClass().getDeclaredField(name);
+        field.setAccessible(true);
+        return field.get(owner);
     }
 }
