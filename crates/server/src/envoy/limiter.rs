@@ -24,7 +24,7 @@ pub(crate) struct Limiter {
     sentinel: Sentinel,
     is_shared: bool,
     config: ArcSwap<Config>,
-    overrides: Overrides,
+    overrides: Arc<Overrides>,
     overspent: Overspent,
 }
 
@@ -45,7 +45,7 @@ impl Limiter {
             sentinel,
             is_shared,
             config: ArcSwap::default(),
-            overrides: Overrides::default(),
+            overrides: Arc::default(),
             overspent: Overspent::default(),
         }
     }

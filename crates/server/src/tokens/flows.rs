@@ -25,7 +25,7 @@ pub(super) struct Flows(HashMap<(RuleKind, u64), Flow>);
 #[derive(Debug)]
 pub(super) struct Flow {
     /// As in the file, except that no other rule has its resource. A client asks for each rule by itself.
-    pub(super) rule: Rule,
+    rule: Rule,
     /// Counts the clients of the namespace that asks for it.
     clients: ArcSwap<AtomicU32>,
     /// What its thresholds are multiplied by, where there is no Redis to do that.
@@ -35,7 +35,9 @@ pub(super) struct Flow {
 
 impl Flows {
     /// Takes the limits on a rate that have a `flowId`. Clients enforce any other rule themselves.
-    pub(super) fn new(rules: &Rules) -> Result<Self, RuleError> {
+    ///
+    /// A rule that is among the `earlier` ones keeps its namespace.
+    pub(super) fn new(rules: &Rules, earlier: &Self) -> Result<Self, RuleError> {
         let served = rules.iter().filter_map(|rule| match &rule {
             Rule::Flow(flow) if flow.grade == Grade::Qps => Some((rule.cluster()?.flow_id?, rule)),
             Rule::ParamFlow(param) if param.limit.grade == Grade::Qps && param.index.unsigned_abs() <= MAX_INDEX => {
@@ -55,13 +57,9 @@ impl Flows {
             if uses[&original.resource()] > 1 || Owner::of(resource) != Owner::RuleFile {
                 *resource = format!("{kind} {id} of {resource}");
             }
-            if flows
-                .insert(
-                    (kind, *id),
-                    Flow { rule, clients: ArcSwap::default(), factor: 1.into(), second_namespace: Once::new() },
-                )
-                .is_some()
-            {
+            let clients = earlier.get(kind, *id).map(|flow| flow.clients.load_full()).unwrap_or_default().into();
+            let flow = Flow { rule, clients, factor: 1.into(), second_namespace: Once::new() };
+            if flows.insert((kind, *id), flow).is_some() {
                 return Err(RuleError::new(format!("two {kind} rules have the flowId {id}")));
             }
         }
@@ -76,8 +74,17 @@ impl Flows {
         self.0.get(&(kind, id))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Flow> {
-        self.0.values()
+    pub(super) fn load_shared(&self, sentinel: &Sentinel) -> Result<(), RuleError> {
+        Owner::RuleFile.load(sentinel, self.0.values().map(|flow| flow.rule.clone()).collect())
+    }
+
+    /// Scales every rule in one load, since a load takes time in proportion to all the rules. Those that nobody has
+    /// asked for get `guess` clients, which saves a load for each if they turn out to have that many.
+    pub(super) fn load_local(&self, sentinel: &Sentinel, guess: u32) -> Result<(), RuleError> {
+        let factors = Vec::from_iter(self.0.values().map(|flow| (flow, flow.wanted_factor(guess))));
+        Owner::RuleFile.load(sentinel, factors.iter().map(|(flow, factor)| flow.local_rule(*factor)).collect())?;
+        factors.iter().for_each(|(flow, factor)| flow.factor.store(*factor, Relaxed));
+        Ok(())
     }
 }
 
@@ -100,19 +107,30 @@ impl Flow {
         }
     }
 
-    /// Follows the number of clients, if the threshold is one for each. It says whether the rule has changed.
-    pub(super) fn rescale(&self, askers: &Arc<AtomicU32>) -> bool {
-        if self.rule.cluster().is_none_or(|config| config.threshold != ThresholdType::PerReplica) {
-            return false;
+    /// Whether the rule in force suits the number of clients, if the threshold is one for each.
+    pub(super) fn is_scaled(&self, askers: &Arc<AtomicU32>) -> bool {
+        if self.is_per_client() {
+            self.is_of(askers);
         }
-        self.is_of(askers);
-        let factor = self.clients.load().load(Relaxed).max(1);
-        self.factor.swap(factor, Relaxed) != factor
+        self.factor.load(Relaxed) == self.wanted_factor(1)
+    }
+
+    fn is_per_client(&self) -> bool {
+        self.rule.cluster().is_some_and(|config| config.threshold == ThresholdType::PerReplica)
+    }
+
+    /// `guess` stands for the clients while the rule has no namespace.
+    fn wanted_factor(&self, guess: u32) -> u32 {
+        match self.clients.load().load(Relaxed) {
+            _ if !self.is_per_client() => 1,
+            0 => guess.max(1),
+            clients => clients,
+        }
     }
 
     /// The rule for a server with no Redis.
-    pub(super) fn local_rule(&self) -> Rule {
-        let (mut rule, factor) = (self.rule.clone(), self.factor.load(Relaxed));
+    fn local_rule(&self, factor: u32) -> Rule {
+        let mut rule = self.rule.clone();
         match &mut rule {
             Rule::Flow(rule) => (rule.cluster, rule.count) = (None, rule.count * f64::from(factor)),
             Rule::ParamFlow(rule) => {

@@ -22,7 +22,7 @@ use tower_sentinel_core::{
 use tower_sentinel_redis::Redis;
 
 use super::{flows::Flows, frame::Answer};
-use crate::{Error, console::Consoles, owner::Owner};
+use crate::{Error, console::Consoles};
 
 /// Each has two threads and two connections to Redis.
 const MAX_ENGINES: usize = 64;
@@ -44,6 +44,8 @@ pub(crate) struct Namespaces {
     flows: ArcSwap<Flows>,
     /// Held while rules are loaded.
     named: Mutex<HashMap<String, Engine>>,
+    /// Requests wait here for a load, and so hold no thread.
+    rescaling: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone)]
@@ -67,7 +69,14 @@ impl Namespaces {
         if let Some(shared) = &shared {
             main.share(&shared.redis, &shared.main, shared.serves_envoy.into())?;
         }
-        Ok(Self { main, shared, consoles, flows: ArcSwap::default(), named: Mutex::default() })
+        Ok(Self {
+            main,
+            shared,
+            consoles,
+            flows: ArcSwap::default(),
+            named: Mutex::default(),
+            rescaling: Arc::default(),
+        })
     }
 
     pub(crate) fn sentinels(&self) -> Vec<Sentinel> {
@@ -79,15 +88,27 @@ impl Namespaces {
     }
 
     pub(crate) fn load(&self, rules: &Rules) -> Result<(), RuleError> {
-        let (flows, named) = (Flows::new(rules)?, self.named.lock());
+        let (flows, named) = (Flows::new(rules, &self.flows.load())?, self.named.lock());
         self.engines(&named).try_for_each(|engine| self.load_into(engine, &flows))?;
         self.flows.store(Arc::new(flows));
         Ok(())
     }
 
     fn load_into(&self, engine: &Engine, flows: &Flows) -> Result<(), RuleError> {
-        let rules = flows.iter().map(|flow| if self.shared.is_some() { flow.rule.clone() } else { flow.local_rule() });
-        Owner::RuleFile.load(&engine.sentinel, rules.collect())
+        if self.shared.is_some() { flows.load_shared(&engine.sentinel) } else { flows.load_local(&engine.sentinel, 1) }
+    }
+
+    /// Makes a rule suit the number of its clients, unless the load of another request has done so meanwhile.
+    async fn rescale(self: Arc<Self>, kind: RuleKind, id: u64, askers: Arc<AtomicU32>) -> Result<(), RuleError> {
+        let turn = self.rescaling.clone().lock_owned().await;
+        if self.flows.load().get(kind, id).is_none_or(|flow| flow.is_scaled(&askers)) {
+            return Ok(());
+        }
+        unblocked(move || {
+            let _held = (turn, self.named.lock());
+            self.flows.load().load_local(&self.main.sentinel, askers.load(Relaxed))
+        })
+        .await
     }
 
     /// A client that has not pinged.
@@ -160,15 +181,10 @@ impl Client {
         let Some(flow) = flows.get(kind, flow_id) else { return Answer::NoRule };
         if self.namespaces.shared.is_some() {
             flow.warn_of_second_namespace(&self.engine.clients);
-        } else if flow.rescale(&self.engine.clients) {
-            let namespaces = self.namespaces.clone();
-            let reload = move || {
-                let _loading = namespaces.named.lock();
-                namespaces.load_into(&namespaces.main, &namespaces.flows.load())
-            };
-            if unblocked(reload).await.is_err() {
-                return Answer::Failed;
-            }
+        } else if !flow.is_scaled(&self.engine.clients)
+            && self.namespaces.clone().rescale(kind, flow_id, self.engine.clients.clone()).await.is_err()
+        {
+            return Answer::Failed;
         }
         let values = values.unwrap_or_default();
         let call = || flow.call(&self.engine.sentinel, count, &values);

@@ -193,6 +193,24 @@ async fn an_override_stands_in_for_the_tree() {
 }
 
 #[tokio::test]
+async fn new_overrides_share_their_loads_up_to_the_cap() {
+    let envoy = Envoy::start().await;
+    let send = async |count| {
+        let limit = RateLimit { requests_per_unit: count, unit: Unit::Minute.into(), name: String::new() };
+        let answer = envoy.send(request([Descriptor { limit: Some(limit), ..descriptor("any=x") }])).await;
+        answer.map(|answer| answer.statuses[0].limit_remaining).map_err(|status| status.code())
+    };
+    for counts in Vec::from_iter(1..=4096).chunks(512) {
+        let remaining = join_all(counts.iter().map(|count| send(*count))).await;
+        assert_eq!(remaining, Vec::from_iter(counts.iter().map(|count| Ok(count - 1))));
+    }
+    assert!(envoy.site.sentinel.rules_version() < 2048);
+    assert_eq!([send(5000).await, send(9).await], [Err(tonic::Code::ResourceExhausted), Ok(7)]);
+    envoy.site.clock.advance(Duration::from_secs(60));
+    assert_eq!(send(5000).await, Ok(4999));
+}
+
+#[tokio::test]
 async fn an_edit_keeps_the_counts_and_a_bad_one_keeps_the_limits() {
     let envoy = Envoy::start().await;
     let (path, sentinel) = (envoy.site.folder.path().join("envoy/shop.yaml"), &envoy.site.sentinel);

@@ -98,6 +98,25 @@ async fn a_threshold_for_each_client_follows_the_clients_of_its_namespace() {
 }
 
 #[tokio::test]
+async fn a_new_client_costs_one_load_of_the_rules() {
+    let rule = |id| {
+        format!(r#"{{"resource": "r{id}", "count": 1, "clusterMode": true, "clusterConfig": {{"flowId": {id}}}}}"#)
+    };
+    let rules = format!(r#"{{"flow": [{}]}}"#, Vec::from_iter((1..=50).map(rule)).join(","));
+    let (site, mut clients) = (Site::start("domain: shop", &rules).await, vec![]);
+    let version = site.sentinel.rules_version();
+    for count in 1..=3 {
+        let java = clients.push_mut(Java::connect(&site).await);
+        java.ping().await;
+        for id in 1..=50 {
+            assert_eq!([java.flow(id, count).await, java.flow(id, 1).await], [0, 1]);
+        }
+        site.clock.advance(Duration::from_secs(1));
+    }
+    assert_eq!(site.sentinel.rules_version(), version + 2);
+}
+
+#[tokio::test]
 async fn requests_overlap_and_an_edit_keeps_the_count() {
     let site = Site::start("domain: shop\ndescriptors: [{key: a, rate_limit: {unit: day}}]", RULES).await;
     let mut java = Java::connect(&site).await;
