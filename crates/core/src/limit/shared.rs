@@ -25,7 +25,7 @@ struct Front {
 
 impl Front {
     /// Takes `amount` from this thread's lease if that has the `need`, or repeats a remembered refusal.
-    #[inline(always)] // Otherwise a call under three rules takes about 5% longer.
+    #[inline(always)] // Otherwise a call under three rules takes about 10% longer.
     fn try_take(&self, ask: &Ask, role: Role, need: u64, amount: u64) -> Option<Result<(), Denial>> {
         let leased = match role {
             Role::Peek => self.leases.covers(ask.now, need.max(1)),
