@@ -61,6 +61,9 @@ pub struct KeyedLimit {
 }
 
 impl KeyedLimit {
+    /// The largest valid count or burst. It keeps a bucket's size exact as a float, which is how Redis scripts count.
+    pub const MAX_COUNT: u64 = 1_000_000_000_000;
+
     /// Admits `count` calls a second for each key.
     pub fn qps(count: u64) -> Self {
         let interval = Duration::from_secs(1);

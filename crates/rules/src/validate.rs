@@ -15,8 +15,6 @@ use super::{
 
 /// Keeps sums of times, in nanoseconds, far from overflow.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
-/// Keeps a bucket's size exact as a float, which is how Redis scripts count.
-const MAX_KEYED_COUNT: u64 = 1_000_000_000_000;
 const MAX_BUCKETS: u32 = 1000;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -218,9 +216,9 @@ fn keyed_limit(limit: &mut KeyedLimit, names: &LimitFields) -> Checked {
     if limit.grade == Grade::Concurrency {
         (limit.interval, limit.burst, limit.pace) = (SECOND, 0, None);
     }
-    require(limit.count <= MAX_KEYED_COUNT, "count", TOO_MANY)?;
-    require(limit.burst <= MAX_KEYED_COUNT, names.burst, TOO_MANY)?;
-    if let Some((_, count)) = limit.items.iter().find(|(_, count)| **count > MAX_KEYED_COUNT) {
+    require(limit.count <= KeyedLimit::MAX_COUNT, "count", TOO_MANY)?;
+    require(limit.burst <= KeyedLimit::MAX_COUNT, names.burst, TOO_MANY)?;
+    if let Some((_, count)) = limit.items.iter().find(|(_, count)| **count > KeyedLimit::MAX_COUNT) {
         return Err(RuleError::at_field("paramFlowItemList", format!("the count {count} {TOO_MANY}")));
     }
     period(names.interval, limit.interval, SECOND)?;

@@ -256,18 +256,18 @@ impl Cache {
         }
     }
 
-    /// Keeps `state` if its resource is hot, there is room, and the call `has_ended`.
+    /// Keeps `state` if its resource is hot, there is room, and `try_end` can end its call.
     #[inline]
     fn keep_if(
         state: Box<CallState>,
-        has_ended: impl FnOnce(&mut CallState, &Stripe) -> bool,
+        try_end: impl FnOnce(&mut CallState, &Stripe) -> bool,
     ) -> Result<(), Box<CallState>> {
         let mut state = Some(state);
         Self::with(|cache| {
             let call = state.as_mut()?;
             let Hot { cached, spare } = &mut cache.hot[Self::place(call.local().hash)];
             let cached = cached.as_ref().filter(|cached| cached.id == call.local().id && call.local().is_current())?;
-            if !(spare.is_none() || cache.spares.len() < MAX_SPARES) || !has_ended(call, &cached.stripe) {
+            if !(spare.is_none() || cache.spares.len() < MAX_SPARES) || !try_end(call, &cached.stripe) {
                 return None;
             }
             call.clear();

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{Ask, Leases, Loan};
 use crate::base::{AtomicU64, Id, Key, MILLISECOND, Nanos};
 
-/// A key under one threshold. A lease serves only the calls that would meet the same.
+/// The calls that a lease serves: those with one key, one tier and one version of the rule.
 #[derive(Clone, Copy)]
 pub(super) struct Holder {
     pub(super) key: Key,
@@ -29,7 +29,8 @@ pub(super) struct KeyLease {
     key: AtomicU64,
     tag: AtomicU64,
     until: AtomicU64,
-    /// Stands in for the end of each of `leases`. Holders can share an end, so a thread could take from the wrong one.
+    /// `leases` holds this in place of an end time, so it moves on by a millisecond for each holder. Holders can have
+    /// the same real end, and a thread could then take from the wrong one's lease.
     generation: AtomicU64,
     leases: Leases,
 }

@@ -121,7 +121,8 @@ impl<S> KeyTable<S> {
         }
     }
 
-    /// Locks the shard that has `key`. If another thread had it, the key may be hot, so its shard's lease may come too.
+    /// Locks the shard that has `key`. A call that has to wait for it may be of a hot key, so some such
+    /// calls get the shard's lease too.
     #[inline]
     pub(super) fn lock_for_call(&self, key: Key) -> (MutexGuard<'_, Shard<S>>, Option<&KeyLease>) {
         let Some(shards) = self.shards.get() else { return (self.lock_whole(key), None) };
@@ -140,17 +141,6 @@ impl<S> KeyTable<S> {
     #[inline]
     pub(super) fn lease(&self, key: Key) -> Option<&KeyLease> {
         self.leases.get().map(|leases| &leases[place(key.get(), leases.len())])
-    }
-
-    /// Visits each lease with its shard.
-    pub(super) fn each_lease(&self, mut visit: impl FnMut(&KeyLease, &mut Shard<S>)) {
-        let shards = self.shards.get().into_iter().flatten();
-        self.leases
-            .get()
-            .into_iter()
-            .flatten()
-            .zip(shards)
-            .for_each(|(lease, shard)| visit(lease, &mut shard.0.lock()));
     }
 
     fn lock_whole(&self, key: Key) -> MutexGuard<'_, Shard<S>> {
@@ -255,8 +245,13 @@ impl<S> KeyTable<S> {
     }
 
     /// Adds the keys of `old`, each with the state that `convert` makes of its own.
-    pub(super) fn copy_from(&self, old: &Self, convert: impl Fn(&S) -> S) {
+    ///
+    /// `recall` is given a key of each shard, under the lock that copies it, so that nothing leased is copied as used.
+    pub(super) fn copy_from(&self, old: &Self, recall: impl Fn(&mut Shard<S>, Key), convert: impl Fn(&S) -> S) {
         old.each_shard(|shard| {
+            if let Some(key) = shard.slots.iter().next().map(Slot::key) {
+                recall(shard, Key::from_short(key));
+            }
             for slot in &shard.slots {
                 let key = Key::from_short(slot.key());
                 self.insert(&mut self.lock(key), key, convert(&slot.state), |_| Standing::Throttled);

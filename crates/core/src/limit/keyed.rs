@@ -230,8 +230,8 @@ impl KeyedLimiter {
         match (self, old) {
             // Calls on the old chain go on using its buckets, so the keys are copied.
             (Self::Rate(new), Self::Rate(old)) if new.control.0.span != old.control.0.span => {
-                old.table.each_lease(|lease, shard| old.repay(shard, lease.recall()));
-                new.table.copy_from(&old.table, |state| new.control.carry_over(&old.control, state, now));
+                let recall = |shard: &mut _, key| old.repay(shard, old.table.lease(key).and_then(KeyLease::recall));
+                new.table.copy_from(&old.table, recall, |state| new.control.carry_over(&old.control, state, now));
             }
             (Self::Rate(new), Self::Rate(old)) => *new = new.over(old),
             (Self::Concurrency(new), Self::Concurrency(old)) => *new = new.over(old),

@@ -64,13 +64,13 @@ pub(crate) struct LocalCounters {
     rt: Cell,
     /// Negative on a thread that ends more calls than it starts.
     in_flight: Cell,
-    /// An entrance has these, which `blocked` and `completed` leave out. There may be many origins, so they have none.
+    /// Only for an entrance, as there may be many origins. Calls counted here are not also in `blocked` or `completed`.
     details: Option<Box<Details>>,
 }
 
 #[derive(Debug, Default)]
 struct Details {
-    /// The histogram but for its first bucket, which is `completed`. Only the quickest calls would notice a cache miss.
+    /// The histogram's later buckets. The first is `completed`, which spares the quickest calls a cache miss.
     slower: [Cell; Latency::BUCKETS - 1],
     /// Most nodes never refuse a call.
     refusals: OnceLock<Box<Refusals>>,

@@ -22,7 +22,7 @@ const MAX_RATES: usize = 4096;
 #[derive(Default)]
 pub(super) struct Overrides {
     limits: RwLock<HashMap<Rate, Arc<Override>>>,
-    /// The rates that requests are waiting for. One load adds them all, since it takes time in proportion to all rules.
+    /// The rates asked for since the last load. One load adds them all, since it takes time in proportion to all rules.
     wanted: Mutex<HashSet<Rate>>,
     /// Held while rules are added.
     adding: Arc<tokio::sync::Mutex<()>>,
@@ -56,8 +56,8 @@ impl Overrides {
         }
         // Envoy may give up on the request meanwhile. The load then still ends, and only then passes the turn on.
         let (this, sentinel) = (self.clone(), sentinel.clone());
-        let load = move || (this.load(rate, now, &sentinel, is_shared), turn).0;
-        unblocked(load).await.map_err(|error| Status::internal(error.to_string()))?;
+        let load = move || this.load(rate, now, &sentinel, is_shared).map(|()| turn);
+        let _turn = unblocked(load).await.map_err(|error| Status::internal(error.to_string()))?;
         let full =
             || Status::resource_exhausted(format!("{MAX_RATES} different overrides are in use, which is the limit"));
         self.get(rate, now).ok_or_else(full)

@@ -11,7 +11,7 @@ use std::{
 use arc_swap::ArcSwap;
 use tower_sentinel_core::{
     Arg, Call, Sentinel,
-    rules::{Grade, LimitApp, Rule, RuleError, RuleKind, Rules, ThresholdType},
+    rules::{Grade, KeyedLimit, LimitApp, Rule, RuleError, RuleKind, Rules, ThresholdType},
 };
 
 use crate::owner::Owner;
@@ -28,7 +28,7 @@ pub(super) struct Flow {
     rule: Rule,
     /// Counts the clients of the namespace that asks for it.
     clients: ArcSwap<AtomicU32>,
-    /// What its thresholds are multiplied by, where there is no Redis to do that.
+    /// What its thresholds are multiplied by, where there is no Redis to do that. Zero during a load.
     factor: AtomicU32,
     second_namespace: Once,
 }
@@ -78,10 +78,14 @@ impl Flows {
         Owner::RuleFile.load(sentinel, self.0.values().map(|flow| flow.rule.clone()).collect())
     }
 
-    /// Scales every rule in one load, since a load takes time in proportion to all the rules. Those that nobody has
-    /// asked for get `guess` clients, which saves a load for each if they turn out to have that many.
+    /// Scales every rule in one load, since a load takes time in proportion to all the rules. A rule whose
+    /// namespace is unknown or empty gets `guess` clients, which saves a load if it turns out to have that many.
     pub(super) fn load_local(&self, sentinel: &Sentinel, guess: u32) -> Result<(), RuleError> {
         let factors = Vec::from_iter(self.0.values().map(|flow| (flow, flow.wanted_factor(guess))));
+        // Requests for a rule that is changing must wait for the load.
+        for (flow, _) in factors.iter().filter(|(flow, factor)| flow.factor.load(Relaxed) != *factor) {
+            flow.factor.store(0, Relaxed);
+        }
         Owner::RuleFile.load(sentinel, factors.iter().map(|(flow, factor)| flow.local_rule(*factor)).collect())?;
         factors.iter().for_each(|(flow, factor)| flow.factor.store(*factor, Relaxed));
         Ok(())
@@ -108,6 +112,8 @@ impl Flow {
     }
 
     /// Whether the rule in force suits the number of clients, if the threshold is one for each.
+    ///
+    /// A rule with no namespace becomes that of the `askers`.
     pub(super) fn is_scaled(&self, askers: &Arc<AtomicU32>) -> bool {
         if self.is_per_client() {
             self.is_of(askers);
@@ -136,7 +142,7 @@ impl Flow {
             Rule::ParamFlow(rule) => {
                 let limit = &mut rule.limit;
                 let counts = limit.items.values_mut().chain([&mut limit.count, &mut limit.burst]);
-                counts.for_each(|count| *count *= u64::from(factor));
+                counts.for_each(|count| *count = count.saturating_mul(factor.into()).min(KeyedLimit::MAX_COUNT));
                 limit.cluster = None;
             }
             _ => {}

@@ -117,6 +117,21 @@ async fn a_new_client_costs_one_load_of_the_rules() {
 }
 
 #[tokio::test]
+async fn the_largest_threshold_for_each_client_fails_no_request() {
+    let rules = RULES.replace(
+        r#""count": 2, "clusterMode": true, "clusterConfig": {"flowId": 111, "thresholdType": 1}"#,
+        r#""count": 1000000000000, "clusterMode": true, "clusterConfig": {"flowId": 111}"#,
+    );
+    let site = Site::start("domain: shop", &rules).await;
+    let [mut one, mut two] = [Java::connect(&site).await, Java::connect(&site).await];
+    assert_eq!([one.ping().await, two.ping().await], [1, 2]);
+    assert_eq!(one.flow(3, 6).await, 0);
+    for _ in 0..5 {
+        assert_eq!(two.param(&["07 00000002 7531"]).await, 0);
+    }
+}
+
+#[tokio::test]
 async fn requests_overlap_and_an_edit_keeps_the_count() {
     let site = Site::start("domain: shop\ndescriptors: [{key: a, rate_limit: {unit: day}}]", RULES).await;
     let mut java = Java::connect(&site).await;

@@ -42,7 +42,7 @@ impl CallState {
         Some(self.start(ask.now, input))
     }
 
-    /// Every other call comes here.
+    /// Runs the chains, for a call that [`admit_by_lease`](Self::admit_by_lease) has not decided.
     pub(crate) fn admit(&mut self, input: &Input<'_>, can_wait: bool) -> Decision {
         let Self { entrance, units, is_cost, inbound, prioritized, .. } = *self;
         let Entered { local, reach, keys, .. } = &mut self.resources.own;
@@ -50,7 +50,7 @@ impl CallState {
             self.arrive(input.receipt.map(|bill| &bill.paid));
             return self.admit_from(0, self.now(), can_wait, input);
         }
-        // The fast path: the usual call has one resource, whose steps all answer at once.
+        // Most such calls have one resource, whose steps all answer at once.
         let (origin, args) = (self.origin.as_ref(), input.args.as_slice());
         (*reach, *keys, self.timing) =
             (Reach::own(inbound), NodeKeys::new(entrance, inbound, origin), local.chain.needs.timing);
