@@ -24,8 +24,6 @@ use crate::{
 };
 
 /// All that a Layer's services share. It is made with the Layer, since a router calls `layer` many times.
-// Aligned, so that the reference count, which each request writes, has its cache line to itself.
-#[repr(align(128))]
 pub(super) struct Shared<F: Framework> {
     pub(super) settings: Settings,
     pub(super) handlers: Handlers<F::Answer>,

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -18,6 +17,7 @@ use super::{
     Framework, Plain, Respond,
     admit::{Notes, Shared},
     answer::{Answer, in_protocol},
+    striped_arc::StripedArc,
 };
 use crate::{
     ResponseBody,
@@ -74,13 +74,13 @@ pub(super) struct Queued<S, B, F: Framework> {
     pub(super) service: S,
     pub(super) head: Parts,
     pub(super) body: B,
-    pub(super) shared: Arc<Shared<F>>,
+    pub(super) shared: StripedArc<Shared<F>>,
     pub(super) is_inner: bool,
 }
 
 /// What a request needs only under some settings, kept apart so that the rest stay small.
 pub(super) struct Extras<F: Framework> {
-    shared: Arc<Shared<F>>,
+    shared: StripedArc<Shared<F>>,
     notes: Notes,
     receipt: Receipt,
     /// The content type in which to tell a gRPC caller of a timeout.
@@ -89,7 +89,7 @@ pub(super) struct Extras<F: Framework> {
 
 impl<F: Framework> Extras<F> {
     #[inline]
-    pub(super) fn new(shared: &Arc<Shared<F>>, head: &Parts, notes: Notes) -> Option<Box<Self>> {
+    pub(super) fn new(shared: &StripedArc<Shared<F>>, head: &Parts, notes: Notes) -> Option<Box<Self>> {
         let settings = &shared.settings;
         let is_usual = settings.timeout.is_none() && settings.classifier.is_default();
         (!is_usual || notes.is_unrouted || settings.needs_receipt()).then(|| {

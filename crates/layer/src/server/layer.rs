@@ -12,6 +12,7 @@ use super::{
     Framework, HttpService, Plain, Reply,
     admit::Shared,
     answer::{Handlers, handler},
+    striped_arc::StripedArc,
 };
 use crate::{OriginSource, RequestBody, TrustedProxies, classify::Classifier, upload::Uploads};
 
@@ -43,7 +44,7 @@ type CountIf = dyn Fn(&response::Parts) -> bool + Send + Sync;
 /// ```
 #[must_use]
 pub struct HttpLayer<F: Framework = Plain> {
-    shared: Arc<Shared<F>>,
+    shared: StripedArc<Shared<F>>,
 }
 
 #[derive(Clone)]
@@ -131,7 +132,7 @@ impl<F: Framework> HttpLayer<F> {
             rate_limit_headers: false,
             uploads: Uploads::usual(),
         };
-        Self { shared: Arc::new(Shared::new(settings, Handlers::default())) }
+        Self { shared: StripedArc::new(Shared::new(settings, Handlers::default())) }
     }
 
     /// Sets where the caller's name comes from. What is found becomes an `Origin` extension of the request.
@@ -251,7 +252,7 @@ impl<F: Framework> HttpLayer<F> {
     fn change(self, change: impl FnOnce(&mut Settings, &mut Handlers<F::Answer>)) -> Self {
         let (mut settings, mut handlers) = (self.shared.settings.clone(), self.shared.handlers.clone());
         change(&mut settings, &mut handlers);
-        Self { shared: Arc::new(Shared::new(settings, handlers)) }
+        Self { shared: StripedArc::new(Shared::new(settings, handlers)) }
     }
 }
 
@@ -259,13 +260,13 @@ impl<S, F: Framework> Layer<S> for HttpLayer<F> {
     type Service = HttpService<S, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        HttpService { inner, shared: self.shared.clone() }
+        HttpService { inner, shared: self.shared.owner() }
     }
 }
 
 impl<F: Framework> Clone for HttpLayer<F> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone() }
+        Self { shared: self.shared.owner() }
     }
 }
 

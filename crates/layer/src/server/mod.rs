@@ -8,6 +8,7 @@ mod layer;
 mod naming;
 mod once;
 mod service;
+mod striped_arc;
 mod typos;
 pub(crate) mod usage;
 

@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -15,6 +14,7 @@ use super::{
     Framework, HttpLayer, Plain, Respond, ResponseFuture,
     admit::{Decision, Notes, Shared},
     future::{Extras, Queued, State},
+    striped_arc::StripedArc,
 };
 use crate::{
     grpc,
@@ -24,7 +24,7 @@ use crate::{
 /// A service behind an [`HttpLayer`].
 pub struct HttpService<S, F: Framework = Plain> {
     pub(super) inner: S,
-    pub(super) shared: Arc<Shared<F>>,
+    pub(super) shared: StripedArc<Shared<F>>,
 }
 
 impl<S> HttpService<S> {
