@@ -70,13 +70,15 @@ impl<T> Deref for StripedArc<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
 
     #[test]
     fn the_value_lasts_exactly_as_long_as_any_clone() {
         let value = Arc::new(7);
         let owner = StripedArc::new(value.clone());
-        let on_another_thread = |arc: &StripedArc<_>| std::thread::scope(|scope| scope.spawn(|| arc.clone()).join());
+        let on_another_thread = |arc: &StripedArc<Arc<i32>>| thread::scope(|scope| scope.spawn(|| arc.clone()).join());
         let first = on_another_thread(&owner.owner()).unwrap();
         drop(owner);
         let second = on_another_thread(&first).unwrap();
