@@ -66,7 +66,9 @@ impl SlowStart {
             return Plan { size: INITIAL_WINDOW, is_urgent: true, ..Plan::default() };
         };
         let size = (baseline.variation() / PRECISION).powi(2).clamp(Measurement::ENOUGH, Measurement::PLENTY / 4.0);
-        Plan { size, duration: baseline.latency().min(FIRST_ANSWER as f64), ..Plan::default() }
+        // The first full cohort becomes the baseline, so it must not wait for the calls of a later, crowded round.
+        let duration = if baseline.is_thin() { 0.0 } else { baseline.latency().min(FIRST_ANSWER as f64) };
+        Plan { size, duration, ..Plan::default() }
     }
 
     /// Whether a flood has come since these `calls` began. Waiting for them would only put off measuring it.
@@ -79,10 +81,13 @@ impl SlowStart {
     pub(super) fn stretch(&mut self, now: Nanos, load: Load, so_far: &Measurement, clock: &Clock) -> bool {
         let age = so_far.latency() as Nanos;
         let overdue = match self.detector.baseline {
-            _ if self.is_recovering || self.detector.is_raised => 0,
+            _ if self.is_recovering || self.detector.is_raised || so_far.timed_out() > 0.5 => 0,
             None => age.saturating_sub(FIRST_ANSWER),
             Some(_) if self.detector.is_unexplained(so_far) => age,
-            Some(baseline) if baseline.is_thin() => age.saturating_sub(SLOW_CALL),
+            // The first calls may have been the quick ones. If these only met a queue, throughput would have held.
+            Some(first) if first.is_thin() && 2.0 * so_far.throughput() < first.throughput() => {
+                age.saturating_sub(SLOW_CALL)
+            }
             Some(baseline) => (baseline.latency() as Nanos).saturating_sub(SLOW_CALL),
         };
         if self.detector.baseline.is_none() || overdue > 0 {
@@ -139,5 +144,33 @@ impl SlowStart {
             Verdict::Unclear | Verdict::TimingOut | Verdict::Queue { .. } => {}
         }
         verdict
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::ManualClock;
+
+    /// The window after a first call of 150 ms, once the 20 that followed it have taken `millis`.
+    fn window_after(millis: u64, timed_out: bool) -> u32 {
+        let calls = |millis, concurrency, timed_out| {
+            Measurement::of(Sample { latency: (millis * MILLISECOND) as f64, concurrency, timed_out })
+        };
+        let mut start = SlowStart::new(0, 20.0, Some(calls(150, 2, false)));
+        let load = Load { running: 20, waiting: 300, is_pressing: false, is_strained: false };
+        let (mut so_far, clock) = (Measurement::default(), Clock::from(ManualClock::new()));
+        (0..20).for_each(|_| so_far.absorb(&calls(millis, 20, timed_out), Measurement::PLENTY));
+        for now in [0, 2 * DOUBLING] {
+            start.stretch(now, load, &so_far, &clock);
+        }
+        start.window()
+    }
+
+    #[test]
+    fn time_opens_the_window_only_for_calls_that_no_queue_explains() {
+        assert_eq!(window_after(4000, false), 80);
+        assert_eq!(window_after(750, false), 20);
+        assert_eq!(window_after(4000, true), 20);
     }
 }

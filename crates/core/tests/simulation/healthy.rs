@@ -104,6 +104,14 @@ fn a_dependency_that_slows_down_but_has_room_loses_nothing() {
 }
 
 #[test]
+fn nor_does_one_with_little_traffic() {
+    for (rate, after) in [(2.0, 3000.0), (6.0, 600.0), (6.0, 2000.0), (20.0, 600.0), (60.0, 600.0)] {
+        let traffic = || Traffic::new(rate, move |now, _| vec![Await(if now < 30_000.0 { 80.0 } else { after })]);
+        check(|| Scenario { deadline: 5.0 * after, ..for_a_minute(traffic()) }, 0.0, nothing_lost);
+    }
+}
+
+#[test]
 fn long_polls_are_left_alone() {
     let polls = || Traffic::new(100.0, |_, rng| vec![Await(if rng.bool() { 30_000.0 } else { 30_000.0 * rng.f64() })]);
     check(|| Scenario { deadline: 31_000.0, ..for_a_minute(polls()) }, 0.0, nothing_lost);

@@ -42,3 +42,11 @@ fn a_database_that_slows_as_it_is_crowded_is_served_from_the_first_second() {
         }
     }
 }
+
+#[test]
+fn a_database_with_slow_queries_is_not_buried_by_a_process_that_starts_in_an_overload() {
+    for (cores, time) in [(8.0, 80.0), (32.0, 80.0), (8.0, 120.0), (16.0, 150.0)] {
+        let (scenario, _) = holds((cores, 1.0), time, 0.0);
+        check(scenario, 2000.0, |report| report.goodput() >= 0.9 * cores * 1000.0 / time);
+    }
+}
