@@ -128,7 +128,8 @@ impl Dashboard {
         let heartbeat = Heartbeat { url, app, is_gateway, listening: addr, advertised, peers: peers.clone() };
         let (sentinel, ended) = WeakSentinel::new(&self.sentinel);
         let commands = Arc::new(Commands { sentinel, editor: Editor::new(self.sinks) });
-        let work = future::join(heartbeat.run(), port::serve(listener, peers, commands));
+        let serving = port::serve(listener, peers, commands.clone());
+        let work = future::join(heartbeat.run(move || commands.editor.forget_seen()), serving);
         let task = tokio::spawn(async { _ = future::select(pin!(ended), pin!(work)).await });
         Ok(Joined { addr, task: task.abort_handle() })
     }

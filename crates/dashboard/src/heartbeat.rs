@@ -38,7 +38,7 @@ struct Answer {
 }
 
 impl Heartbeat {
-    pub(crate) async fn run(self) {
+    pub(crate) async fn run(self, on_failure: impl Fn()) {
         let (app, mut client, mut last) = (&self.app, None, None);
         loop {
             let outcome = timeout(TIMEOUT, self.beat(&mut client))
@@ -48,6 +48,9 @@ impl Heartbeat {
                     let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
                     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
                 });
+            if outcome.is_err() {
+                on_failure();
+            }
             match &outcome {
                 _ if last.as_ref() == Some(&outcome) => {}
                 Ok(()) => tracing::info!(target: "tower_sentinel", app, "the dashboard lists this service"),

@@ -4,14 +4,18 @@ use std::{
     collections::BTreeMap,
     fs,
     net::{IpAddr, Ipv4Addr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use axum::{Form, Router, routing::post};
+use axum::{Form, Router, http::StatusCode, routing::post};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{net::TcpListener, sync::mpsc, time};
 use tower_sentinel_config::RuleFile;
 use tower_sentinel_core::{ManualClock, Rules, Sentinel, rules::FlowRule};
 use tower_sentinel_dashboard::{Dashboard, Joined};
@@ -26,6 +30,8 @@ struct Site {
     folder: TempDir,
     joined: Joined,
     heartbeat: BTreeMap<String, String>,
+    later_heartbeats: mpsc::UnboundedReceiver<BTreeMap<String, String>>,
+    is_down: Arc<AtomicBool>,
 }
 
 fn recorded_heartbeat() -> Value {
@@ -45,16 +51,29 @@ impl Site {
         sentinel.load_rules(file.read().unwrap().rules).unwrap();
 
         let (beats, mut heard) = mpsc::unbounded_channel();
+        let is_down = Arc::new(AtomicBool::new(false));
+        let fails = is_down.clone();
         let register = async move |Form(form): Form<BTreeMap<String, String>>| {
             beats.send(form).ok();
-            recorded_heartbeat()["answer"].as_str().unwrap().to_owned()
+            let status = if fails.load(Relaxed) { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+            (status, recorded_heartbeat()["answer"].as_str().unwrap().to_owned())
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         tokio::spawn(axum::serve(listener, Router::new().route("/registry/machine", post(register))).into_future());
         let dashboard = Dashboard::unauthenticated(&sentinel, "shop", address).save_to(file.writable());
         let joined = change(dashboard).start().await.unwrap();
-        Self { sentinel, clock, file, folder, joined, heartbeat: heard.recv().await.unwrap() }
+        let heartbeat = heard.recv().await.unwrap();
+        Self { sentinel, clock, file, folder, joined, heartbeat, later_heartbeats: heard, is_down }
+    }
+
+    async fn skip_to_the_next_heartbeat(&mut self) {
+        // A round trip lets the answer to the last one arrive.
+        answer(self.get("/version")).await;
+        time::pause();
+        time::advance(Duration::from_secs(10)).await;
+        time::resume();
+        self.later_heartbeats.recv().await.unwrap();
     }
 
     fn request(&self, from: IpAddr, method: &str, target: &str) -> RequestBuilder {
@@ -176,6 +195,23 @@ async fn a_write_that_could_change_the_wrong_rule_is_refused() {
     // The dashboard has not seen this rule, so its own on that resource is no edit of it.
     site.sentinel.update_rules(|rules| rules.with(FlowRule::qps("d", 600).shadow())).unwrap();
     site.assert_refused("flow", &[&listed[..], &[json!({"resource": "d", "count": 15})]].concat(), "out of date").await;
+}
+
+#[tokio::test]
+async fn a_rule_added_after_the_dashboard_was_down_does_not_replace_one_that_it_has_forgotten() {
+    let mut site = Site::start(r#"{"flow": [{"resource": "a", "count": 600, "statIntervalMs": 60000}]}"#).await;
+    let listed = site.list("flow").await;
+    for is_down in [true, false] {
+        site.is_down.store(is_down, Relaxed);
+        site.skip_to_the_next_heartbeat().await;
+    }
+    let added = [json!({"resource": "a", "count": 15})];
+    site.assert_refused("flow", &added, "out of date").await;
+
+    site.list("flow").await;
+    assert_eq!(site.write("flow", &[&listed[..], &added].concat()).await.0, 200);
+    let both = Rules::new().with(FlowRule::qps("a", 600).per(Duration::from_secs(60))).with(FlowRule::qps("a", 15));
+    assert_eq!(site.sentinel.rules(), both);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use tower_sentinel_core::{
 use self::edit::Edit;
 use crate::commands::Command;
 
-/// A dashboard that restarts forgets the rules that it has read, and does not say so.
+/// A dashboard that restarts forgets the rules that it has read. Between two heartbeats, nothing shows that.
 const REMEMBERED_FOR: Duration = Duration::from_secs(15 * 60);
 
 pub(crate) struct Editor {
@@ -39,6 +39,11 @@ impl Editor {
 
     fn note_seen(&self, sentinel: &Sentinel, kind: RuleKind, rules: &Rules) {
         self.seen.lock().insert(kind, (rules.of_kind(kind), sentinel.clock().now() + REMEMBERED_FOR));
+    }
+
+    /// For when the dashboard cannot be reached, since it may be restarting.
+    pub(crate) fn forget_seen(&self) {
+        self.seen.lock().clear();
     }
 
     /// Makes the change wholly or not at all, and says whether it was saved.
