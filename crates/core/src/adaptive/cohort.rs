@@ -77,6 +77,10 @@ impl Measurement {
         self.timeouts / self.count
     }
 
+    pub(super) fn mostly_timed_out(&self) -> bool {
+        self.timed_out() > 0.5
+    }
+
     /// Successes, by Little's law. Unlike a count over time, it is not lowered by idle spells.
     pub(super) fn throughput(&self) -> f64 {
         self.concurrency() * (1.0 - self.timed_out()).max(0.5 / self.count) / self.latency()

@@ -180,7 +180,7 @@ impl Limit {
             State::Avoidance(_) if calls.latency() >= LONG_POLL => {
                 return Some(State::SlowStart(SlowStart::new(now, load.demand().into(), Some(calls))));
             }
-            State::Avoidance(_) if calls.timed_out() > 0.5 => Verdict::TimingOut,
+            State::Avoidance(_) if calls.mostly_timed_out() => Verdict::TimingOut,
             State::Avoidance(avoidance) => {
                 let window = avoidance.judge(now, calls, load);
                 if window.is_none() && avoidance.has_queue(&calls) {

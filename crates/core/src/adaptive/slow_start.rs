@@ -81,7 +81,7 @@ impl SlowStart {
     pub(super) fn stretch(&mut self, now: Nanos, load: Load, so_far: &Measurement, clock: &Clock) -> bool {
         let age = so_far.latency() as Nanos;
         let overdue = match self.detector.baseline {
-            _ if self.is_recovering || self.detector.is_raised || so_far.timed_out() > 0.5 => 0,
+            _ if self.is_recovering || self.detector.is_raised || so_far.mostly_timed_out() => 0,
             None => age.saturating_sub(FIRST_ANSWER),
             Some(_) if self.detector.is_unexplained(so_far) => age,
             // The first calls may have been the quick ones. If these only met a queue, throughput would have held.

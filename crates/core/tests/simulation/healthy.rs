@@ -104,7 +104,7 @@ fn a_dependency_that_slows_down_but_has_room_loses_nothing() {
 }
 
 #[test]
-fn nor_does_one_with_little_traffic() {
+fn a_dependency_that_slows_down_under_little_traffic_loses_nothing() {
     for (rate, after) in [(2.0, 3000.0), (6.0, 600.0), (6.0, 2000.0), (20.0, 600.0), (60.0, 600.0)] {
         let traffic = || Traffic::new(rate, move |now, _| vec![Await(if now < 30_000.0 { 80.0 } else { after })]);
         check(|| Scenario { deadline: 5.0 * after, ..for_a_minute(traffic()) }, 0.0, nothing_lost);
