@@ -39,7 +39,8 @@ impl Load {
         let connect = async |_| -> Outcome<_> {
             let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
             socket.set_nodelay(true)?;
-            let (sender, connection) = h2::client::handshake(socket).await?;
+            // By default h2 takes some 130 unread answers for a flood and hangs up. A stall leaves more than that.
+            let (sender, connection) = h2::client::Builder::new().data_frame_budget(1 << 30).handshake(socket).await?;
             tokio::spawn(connection);
             Ok(sender)
         };
